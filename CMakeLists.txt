@@ -11,7 +11,7 @@ include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder base proto access kernels transport scheduler engine worker prefill decode server cli)
+foreach(folder base proto access kernels transport scheduler engine worker prefill decode server tools cli)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/install.cmake)

@@ -9,6 +9,7 @@
 #include "access/credentials.h"
 #include "base/address.h"
 #include "base/status.h"
+#include "base/timeouts.h"
 #include "scheduler/money.h"
 #include "scheduler/targets.h"
 
@@ -25,6 +26,7 @@ struct RouterOptions {
   Address http{"127.0.0.1", 8000};
   Address join{"127.0.0.1", 50052};
   access::Credentials credentials;
+  Timeouts timeouts;
   // For a request's headers, for its body, and for each write. Longer than load balancers keep an
   // idle connection, so that they are the ones to close it.
   int client_timeout_seconds = 120;

@@ -9,6 +9,7 @@
 
 #include "access/credentials.h"
 #include "base/address.h"
+#include "base/timeouts.h"
 #include "engine/engine.h"
 #include "transport/link.h"
 
@@ -33,6 +34,7 @@ struct WorkerOptions {
   // The routers' join addresses. A name stands for each of its addresses.
   std::vector<Address> routers{{"127.0.0.1", 50052}};
   access::Credentials credentials;
+  Timeouts timeouts;
   // Sequences in a decode step.
   int max_batch = 64;
   // Tokens in a prefill step.

@@ -1,6 +1,6 @@
 #include "cli/bench/client.h"
 
-#include "server/api/json.h"
+#include "server/json/json.h"
 #include "server/text/utf8.h"
 
 namespace tandem::cli::bench {

@@ -10,7 +10,7 @@
 
 #include "cli/flags/setter.h"
 #include "cli/flags/values.h"
-#include "server/api/json.h"
+#include "server/json/json.h"
 
 namespace tandem::cli {
 namespace {

@@ -1,7 +1,7 @@
 // The parts of a choice, in the JSON of OpenAI's API.
 #pragma once
 
-#include "server/api/json.h"
+#include "server/json/json.h"
 #include "server/lifecycle/types.h"
 #include "server/text/tokenizer.h"
 

@@ -3,7 +3,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
-#include "server/api/json.h"
+#include "server/json/json.h"
 
 namespace tandem::server {
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "server/api/fields.h"
+#include "server/json/fields.h"
 #include "server/text/chat/dialect.h"
 
 namespace tandem::server {

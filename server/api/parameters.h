@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "server/api/fields.h"
 #include "server/api/model.h"
+#include "server/json/fields.h"
 
 namespace tandem::server {
 

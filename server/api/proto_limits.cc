@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "server/api/json.h"
+#include "server/json/json.h"
 
 namespace tandem::server {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "server/api/fields.h"
+#include "server/json/fields.h"
 
 namespace tandem::server {
 

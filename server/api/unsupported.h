@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/api/fields.h"
+#include "server/json/fields.h"
 
 namespace tandem::server {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "server/api/fields.h"
 #include "server/grammar/rules.h"
+#include "server/json/fields.h"
 
 namespace tandem::server {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "server/api/json.h"
 #include "server/grammar/automaton.h"
+#include "server/json/json.h"
 
 namespace tandem::server {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/api/json.h"
+#include "server/json/json.h"
 
 namespace tandem::server {
 

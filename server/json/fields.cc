@@ -1,4 +1,4 @@
-#include "server/api/fields.h"
+#include "server/json/fields.h"
 
 #include <cmath>
 #include <nlohmann/json.hpp>

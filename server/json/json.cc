@@ -1,4 +1,4 @@
-#include "server/api/json.h"
+#include "server/json/json.h"
 
 #include <absl/container/flat_hash_map.h>
 
