@@ -6,21 +6,15 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "base/status.h"
+#include "engine/drafter.h"
 #include "engine/kv_cache.h"
+#include "engine/step.h"
 #include "engine/unit/options.h"
-#include "kernels/sampling.h"
 
 namespace tandem::engine {
-
-using kernels::Sampled;
-using kernels::SampleRequest;
-using kernels::SamplingParams;
-using kernels::TokenBias;
 
 struct EngineOptions {
   // A checkpoint folder.
@@ -43,7 +37,9 @@ struct EngineOptions {
   int max_step_tokens = 512;
   // Makes weights up from config.json instead of reading them.
   bool random_weights = false;
-  // Loads the model's MTP layer, if it has one.
+  // The most sequences that hold a state slot at once, for a model with cache groups of that kind.
+  int max_sequences = 64;
+  // Loads the model's MTP layer as the drafter, if it has one.
   bool mtp = false;
   // Reads the weights in full for ModelInfo::kv_origin, for KV that outlives the process.
   bool digest_weights = false;
@@ -72,73 +68,44 @@ struct ModelInfo {
   // The model and the arithmetic that make its KV, such as "5c0f…-9b21 cpu avx2". Engines with the
   // same origin and layout give a prompt the same pages.
   std::string kv_origin;
-  // Whether an MTP layer was loaded.
-  bool has_mtp = false;
+  // Whether Launch returns while the device still works, as on a GPU. On a CPU the launching thread
+  // is one of those that compute, so the step is over by then.
+  bool asynchronous = false;
   // Its part in expert parallelism, for a log. May be empty.
   std::string unit;
 };
 
-// One sequence's part of a step: `tokens` take the positions from `start` on, and the KV of all
-// earlier positions is in `pages`. To drop a step's last tokens, start the next step earlier.
-struct SequenceStep {
-  std::span<const Token> tokens;
-  int start = 0;
-  // The length of the client's prompt. Some models treat generated tokens in another form.
-  int prompt_length = 0;
-  // Enough for start + tokens.size() tokens.
-  std::span<const PageId> pages;
-  // Each position is in (start, start + tokens.size()], and they ascend. May be empty.
-  std::span<const SampleRequest> samples;
-};
-
-// One sequence's part of a pass through the MTP layer. The layer's row at a position pairs the main
-// model's state there with the token that follows it, and guesses the token after that.
-struct SequenceDraft {
-  // Which of the last step's sequences this is.
-  int sequence = 0;
-  // next[i] follows that sequence's token i. The step's tokens past next.size() are dropped.
-  std::span<const Token> next;
-  // Enough for start + next.size() + max(drafts, 1) - 1 tokens.
-  std::span<const PageId> pages;
-  // How many tokens to guess after the last of `next`. With 0, only the layer's KV is written.
-  int drafts = 0;
-  // How the main model will sample those tokens. Its position is not read, and its mask holds for
-  // the first guess alone.
-  SampleRequest sampling;
-};
-
-// Not thread-safe: one step loop owns it. The ranks of a unit make the same calls of Load, Step and
-// Draft, with no sequences if need be, and an error on one of them ends the use of all.
+// Not thread-safe: one step loop owns it. The ranks of a unit make the same calls of Load, Launch
+// and Drafter::Propose, and an error on one of them ends the use of all.
 class Engine {
  public:
-  // Called on the stepping thread, in order, once the step has written a layer's KV, or on a GPU
-  // once Stage::AwaitWrites would wait for that. May be empty.
-  using LayerDone = std::function<void(int layer)>;
-
   // The error names the file, tensor, setting or flag that is at fault.
   static absl::StatusOr<std::unique_ptr<Engine>> Load(const EngineOptions& options);
 
-  // Quick: it reads no weights but samples.
+  // It is quick, since it reads only samples of the weights.
   static absl::StatusOr<Identity> Identify(const EngineOptions& options);
 
   virtual ~Engine() = default;
 
   virtual const ModelInfo& info() const = 0;
   virtual KvCache& kv() = 0;
+  // Null if none was loaded.
+  virtual Drafter* drafter() = 0;
   virtual ExpertReport TakeExpertReport() = 0;
 
-  // Runs the sequences as one batch, and sets `results` to one entry for each sample request, in
-  // order. On a CPU, a sequence's results do not depend on what else is in the step, nor on how its
-  // tokens were split into steps. Returns InvalidArgument, having done nothing, for a token outside
-  // the vocabulary, too few pages or too many tokens.
-  virtual absl::Status Step(std::span<const SequenceStep> sequences, std::vector<Sampled>& results,
-                            const LayerDone& layer_done) = 0;
+  // This rank's share of the metadata of a step.
+  virtual StepMetadata Describe(const StepInput& input) = 0;
 
-  // Only if info().has_mtp, and at most once after a Step. Writes the MTP layer's KV, which is the
-  // layout's last layer and which Step does not report, and sets `drafts` to each sequence's
-  // guesses, in order. A sequence can draft only if all of its earlier positions came through here.
-  virtual absl::Status Draft(std::span<const SequenceDraft> sequences,
-                             std::vector<Sampled>& drafts) = 0;
+  // Gives the sequences to the device as one batch. `unit` is the merger of what Describe has just
+  // returned on each rank. Nothing that `input` refers to is read after the call, but the pages
+  // must stay leased until the handle has been waited for. The next step may be launched before
+  // that. The handle gives one result for each sample request, in order.
+  //
+  // On a CPU, a sequence's results do not depend on what else is in the step, nor on how its tokens
+  // were split into steps. Returns InvalidArgument, having done nothing, for a token outside the
+  // vocabulary, too few pages or too many tokens.
+  virtual absl::StatusOr<std::unique_ptr<StepHandle>> Launch(const StepInput& input,
+                                                             const StepMetadata& unit) = 0;
 };
 
 }  // namespace tandem::engine

@@ -1,0 +1,82 @@
+// What goes into one step of the engine, and what comes out.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "base/status.h"
+#include "engine/page_pool.h"
+#include "kernels/sampling.h"
+
+namespace tandem::engine {
+
+using kernels::Sampled;
+using kernels::SampleRequest;
+using kernels::SamplingParams;
+using kernels::TokenBias;
+
+// One sequence's part of a step: `tokens` take the positions from `start` on, and the KV of all
+// earlier positions is cached. To drop a step's last tokens, start the next step earlier.
+struct SequenceInput {
+  std::span<const Token> tokens;
+  int start = 0;
+  // The length of the client's prompt. MLA treats the tokens after it in another form.
+  int prompt_length = 0;
+  // Enough pages for start + tokens.size() tokens.
+  std::span<const PageId> block_table;
+  // Each position is in (start, start + tokens.size()], and they ascend. May be empty.
+  std::span<const SampleRequest> samples;
+  // The sequence's slot in the cache groups of kind kState. Not read if the model has none.
+  int state_slot = 0;
+  // If not negative, tokens[0] is only a placeholder. The real token is the result with this index
+  // in the step before, and is taken on the device, so that step need not have finished.
+  int previous_sample = -1;
+};
+
+struct StepInput {
+  // In a unit this may be empty, since the rank's experts still serve the other ranks.
+  std::span<const SequenceInput> sequences;
+  // The most tokens that the drafter will be asked to propose for a sequence after this step.
+  int max_drafts = 0;
+  // Called by Engine::Launch with the index of each of the target model's cache groups, in order,
+  // once the step has written the group. On a GPU it is called earlier, as soon as
+  // StagingBuffer::AwaitWrites would wait for those writes. May be empty.
+  std::function<void(int group)> on_cache_written;
+};
+
+// What the ranks of a unit must agree on before a step, since they all take part in each
+// all-to-all. Each rank describes its own input, and the unit's metadata is the merger of all.
+// It is trivially copyable, so that it can be all-gathered as bytes.
+struct StepMetadata {
+  int32_t tokens = 0;
+  int32_t sequences = 0;
+  int32_t max_drafts = 0;
+  // 1 if the hidden states of the last layer are needed, for logits or for the drafter.
+  int32_t needs_hidden_states = 0;
+  // How far the rebalancing of experts has come. The largest value of any rank counts.
+  int32_t balancer_state = 0;
+
+  void Merge(const StepMetadata& other) {
+    tokens += other.tokens;
+    sequences += other.sequences;
+    max_drafts = std::max(max_drafts, other.max_drafts);
+    needs_hidden_states = std::max(needs_hidden_states, other.needs_hidden_states);
+    balancer_state = std::max(balancer_state, other.balancer_state);
+  }
+};
+
+// Work that has been given to the device. Handles are waited for in the order of their launches,
+// on the launching thread, and must not outlive their engine. Destroying one waits for its work.
+class StepHandle {
+ public:
+  virtual ~StepHandle() = default;
+
+  // Blocks until the work is done, and returns its sampled tokens. Call it at most once.
+  // An error means that the device or the unit is lost.
+  virtual absl::StatusOr<std::vector<Sampled>> Wait() = 0;
+};
+
+}  // namespace tandem::engine
