@@ -1,4 +1,4 @@
-// The way to memory that the host cannot address, such as a GPU's.
+// How the host reaches memory that it cannot address, such as a GPU's.
 #pragma once
 
 #include <cstddef>
@@ -12,36 +12,38 @@
 
 namespace tandem {
 
-// A buffer on the host, for one thread. Its copies run beside the device's other work.
-class Stage {
+// A pinned host buffer, for one thread. Its copies run alongside the device's other work.
+class StagingBuffer {
  public:
   enum class Direction { kToHost, kToDevice };
 
-  virtual ~Stage() = default;
+  virtual ~StagingBuffer() = default;
 
   virtual std::span<std::byte> buffer() const = 0;
-  // Waits for the writes that the device's owner has published.
+  // Waits for the work that was queued before the latest kernels::Stream::PublishWrites.
   virtual absl::Status AwaitWrites() = 0;
-  // Copies between `pieces` and the buffer, where they lie one after another, and waits for that.
+  // Copies between `pieces` of device memory and the buffer, in which they lie one after another.
+  // Returns when the copy is done.
   virtual absl::Status Copy(Direction direction, std::span<const std::span<std::byte>> pieces) = 0;
 };
 
-// Thread-safe. It must outlive its stages.
-class Stager {
+// Thread-safe. It must outlive its buffers.
+class StagingAllocator {
  public:
-  virtual ~Stager() = default;
+  virtual ~StagingAllocator() = default;
 
-  virtual absl::StatusOr<std::unique_ptr<Stage>> OpenStage(size_t bytes) = 0;
+  virtual absl::StatusOr<std::unique_ptr<StagingBuffer>> Allocate(size_t bytes) = 0;
 
   // The device's PCI address, such as "0000:3B:00.0".
   virtual std::string BusAddress() const = 0;
 
-  // Memory as Linux shares it with other devices. The caller closes the descriptor.
+  // Device memory as a Linux dma-buf, which a network card can register. The caller closes the
+  // descriptor.
   struct DmaBuf {
     int descriptor;
     uint64_t offset;
   };
-  // Unset if the device or its driver cannot do that.
+  // Returns nothing if the device or its driver cannot export memory.
   virtual std::optional<DmaBuf> Export(std::span<std::byte> memory) = 0;
 };
 

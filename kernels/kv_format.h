@@ -1,5 +1,5 @@
-// What is inside a KV page. Pages cross the link as they are, so this is the same on every back
-// end.
+// The layout of a KV page. Pages cross links and go to disk as they are, so it is the same on every
+// back end, and it never changes under one KvFormat::Name().
 #pragma once
 
 #include <cstddef>
@@ -7,21 +7,25 @@
 #include <string>
 
 #include "base/token.h"
-#include "kernels/types.h"
+#include "kernels/weight_format.h"
 
 namespace tandem::kernels {
 
-// A panel is the right-hand side of a product: 32 outputs, with the values for two neighbouring
-// terms of an output's sum side by side.
+enum class KvDtype : uint8_t { kBf16, kFp8 };
+
+constexpr size_t SizeOf(KvDtype dtype) { return dtype == KvDtype::kFp8 ? 1 : 2; }
+
+// A panel is a tile of a GEMM's right-hand side that is 32 wide along N. It is laid out as
+// [K / 2, 32, 2], so that the values for two neighbouring k are side by side.
 inline constexpr int kPanelWidth = 32;
 
-constexpr size_t PanelIndex(int output, int term) {
-  return (static_cast<size_t>(term / 2) * kPanelWidth + output) * 2 + term % 2;
+constexpr size_t PanelIndex(int n, int k) {
+  return (static_cast<size_t>(k / 2) * kPanelWidth + n) * 2 + k % 2;
 }
 
-// One head's part of a grouped-query page, in elements. Keys are two panels whose outputs are
-// tokens. Values follow, as panels whose terms are tokens. FP8 then has 64 FP32 scales for the
-// keys, and 64 for the values.
+// One head's part of a GQA page, in elements. The keys are two panels in which N runs over tokens.
+// The values follow, as panels in which K runs over tokens. An FP8 page then has 64 FP32 scales for
+// the keys, and 64 for the values.
 struct HeadLayout {
   int key_dim = 0;
   int value_dim = 0;
@@ -37,38 +41,43 @@ struct HeadLayout {
   constexpr size_t elements() const { return Value(0, RoundUp(value_dim, kPanelWidth)); }
 };
 
-// A latent page is 64 rows. A BF16 row is the latent and then the RoPE key. An FP8 row is
-// FlashMLA's: the latent in FP8, an FP32 scale for each 128 of it, and the RoPE key in BF16.
-inline constexpr int kLatentDim = 512;
-inline constexpr int kRopeDim = 64;
-inline constexpr int kLatentRowDim = kLatentDim + kRopeDim;
-inline constexpr int kLatentScales = kLatentDim / kScaleBlock;
+// An MLA page has a row for each of its 64 tokens. A BF16 row is the latent and then the RoPE key.
+// An FP8 row is FlashMLA's: the latent in FP8, an FP32 scale for each 128 values of it, and the
+// RoPE key in BF16.
+inline constexpr int kKvLoraRank = 512;
+inline constexpr int kQkRopeDim = 64;
+inline constexpr int kMlaHeadDim = kKvLoraRank + kQkRopeDim;
+inline constexpr int kMlaScales = kKvLoraRank / kFp8BlockSize;
 
-struct Fp8LatentRow {
-  uint8_t latent[kLatentDim];
-  float scales[kLatentScales];
-  uint16_t rope[kRopeDim];
+struct Fp8MlaRow {
+  uint8_t latent[kKvLoraRank];
+  float scales[kMlaScales];
+  uint16_t rope[kQkRopeDim];
 };
-static_assert(sizeof(Fp8LatentRow) == 656);
+static_assert(sizeof(Fp8MlaRow) == 656);
 
 // FP8 scales are powers of two, so a scaled value is exact in BF16.
 struct KvFormat {
-  // kBf16 or kFp8.
-  DType type = DType::kBf16;
-  bool latent = false;
-  // Latent pages have one head of kLatentRowDim.
+  KvDtype dtype = KvDtype::kBf16;
+  bool mla = false;
+  // KV heads. MLA pages have one, of kMlaHeadDim.
   int heads = 0;
   int head_dim = 0;
 
-  static KvFormat Latent(DType type) { return {type, true, 1, kLatentRowDim}; }
+  static KvFormat Gqa(KvDtype dtype, int heads, int head_dim) {
+    return {dtype, false, heads, head_dim};
+  }
+  static KvFormat Mla(KvDtype dtype) { return {dtype, true, 1, kMlaHeadDim}; }
 
-  HeadLayout layout() const { return {head_dim, latent ? kLatentDim : head_dim}; }
+  bool fp8() const { return dtype == KvDtype::kFp8; }
+  HeadLayout layout() const { return {head_dim, mla ? kKvLoraRank : head_dim}; }
   size_t head_bytes() const;
   size_t page_bytes() const { return heads * head_bytes(); }
+  // Such as "gqa-bf16-8x64".
   std::string Name() const;
 };
 
-// One layer's pages, in device memory.
+// One layer's KV cache in device memory, as [pages, heads, head_bytes].
 struct KvLayer {
   KvFormat format;
   std::byte* pages = nullptr;

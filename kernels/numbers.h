@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/types.h"
+#include "kernels/weight_format.h"
 
 namespace tandem::kernels {
 
@@ -21,10 +21,5 @@ inline uint16_t FloatToBf16(float value) {
 
 // Saturates at kFp8Max.
 uint8_t FloatToFp8(float value);
-
-// The value of one element, with its block's scale applied.
-float Element(const HostMatrix& matrix, int row, int col);
-// The same for `count` elements of a row, from `first` on, that lie within one block of scales.
-void ReadElements(const HostMatrix& matrix, int row, int first, int count, float* out);
 
 }  // namespace tandem::kernels

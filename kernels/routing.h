@@ -1,20 +1,28 @@
+// How an MoE layer's router chooses a token's experts and weighs them.
 #pragma once
+
+#include <cstdint>
 
 namespace tandem::kernels {
 
-// How an MoE layer chooses a token's experts and weighs them.
-struct RoutingRule {
-  int experts = 0;
+enum class ScoringFunc : uint8_t {
+  // A softmax over all experts. A group is ranked by its best expert.
+  kSoftmax,
+  // As in DeepSeek-V3. A group is ranked by the sum of its two best experts.
+  kSigmoid,
+};
+
+struct RoutingConfig {
+  int num_experts = 0;
   int top_k = 0;
-  // Groups are runs of consecutive experts. A token chooses within its best `top_groups`.
-  int groups = 1;
-  int top_groups = 1;
-  // V3's rule: sigmoid scores, a bias that counts for the choice alone, and groups ranked by their
-  // two best experts. Otherwise V2's: softmax scores, and groups ranked by their best expert.
-  bool sigmoid = true;
-  // Whether the chosen weights are divided by their sum before they are scaled.
+  // A group is a run of consecutive experts. A token chooses within its best `topk_groups`.
+  int num_groups = 1;
+  int topk_groups = 1;
+  ScoringFunc scoring = ScoringFunc::kSigmoid;
+  // Whether the chosen scores are divided by their sum (norm_topk_prob).
   bool normalize = true;
-  float scale = 1;
+  // Multiplies the weights after that.
+  float routed_scaling_factor = 1;
 };
 
 }  // namespace tandem::kernels

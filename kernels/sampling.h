@@ -58,8 +58,8 @@ struct Sampled {
   Token token = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // best first
-  // The first logit was NaN, as all are once a NaN has got into the model's state.
-  bool broken = false;
+  // The first logit was NaN. All logits are, once a NaN has entered the hidden states.
+  bool has_nan = false;
 };
 
 }  // namespace tandem::kernels
