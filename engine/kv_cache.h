@@ -2,49 +2,45 @@
 
 #include <cstddef>
 #include <span>
-#include <string>
+#include <utility>
 
-#include "base/staging.h"
+#include "base/kv_memory.h"
 #include "engine/page_pool.h"
 
 namespace tandem::engine {
 
-// The shape of a model's KV. What is inside a page is its attention kernel's business.
-struct KvLayout {
-  // The main model's, and then the MTP layer if it was loaded.
-  int layers = 0;
-  // Of one page in one layer.
-  size_t page_bytes = 0;
-  // Equal for two engines exactly when one can use the other's pages, such as "gqa-bf16-3x64".
-  // It does not say whether there is an MTP layer.
-  std::string format;
-};
-
-// A view of an engine's KV memory, as [layer][page][page_bytes], with the pool that hands it out.
-// Any thread may read or write the bytes of a page that no running step writes: directly, or
-// through the stager if there is one.
+// An engine's KV cache: a view of its memory, and the pool that hands that memory out. Any thread
+// may read or write a block that no running step writes: directly, or through the stager if there
+// is one. Only the step loop may use the pool.
 class KvCache {
  public:
-  KvCache(KvLayout layout, std::span<std::byte> memory, Stager* stager = nullptr)
-      : layout_(std::move(layout)),
-        memory_(memory),
-        stager_(stager),
-        pool_(static_cast<int>(memory.size() / (layout_.page_bytes * layout_.layers))) {}
+  // `bytes` must outlive the cache, and have at least layout.MemoryBytes(pages, state_slots). Groups
+  // are aligned to CacheLayout::kAlignment if `bytes` is. `state_slots` is not read if the layout
+  // has no state groups. `stager` is null for host memory.
+  KvCache(CacheLayout layout, std::span<std::byte> bytes, int pages, int state_slots,
+          Stager* stager = nullptr)
+      : memory_(std::move(layout), bytes, pages, state_slots, stager),
+        pool_(pages, memory_.state_slots()) {}
 
-  const KvLayout& layout() const { return layout_; }
-  std::span<std::byte> memory() const { return memory_; }
-  Stager* stager() const { return stager_; }
+  const CacheLayout& layout() const { return memory_.layout(); }
+  // What the KV links take.
+  const KvMemory& memory() const { return memory_; }
+  Stager* stager() const { return memory_.stager(); }
   PagePool& pool() { return pool_; }
 
-  std::span<std::byte> Page(int layer, PageId page) const {
-    const size_t index = static_cast<size_t>(layer) * pool_.total() + static_cast<size_t>(page);
-    return memory_.subspan(index * layout_.page_bytes, layout_.page_bytes);
+  // The base address of the group's [blocks][block_bytes], for its layer's kernels.
+  std::byte* GroupBase(int group) const { return memory_.bytes().data() + memory_.offset(group); }
+  // For a paged group.
+  std::span<std::byte> Page(int group, PageId page) const {
+    return memory_.Block(group, static_cast<int>(page));
+  }
+  // For a state group.
+  std::span<std::byte> State(int group, int state_slot) const {
+    return memory_.Block(group, state_slot);
   }
 
  private:
-  KvLayout layout_;
-  std::span<std::byte> memory_;
-  Stager* stager_;
+  KvMemory memory_;
   PagePool pool_;
 };
 

@@ -1,4 +1,4 @@
-find_library(GLOO gloo REQUIRED)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
-
-tandem_library(transport USES tandem_base ${GLOO} PkgConfig::ibverbs absl::strings)
+tandem_library(transport GLOB *.cc kv/*.cc kv/rdma/*.cc
+  USES tandem_base PkgConfig::ibverbs absl::strings)
+add_subdirectory(ep)

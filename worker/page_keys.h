@@ -1,30 +1,34 @@
-// The keys under which KV pages are cached. Disk caches are filed by them, so they never change;
-// docs/caching.md defines them.
+// The keys (block hashes) under which the prefix cache holds KV pages. Disk caches are filed by
+// them, so they must never change. docs/caching.md defines them.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "engine/engine.h"
+#include "base/cache_group.h"
+#include "engine/page_pool.h"
 
 namespace tandem::worker {
 
-// SHA-256 of `before` and then `bytes`.
-engine::PageKey ChainKey(const engine::PageKey& before, std::span<const std::byte> bytes);
+// SHA-256 of `parent` followed by `bytes`.
+engine::PageKey ChainKey(const engine::PageKey& parent, std::span<const std::byte> bytes);
 
-// What the keys of all prompts with this salt begin from.
-engine::PageKey RootKey(engine::Engine& engine, std::string_view salt);
+// The parent of the first page's key, for all prompts with this salt. `kv_origin` is
+// engine::ModelInfo::kv_origin.
+engine::PageKey RootKey(std::string_view kv_origin, const CacheLayout& layout,
+                        std::string_view salt);
 
-// One for each page whose KV the prompt alone determines. With an MTP layer that takes the token
-// after the page too, which the layer's last row is made from.
+// Returns a key for each page whose KV the prompt alone determines. A drafter's KV also depends on
+// the `lookahead_tokens` tokens after the page, so the key covers them too. It is 0 without one.
 std::vector<engine::PageKey> PageKeys(const engine::PageKey& root, std::span<const Token> prompt,
-                                      bool mtp);
+                                      int lookahead_tokens);
 
-// The keys whose pages a sequence of `length` tokens can do without computing: not its last page,
-// since the next token comes from there.
-inline std::span<const engine::PageKey> Reusable(std::span<const engine::PageKey> keys,
-                                                 int length) {
+// The keys of the pages that a sequence of `length` tokens may take from the cache. Its last page
+// is always computed, since the next token is sampled from there.
+inline std::span<const engine::PageKey> ReusableKeys(std::span<const engine::PageKey> keys,
+                                                     int length) {
   return keys.first(std::min<size_t>(keys.size(), PagesFor(length) - 1));
 }
 

@@ -10,21 +10,23 @@
 #include <thread>
 #include <vector>
 
+#include "base/timeouts.h"
 #include "engine/kv_cache.h"
 
 namespace tandem::prefill {
 
 class PageCopier;
 
-// Fills pages from a disk, several at a time, on threads of its own. A disk that hangs holds up a
-// load for `patience`, and later loads not at all.
+// Fills pages from a disk, several at a time, on threads of its own. Thread-safe. If the disk hangs,
+// a load ends after the timeout, and later loads are refused at once.
 class DiskReader {
   struct Job;
 
  public:
-  // Returns whether it has filled `page`. Called on several threads at once.
+  // Returns whether it has filled `page`. It is called on several threads at once.
   using Read = std::function<bool(const engine::PageKey& key, std::span<std::byte> page)>;
-  // Gets how many leading pages were filled. Called once, on any thread; it must not block.
+  // Gets the number of leading pages that were filled. It is called once, on any thread, and must
+  // not block.
   using Done = std::function<void(int pages)>;
 
   // Once it is destroyed, or Done is called, nothing more is written to its pages.
@@ -40,10 +42,10 @@ class DiskReader {
     const std::shared_ptr<Job> job_;
   };
 
-  // It must outlive its loads.
-  DiskReader(const engine::KvCache& kv, Read read, std::chrono::milliseconds patience);
+  // A load ends when none of its pages has come for `timeout`. The reader must outlive its loads.
+  DiskReader(const engine::KvCache& kv, Read read, Timeouts::Duration timeout);
 
-  // Fills `pages` from the entries of as many `keys`, up to the first that cannot be read. Returns
+  // Fills pages[i] from the entry of keys[i], up to the first entry that cannot be read. Returns
   // null if the disk hangs.
   std::unique_ptr<Load> Begin(std::span<const engine::PageKey> keys,
                               std::span<const engine::PageId> pages, Done done);
@@ -51,21 +53,22 @@ class DiskReader {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void Work(const std::stop_token& stop);
+  void ReadLoop(const std::stop_token& stop);
   bool Fill(Job& job, int index, PageCopier& copier, std::span<std::byte> buffer) const;
-  void Watch(const std::stop_token& stop);
-  // Under the lock.
+  void TimeoutLoop(const std::stop_token& stop);
+  // The caller holds the lock.
   void Finish(const std::shared_ptr<Job>& job);
 
   const engine::KvCache& kv_;
   const Read read_;
-  const std::chrono::milliseconds patience_;
+  const Timeouts::Duration timeout_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  // The unfinished ones. They take turns, so that a short one does not wait for a long one.
+  // The unfinished loads. They are served round-robin, so that a short one does not wait for a long
+  // one.
   std::list<std::shared_ptr<Job>> jobs_;
-  int reading_ = 0;
+  int active_reads_ = 0;
   Clock::time_point last_read_began_;
   std::vector<std::jthread> threads_;
 };

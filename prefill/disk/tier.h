@@ -2,78 +2,102 @@
 
 #include <atomic>
 #include <deque>
+#include <filesystem>
+#include <functional>
 #include <memory>
+#include <string>
 #include <thread>
 
+#include "base/timeouts.h"
 #include "prefill/disk/folder.h"
 #include "prefill/disk/reader.h"
 #include "prefill/page_copier.h"
-#include "worker/role.h"
+#include "worker/inbox.h"
 
 namespace tandem::prefill {
 
-// A disk cache as the step loop uses it: no call waits for the disk, and none fails. What the disk
-// cannot take is dropped. Destroying it writes what is queued, or ends the process if the disk
-// hangs, since no thread can be called back from there.
+struct DiskTierOptions {
+  // --disk-cache, and --disk-cache-size in bytes.
+  std::filesystem::path folder;
+  uint64_t max_bytes = 0;
+  // The most tokens in one step. The queue of writes has room for at least two steps' pages.
+  int max_step_tokens = 0;
+  Timeouts::Duration read_timeout = Timeouts().disk_read;
+  // For the log: engine::ModelInfo::kv_origin.
+  std::string kv_origin;
+  // For metrics. They are called on any thread, for each page that is written and each that is lost.
+  std::function<void()> on_write = [] {};
+  std::function<void()> on_error = [] {};
+};
+
+// The prefix cache's disk tier, as the step loop uses it: no call waits for the disk, and none
+// fails. Pages that the disk cannot take are dropped. Destroying it writes what is queued, or ends
+// the process if the disk hangs, since a thread that is stuck in a system call cannot be stopped.
 class DiskTier {
  public:
-  // The error names the flag at fault.
-  static absl::StatusOr<std::unique_ptr<DiskTier>> Open(const worker::RoleContext& context);
-  DiskTier(const worker::RoleContext& context, CacheFolder folder);
+  // `kv` and `inbox` must outlive the tier. `inbox` is the step loop's, and must not run once the
+  // tier is destroyed. The error names the flag at fault.
+  static absl::StatusOr<std::unique_ptr<DiskTier>> Open(DiskTierOptions options,
+                                                        engine::KvCache& kv, worker::Inbox& inbox);
   ~DiskTier();
 
   DiskReader& reader() { return reader_; }
-  // How many entries fit.
+  // How many pages fit on the disk.
   int64_t capacity() const;
 
-  // These take the keys of a prompt's leading pages, and the time at which it was `used`.
+  // These take the keys of a prompt's leading pages, and the time at which the prompt was `used`.
   //
-  // Writes the pages at `indexes`, and holds them until they have been copied.
+  // Writes the pages at `indexes`, which ascend, and holds them until they have been copied out.
   void Store(const engine::PageLease& lease, std::span<const engine::PageKey> keys,
              const std::vector<int>& indexes, CacheFolder::Time used);
-  // Marks the entries as used, and writes those again that have gone and are still in memory.
+  // Marks the entries as used. Those that have left the disk but are still in memory are written
+  // again.
   void Refresh(std::span<const engine::PageKey> keys, CacheFolder::Time used);
   void Discard(std::span<const engine::PageKey> keys);
 
  private:
-  // A thread that runs tasks in order, to the last.
-  class Lane {
+  // A thread that runs tasks in order. It finishes all of them before it is destroyed.
+  class TaskThread {
    public:
-    Lane();
-    ~Lane();
+    TaskThread();
+    ~TaskThread();
     void Post(std::function<void()> task) { tasks_.Post(std::move(task)); }
 
    private:
     worker::Inbox tasks_;
-    bool open_ = true;
+    bool running_ = true;
     std::jthread thread_;
   };
 
+  DiskTier(DiskTierOptions options, engine::KvCache& kv, worker::Inbox& inbox);
+
   bool Read(const engine::PageKey& key, std::span<std::byte> page);
   void CopyOut(engine::PageId page, const engine::PageKey& key, CacheFolder::Time used);
-  // Queues work that holds `bytes` of memory.
+  // Queues a task that holds `bytes` of memory until it has run.
   void PostToDisk(size_t bytes, std::function<void()> task);
-  bool backlogged() const { return backlog_ >= most_backlog_; }
-  // From any thread. Logs few.
-  void Complain(const absl::Status& error);
+  bool backlogged() const { return backlog_bytes_ >= max_backlog_bytes_; }
+  // Counts an error, and logs it unless another was logged lately. Any thread may call this.
+  void ReportError(const absl::Status& error);
 
-  const worker::RoleContext context_;
+  const DiskTierOptions options_;
+  engine::KvCache& kv_;
+  worker::Inbox& inbox_;
   const CacheFolder folder_;
   PageCopier copier_;
-  const size_t most_backlog_;
-  std::atomic<size_t> backlog_ = 0;
-  std::atomic<std::chrono::steady_clock::time_point> next_complaint_;
-  // The disk lane's: after an error, it drops writes until then.
+  const size_t max_backlog_bytes_;
+  std::atomic<size_t> backlog_bytes_ = 0;
+  std::atomic<std::chrono::steady_clock::time_point> next_error_log_;
+  // Only the disk thread uses this. After an error, it drops writes until then.
   std::chrono::steady_clock::time_point next_write_;
-  // The step loop's: the pages that the copy lane has yet to read, oldest first.
+  // Only the step loop uses this: the pages that the copy thread has yet to read, oldest first.
   std::deque<engine::PageLease> held_;
 
-  // Runs while the members below are destroyed.
+  // It runs while the members below are destroyed.
   std::jthread watchdog_;
   DiskReader reader_;
-  // Pages are copied out on a lane that never waits for the disk, so that they are soon free.
-  Lane disk_lane_;
-  Lane copy_lane_;
+  // Pages are copied out on a thread that never waits for the disk, so that they are soon free.
+  TaskThread disk_thread_;
+  TaskThread copy_thread_;
 };
 
 }  // namespace tandem::prefill

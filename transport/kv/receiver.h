@@ -1,3 +1,4 @@
+// The receiving side of KV transfers, which a decode worker runs.
 #pragma once
 
 #include <memory>
@@ -5,11 +6,11 @@
 #include <vector>
 
 #include "base/status.h"
-#include "transport/link.h"
+#include "transport/kv/link.h"
 
 namespace tandem::transport {
 
-// Pages that are promised to a transfer. Once it is destroyed, no write lands in them.
+// Blocks that are promised to a transfer. Once it is destroyed, no write lands in them.
 class Reservation {
  public:
   Reservation(TicketTable& tickets, Target target)
@@ -25,26 +26,25 @@ class Reservation {
   const Target target_;
 };
 
-// Takes KV from any number of senders, on threads of its own. Thread-safe. It must outlive its
+// Receives KV from any number of senders, on threads of its own. Thread-safe. It must outlive its
 // reservations, and the memory must outlive it.
 class KvReceiver {
  public:
   // Listens on every link.
-  static absl::StatusOr<std::unique_ptr<KvReceiver>> Start(const PagedMemory& memory, Links links,
+  static absl::StatusOr<std::unique_ptr<KvReceiver>> Start(const KvMemory& memory, Links links,
                                                            const ListenAddress& address);
-
-  KvReceiver(const PagedMemory& memory, Links links) : links_(std::move(links)), tickets_(memory) {}
+  KvReceiver(const KvMemory& memory, Links links) : links_(std::move(links)), tickets_(memory) {}
 
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
 
-  // `pages` are a sequence's, in order; the first `skip_pages` are left as they are. `on_arrival`
-  // may still be called while the reservation is being destroyed, or just after.
-  std::unique_ptr<Reservation> Expect(std::vector<int> pages, int skip_pages, OnArrival on_arrival);
+  // Reserves `blocks` for one transfer. The first `skip_pages` pages are left as they are.
+  // `on_arrival` may still be called while the reservation is being destroyed, or just after.
+  std::unique_ptr<Reservation> Expect(SequenceBlocks blocks, int skip_pages, OnArrival on_arrival);
 
  private:
   const Links links_;
   TicketTable tickets_;
-  std::vector<std::unique_ptr<Inlet>> inlets_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
   std::vector<Endpoint> endpoints_;
 };
 
