@@ -6,37 +6,48 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "transport/link.h"
+#include "transport/kv/link.h"
 
 namespace tandem::bench {
 
 // It samples token 0, and a page of its KV is one byte in each layer.
 class IdleEngine final : public engine::Engine {
  public:
-  explicit IdleEngine(int pages) : memory_(kLayers * pages), kv_({kLayers, 1}, memory_) {}
+  explicit IdleEngine(int pages)
+      : memory_(Layout().MemoryBytes(pages, 0)), kv_(Layout(), memory_, pages, 0) {}
 
   const engine::ModelInfo& info() const override { return info_; }
   engine::KvCache& kv() override { return kv_; }
+  engine::Drafter* drafter() override { return nullptr; }
   engine::ExpertReport TakeExpertReport() override { return {}; }
+  engine::StepMetadata Describe(const engine::StepInput&) override { return {}; }
 
-  absl::Status Step(std::span<const engine::SequenceStep> sequences,
-                    std::vector<engine::Sampled>& results, const LayerDone& layer_done) override {
-    for (int layer = 0; layer < kLayers && layer_done; ++layer) layer_done(layer);
-    results.clear();
-    for (const engine::SequenceStep& step : sequences) {
-      results.resize(results.size() + step.samples.size());
+  absl::StatusOr<std::unique_ptr<engine::StepHandle>> Launch(const engine::StepInput& input,
+                                                             const engine::StepMetadata&) override {
+    for (int group = 0; group < kLayers && input.on_cache_written; ++group) {
+      input.on_cache_written(group);
     }
-    return absl::OkStatus();
-  }
-
-  absl::Status Draft(std::span<const engine::SequenceDraft>,
-                     std::vector<engine::Sampled>&) override {
-    return Unimplemented("there is no MTP layer");
+    auto handle = std::make_unique<Handle>();
+    for (const auto& sequence : input.sequences) handle->samples += sequence.samples.size();
+    return handle;
   }
 
  private:
+  struct Handle final : engine::StepHandle {
+    absl::StatusOr<std::vector<engine::Sampled>> Wait() override {
+      return std::vector<engine::Sampled>(samples);
+    }
+
+    size_t samples = 0;
+  };
+
   // As many as SmolLM2 has.
   static constexpr int kLayers = 30;
+
+  static CacheLayout Layout() {
+    const CacheGroup group{.format = "idle", .row_bytes = 1, .tokens_per_row = kPageTokens};
+    return CacheLayout(std::vector(kLayers, group));
+  }
 
   const engine::ModelInfo info_{.vocab_size = 1 << 30, .max_positions = 1 << 20};
   std::vector<std::byte> memory_;
@@ -48,30 +59,30 @@ class IdleLink final : public transport::Link {
  public:
   std::string_view name() const override { return "idle"; }
 
-  absl::StatusOr<std::unique_ptr<transport::Inlet>> Listen(
+  absl::StatusOr<std::unique_ptr<transport::Listener>> Listen(
       const transport::ListenAddress&, transport::TicketTable& tickets) const override {
     receivers_.push_back(&tickets);
-    return std::make_unique<Inlet>(receivers_.size() - 1);
+    return std::make_unique<Listener>(receivers_.size() - 1);
   }
 
-  absl::StatusOr<std::unique_ptr<transport::Outlet>> Dial(
-      const std::string& address, const transport::PagedMemory&) const override {
-    return std::make_unique<Outlet>(*receivers_.at(std::stoi(address)));
+  absl::StatusOr<std::unique_ptr<transport::Connection>> Connect(const std::string& address,
+                                                                 const KvMemory&) const override {
+    return std::make_unique<Connection>(*receivers_.at(std::stoi(address)));
   }
 
  private:
-  struct Inlet final : transport::Inlet {
-    explicit Inlet(size_t number) : number(number) {}
+  struct Listener final : transport::Listener {
+    explicit Listener(size_t number) : number(number) {}
     std::string address() const override { return std::to_string(number); }
 
     const size_t number;
   };
 
-  struct Outlet final : transport::Outlet {
-    explicit Outlet(transport::TicketTable& tickets) : tickets(tickets) {}
-    absl::Status Send(transport::Ticket ticket, const transport::PageRun& run,
-                      transport::PageGrant&) override {
-      return tickets.Accept(ticket, run).status();
+  struct Connection final : transport::Connection {
+    explicit Connection(transport::TicketTable& tickets) : tickets(tickets) {}
+    absl::Status Send(transport::Ticket ticket, const transport::BlockRange& range,
+                      transport::BlockGrant&) override {
+      return tickets.Accept(ticket, range).status();
     }
     absl::StatusOr<bool> Commit(transport::Ticket ticket) override {
       return tickets.Commit(ticket, "idle");

@@ -1,5 +1,5 @@
-// Runs requests through workers' real step loops, roles, caches and tickets, with an engine and a
-// link that do nothing, on one thread. Prints the CPU seconds and the peak heap bytes as JSON.
+// Runs requests through workers' real step loops, services, caches and tickets, with an engine and
+// a link that do nothing, on one thread. Prints the CPU seconds and the peak heap bytes as JSON.
 //
 //   worker_load DECODE_WORKERS CLIENTS PROMPT SHARED ANSWER WAVES
 //
@@ -15,13 +15,12 @@
 #include "bench/idle_parts.h"
 #include "decode/service.h"
 #include "prefill/service.h"
-#include "worker/kv_link.h"
 #include "worker/step_loop.h"
 
 namespace tandem::bench {
 namespace {
 
-struct Scene {
+struct Workload {
   int decode_workers, clients, prompt, shared, answer, waves;
 };
 
@@ -35,96 +34,98 @@ class Worker {
   Worker(cluster::Pool pool, int batch, int tokens, const std::shared_ptr<IdleLink>& link)
       : options_{.max_batch = batch},
         engine_(batch * (PagesFor(tokens) + 2)),
-        role_(MakeRole(pool, link)),
-        loop_(*role_, inbox_, metrics_, nullptr) {
+        service_(MakeService(pool, link)),
+        loop_(context_, *service_, nullptr) {
     events_.joined(outbox_);
   }
 
   void Post(cluster::RouterMessage message) { events_.received(outbox_, std::move(message)); }
 
   // Returns whether it took a step.
-  bool Turn(std::vector<cluster::WorkerMessage>& said) {
-    const bool stepped = loop_.Turn(/*wait=*/false).value().step;
+  bool RunOnce(std::vector<cluster::WorkerMessage>& sent) {
+    const bool stepped = loop_.RunOnce(/*wait=*/false).value().stepped;
     // With a message there, Take does not wait. Counts pile up until a heartbeat takes them.
-    ++turns_ % 64 == 0 ? outbox_->SendHeartbeat() : outbox_->Send({});
-    outbox_->Take({}, said);
+    ++iterations_ % 64 == 0 ? outbox_->SendHeartbeat() : outbox_->Send({});
+    outbox_->Take({}, sent);
     return stepped;
   }
 
   void SendKv() {
-    for (const auto& courier : sender_->couriers()) {
-      while (courier->Work()) {
+    for (const auto& peer : sender_->peers()) {
+      while (peer->Work()) {
       }
     }
   }
 
  private:
-  std::unique_ptr<worker::Role> MakeRole(cluster::Pool pool,
-                                         const std::shared_ptr<IdleLink>& link) {
-    const worker::RoleContext context{options_, engine_, inbox_, metrics_};
-    const transport::PagedMemory memory = worker::LinkMemory(engine_.kv());
+  std::unique_ptr<worker::Service> MakeService(cluster::Pool pool,
+                                               const std::shared_ptr<IdleLink>& link) {
+    const KvMemory& memory = engine_.kv().memory();
     if (pool == cluster::POOL_DECODE) {
-      return decode::MakeRole(context, transport::KvReceiver::Start(memory, {link}, {}).value());
+      return decode::MakeService(context_,
+                                 transport::KvReceiver::Start(memory, {link}, {}).value());
     }
     sender_ = new transport::KvSender(memory, {link}, /*threaded=*/false);
-    return prefill::MakeRole(context, std::unique_ptr<transport::KvSender>(sender_));
+    return prefill::MakeService(context_, std::unique_ptr<transport::KvSender>(sender_));
   }
 
   const worker::WorkerOptions options_;
   IdleEngine engine_;
   worker::Inbox inbox_;
   worker::Metrics metrics_{"any"};
+  const worker::ServiceContext context_{options_, engine_, inbox_, metrics_};
   transport::KvSender* sender_ = nullptr;
-  const std::unique_ptr<worker::Role> role_;
+  const std::unique_ptr<worker::Service> service_;
   worker::StepLoop loop_;
   const worker::RouterEvents events_ = loop_.Events();
   const std::shared_ptr<worker::Outbox> outbox_ = std::make_shared<worker::Outbox>();
-  int turns_ = 0;
+  int iterations_ = 0;
 };
 
 // Does the router's part of worker.proto.
-class Stage {
+class FakeRouter {
  public:
-  explicit Stage(const Scene& scene)
-      : scene_(scene), prefill_(cluster::POOL_PREFILL, scene.clients / 2, scene.prompt, link_) {
-    for (int i = 0; i < scene.decode_workers; ++i) {
-      decode_.emplace_back(cluster::POOL_DECODE, scene.clients / 2 / scene.decode_workers,
-                           scene.prompt + scene.answer, link_);
+  explicit FakeRouter(const Workload& workload)
+      : workload_(workload),
+        prefill_(cluster::POOL_PREFILL, workload.clients / 2, workload.prompt, link_) {
+    for (int i = 0; i < workload.decode_workers; ++i) {
+      decode_.emplace_back(cluster::POOL_DECODE, workload.clients / 2 / workload.decode_workers,
+                           workload.prompt + workload.answer, link_);
     }
   }
 
-  // Calls `fullest` when all requests have come and the first are running.
-  void PlayWave(const std::function<void()>& fullest) {
+  // Calls `at_peak` when all requests have come and the first are running.
+  void RunWave(const std::function<void()>& at_peak) {
     tokens_ = ended_ = 0;
-    for (int i = 0; i < scene_.clients; ++i) {
+    for (int i = 0; i < workload_.clients; ++i) {
       cluster::RouterMessage message;
       message.mutable_reserve()->set_attempt(next_attempt_);
       WriteSequence(next_attempt_, *message.mutable_reserve()->mutable_sequence());
       DecodeOf(next_attempt_++).Post(std::move(message));
     }
-    for (int turn = 0; ended_ < scene_.clients; ++turn) {
+    for (int iteration = 0; ended_ < workload_.clients; ++iteration) {
       for (const int index : std::exchange(awake_, {})) {
-        if (decode_[index].Turn(said_)) awake_.insert(index);
-        for (const cluster::WorkerMessage& message : said_) OnDecode(message);
+        if (decode_[index].RunOnce(sent_)) awake_.insert(index);
+        for (const cluster::WorkerMessage& message : sent_) OnDecode(message);
       }
-      prefill_.Turn(said_);
+      prefill_.RunOnce(sent_);
       prefill_.SendKv();
-      for (const cluster::WorkerMessage& message : said_) OnPrefill(message);
-      if (turn == 0) fullest();
+      for (const cluster::WorkerMessage& message : sent_) OnPrefill(message);
+      if (iteration == 0) at_peak();
     }
-    TANDEM_CHECK(tokens_ == scene_.clients * scene_.answer);
+    TANDEM_CHECK(tokens_ == workload_.clients * workload_.answer);
   }
 
  private:
   void WriteSequence(uint64_t attempt, cluster::Sequence& sequence) const {
-    sequence.mutable_tokens()->Resize(scene_.shared, attempt / scene_.clients);
-    sequence.mutable_tokens()->Resize(scene_.prompt, attempt);
-    sequence.set_prompt_length(scene_.prompt);
-    sequence.set_max_tokens(scene_.answer);
+    sequence.mutable_tokens()->Resize(workload_.shared, attempt / workload_.clients);
+    sequence.mutable_tokens()->Resize(workload_.prompt, attempt);
+    sequence.set_prompt_length(workload_.prompt);
+    sequence.set_max_tokens(workload_.answer);
     sequence.mutable_sampling()->set_repetition_penalty(1);
   }
 
-  // It is about to have something to do.
+  // Also marks that worker as awake, since it is about to get a message.
   Worker& DecodeOf(uint64_t attempt) {
     return decode_[*awake_.insert(attempt % decode_.size()).first];
   }
@@ -156,12 +157,12 @@ class Stage {
     }
   }
 
-  const Scene scene_;
+  const Workload workload_;
   const std::shared_ptr<IdleLink> link_ = std::make_shared<IdleLink>();
   std::deque<Worker> decode_;
   Worker prefill_;
   std::set<int> awake_;
-  std::vector<cluster::WorkerMessage> said_;
+  std::vector<cluster::WorkerMessage> sent_;
   uint64_t next_attempt_ = 0;
   int tokens_ = 0;
   int ended_ = 0;
@@ -174,16 +175,16 @@ int main(int argc, char** argv) {
   TANDEM_CHECK(argc == 7);
   spdlog::set_level(spdlog::level::warn);
   const auto number = [&](int index) { return std::stoi(argv[index]); };
-  const tandem::bench::Scene scene{number(1), number(2), number(3),
-                                   number(4), number(5), number(6)};
+  const tandem::bench::Workload workload{number(1), number(2), number(3),
+                                         number(4), number(5), number(6)};
   const size_t empty = tandem::bench::HeapBytes();
-  tandem::bench::Stage stage(scene);
+  tandem::bench::FakeRouter router(workload);
   // The first wave fills the caches and touches the memory.
-  stage.PlayWave([] {});
+  router.RunWave([] {});
   const std::clock_t start = std::clock();
-  for (int i = 0; i < scene.waves; ++i) stage.PlayWave([] {});
+  for (int i = 0; i < workload.waves; ++i) router.RunWave([] {});
   const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-  stage.PlayWave([&] {
+  router.RunWave([&] {
     fmt::print("{{\"cpu\": {}, \"memory\": {}}}\n", seconds, tandem::bench::HeapBytes() - empty);
   });
 }

@@ -4,16 +4,14 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
-#include "decode/attempt.h"
 #include "decode/listen_address.h"
-#include "decode/stepper.h"
 #include "scheduler/decode.h"
-#include "worker/attempt_list.h"
-#include "worker/grammar/guide_maker.h"
+#include "worker/batch.h"
+#include "worker/grammar/manager.h"
 #include "worker/kv_link.h"
-#include "worker/page_keys.h"
+#include "worker/prefix_cache.h"
+#include "worker/request_list.h"
 #include "worker/serve.h"
 
 namespace tandem::decode {
@@ -21,189 +19,195 @@ namespace {
 
 using worker::AttemptId;
 
-class DecodeRole final : public worker::Role {
- public:
-  DecodeRole(const worker::RoleContext& context, std::unique_ptr<transport::KvReceiver> receiver)
-      : context_(context),
-        pool_(context.engine.kv().pool()),
-        receiver_(std::move(receiver)),
-        stepper_(context) {}
+struct DecodeRequest : worker::Request {
+  using Request::Request;
 
-  void Handle(const std::shared_ptr<worker::Outbox>& router,
-              const cluster::RouterMessage& message) override {
+  bool runnable() const { return has_first_token() && has_kv && has_work() && sequence.ready(); }
+  // Whether an earlier attempt began the answer.
+  bool resumed() const { return prefill_length > sequence.prompt_length; }
+
+  // Whether the prompt's KV has arrived. The first token comes separately, through the router.
+  bool has_kv = false;
+  // It is destroyed before the base's lease, so the link lets go of the pages before they are free.
+  std::unique_ptr<transport::Reservation> reservation;
+};
+
+class DecodeService final : public worker::Service {
+ public:
+  DecodeService(const worker::ServiceContext& context,
+                std::unique_ptr<transport::KvReceiver> receiver)
+      : context_(context), pool_(context.engine.kv().pool()), receiver_(std::move(receiver)) {}
+
+  void OnMessage(const std::shared_ptr<worker::Outbox>& router,
+                 const cluster::RouterMessage& message) override {
     if (message.has_reserve()) {
       const AttemptId id{router, message.reserve().attempt()};
       RefuseIfError(id, Enqueue(id, message.reserve()));
     } else if (message.has_start()) {
       const AttemptId id{router, message.start().attempt()};
-      RefuseIfError(id, Start(id, message.start()));
+      RefuseIfError(id, OnFirstToken(id, message.start()));
     } else if (message.has_cancel()) {
       Remove({router, message.cancel().attempt()});
     } else if (message.has_vocabulary()) {
-      guides_.SetVocabulary(message.vocabulary());
+      grammars_.SetVocabulary(message.vocabulary());
     }
   }
 
-  void Forget(const worker::Outbox& router) override {
-    for (const AttemptId& id : queue_.IdsOf(router)) Remove(id);
-    for (const AttemptId& id : residents_.IdsOf(router)) Remove(id);
+  void OnRouterLeft(const worker::Outbox& router) override {
+    for (const AttemptId& id : waiting_.IdsOf(router)) Remove(id);
+    for (const AttemptId& id : running_.IdsOf(router)) Remove(id);
   }
 
-  bool Plan() override {
-    for (const auto& [id, error] : residents_.UpdateMasks()) RefuseIfError(id, error);
-    while (!queue_.empty() && AdmitNext()) {
+  void Schedule(worker::Batch& batch, bool requests_in_flight) override {
+    for (const auto& [id, error] : running_.UpdateMasks()) RefuseIfError(id, error);
+    while (!waiting_.empty() && AdmitNext()) {
     }
-    scheduler::NextDecodeBatch(Residents(), pool_.free(), plan_);
-    while (residents_.size() > plan_.keep) {
+    scheduler::NextDecodeBatch(Summaries(), pool_.free(), plan_);
+    // Preempting a request that is in flight would free no page yet, and the step in flight may
+    // free some by itself. So skip a step, and decide again when it is done.
+    if (running_.size() > plan_.keep && requests_in_flight) return;
+    while (running_.size() > plan_.keep) {
       PreemptYoungest();
-      scheduler::NextDecodeBatch(Residents(), pool_.free(), plan_);
+      scheduler::NextDecodeBatch(Summaries(), pool_.free(), plan_);
     }
-    batch_.clear();
     for (const int index : plan_.run) {
-      Attempt& attempt = *batch_.emplace_back(&residents_[index]);
-      TANDEM_CHECK(attempt.lease.GrowTo(stepper_.NextLength(attempt)).ok());
+      DecodeRequest& request = running_[index];
+      TANDEM_CHECK(request.lease.GrowTo(request.NextLength()).ok());
+      batch.AddDecode(request);
     }
-    return !batch_.empty();
   }
 
-  absl::Status Step() override {
-    RETURN_IF_ERROR(stepper_.Step(batch_));
-    context_.metrics.CountExperts(context_.engine.TakeExpertReport());
-    for (const Attempt* attempt : batch_) {
-      if (attempt->broken) {
-        for (const engine::PageKey& key : attempt->keys) pool_.Forget(key);
-      }
-      if (attempt->broken || attempt->finished()) {
-        End(*attempt, attempt->broken ? worker::BrokenOutput() : absl::OkStatus());
+  void OnStepDone(const worker::Batch& batch) override {
+    for (const worker::BatchEntry& entry : batch.entries()) {
+      const worker::Request& request = *entry.request;
+      if (request.ended) continue;
+      if (entry.has_nan) {
+        cache_.Discard(request);
+        End(request, worker::NanOutputError());
+      } else if (request.sequence.finished()) {
+        End(request, absl::OkStatus());
       }
     }
-    return absl::OkStatus();
   }
 
-  worker::Load load() const override { return {pool_.used(), residents_.size(), queue_.size()}; }
+  worker::Load load() const override { return {pool_.used(), running_.size(), waiting_.size()}; }
 
  private:
-  absl::Status Enqueue(const AttemptId& id, const cluster::Reserve& request) {
-    if (queue_.Has(id) || residents_.Has(id)) return absl::OkStatus();
-    auto attempt = std::make_unique<Attempt>(Attempt{.id = id});
-    ASSIGN_OR_RETURN(attempt->sequence, worker::Sequence::Read(request.sequence(), request.rank(),
-                                                               context_.engine.info()));
-    RETURN_IF_ERROR(worker::CheckFits(attempt->final_length(), pool_));
-    RETURN_IF_ERROR(guides_.Prepare(attempt->sequence, request.sequence().grammar()));
-    if (context_.options.cache.enabled) {
-      attempt->keys = worker::PageKeys(
-          worker::RootKey(context_.engine, request.sequence().cache_salt()),
-          std::span(attempt->sequence.tokens).first(attempt->sequence.prompt_length),
-          context_.engine.info().has_mtp);
+  absl::Status Enqueue(const AttemptId& id, const cluster::Reserve& message) {
+    if (waiting_.Has(id) || running_.Has(id)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(auto sequence, worker::Sequence::Read(message.sequence(), message.rank(),
+                                                           context_.engine.info()));
+    auto request = std::make_shared<DecodeRequest>(id, std::move(sequence));
+    RETURN_IF_ERROR(worker::CheckFits(request->final_length, pool_));
+    RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar()));
+    if (const engine::Drafter* drafter = context_.engine.drafter()) {
+      request->AllowDrafts(*drafter, worker::MaxDrafts(context_.options));
     }
-    // An answer that has begun has had its turn already, and its client is in mid-stream.
-    const auto queue = queue_.view();
+    if (cache_.enabled()) cache_.AssignKeys(*request, cache_.Root(message.sequence().cache_salt()));
+    // A resumed answer goes ahead of new ones: it has waited once, and its client is in mid-stream.
+    const auto queue = waiting_.view();
     const auto place =
-        attempt->resumed() ? std::ranges::find_if_not(queue, &Attempt::resumed) : queue.end();
-    queue_.Insert(static_cast<int>(place - queue.begin()), std::move(attempt));
+        request->resumed() ? std::ranges::find_if_not(queue, &DecodeRequest::resumed) : queue.end();
+    waiting_.Insert(static_cast<int>(place - queue.begin()), std::move(request));
     return absl::OkStatus();
   }
 
-  std::span<const scheduler::Resident> Residents() {
-    return residents_.Summarize([&](const Attempt& attempt) {
-      return scheduler::Resident{.next_length = stepper_.NextLength(attempt),
-                                 .final_length = attempt.final_length(),
-                                 .pages = attempt.lease.size(),
-                                 .runnable = attempt.runnable()};
+  std::span<const scheduler::RunningRequest> Summaries() {
+    return running_.Summarize([](const DecodeRequest& request) {
+      return scheduler::RunningRequest{.next_length = request.NextLength(),
+                                       .final_length = request.final_length,
+                                       .pages = request.lease.size(),
+                                       .runnable = request.runnable()};
     });
   }
 
-  // Gives the head of the queue its pages, if it may have them.
+  // Admits the head of the waiting queue if there is room, and tells the router where its KV goes.
   bool AdmitNext() {
-    Attempt& attempt = queue_[0];
-    const int length = attempt.sequence.size();
-    engine::PageLease lease = pool_.Find(worker::Reusable(attempt.keys, length));
-    const int shared = lease.size();
+    if (pool_.free_state_slots() == 0) return false;
+    DecodeRequest& request = waiting_[0];
+    const int length = request.prefill_length;
+    engine::PageLease prefix = cache_.Match(request);
     const std::optional<int> tokens = scheduler::AdmitToDecode(
-        {length, length - attempt.sequence.prompt_length, attempt.final_length(), shared},
-        Residents(), {pool_.free(), context_.options.max_batch, crowded_});
+        {length, length - request.sequence.prompt_length, request.final_length, prefix.size()},
+        Summaries(), {pool_.free(), context_.options.max_batch, preempted_});
     if (!tokens) return false;
-    TANDEM_CHECK(lease.GrowTo(*tokens).ok());
-    attempt.lease = std::move(lease);
-    context_.metrics.CountCacheHit("memory", shared * kPageTokens);
-    attempt.reservation =
-        receiver_->Expect(worker::LinkPages(attempt.lease, length), shared,
-                          [this, &inbox = context_.inbox, id = attempt.id](const auto& arrival) {
-                            inbox.Post([this, id, arrival] { OnArrival(id, arrival); });
+    cache_.Allocate(request, std::move(prefix), *tokens);
+    request.reservation =
+        receiver_->Expect(worker::TransferBlocks(request.lease, length), request.cached_pages,
+                          [this, &inbox = context_.inbox, id = request.id](const auto& arrival) {
+                            inbox.Post([this, id, arrival] { OnKvArrived(id, arrival); });
                           });
 
     cluster::WorkerMessage message;
     cluster::Reserved& reserved = *message.mutable_reserved();
-    reserved.set_attempt(attempt.id.number);
-    *reserved.mutable_target() = worker::WriteTarget(attempt.reservation->target());
-    reserved.mutable_target()->set_mtp(context_.engine.info().has_mtp);
-    attempt.id.router->Send(std::move(message));
-    residents_.PushBack(queue_.Take(attempt.id));
+    reserved.set_attempt(request.id.number);
+    *reserved.mutable_target() = worker::WriteTarget(request.reservation->target());
+    reserved.mutable_target()->set_mtp(context_.engine.drafter() != nullptr);
+    request.id.router->Send(std::move(message));
+    running_.PushBack(waiting_.Take(request.id));
     return true;
   }
 
-  absl::Status Start(const AttemptId& id, const cluster::Start& start) {
-    Attempt* attempt = residents_.Find(id);
-    if (attempt == nullptr || attempt->started) return absl::OkStatus();
+  absl::Status OnFirstToken(const AttemptId& id, const cluster::Start& start) {
+    DecodeRequest* request = running_.Find(id);
+    if (request == nullptr || request->has_first_token()) return absl::OkStatus();
     RETURN_IF_ERROR(worker::CheckToken(start.first_token(), context_.engine.info()));
-    attempt->sequence.tokens.push_back(start.first_token());
+    request->computed = request->prefill_length;
+    request->sequence.tokens.push_back(start.first_token());
     const int usable =
-        std::min({start.drafts_size(), stepper_.max_drafts(), attempt->sequence.room() - 1});
+        std::min({start.drafts_size(), request->max_drafts, request->sequence.remaining() - 1});
     for (int i = 0; i < usable; ++i) {
       RETURN_IF_ERROR(worker::CheckToken(start.drafts(i), context_.engine.info()));
-      attempt->drafts.push_back(start.drafts(i));
+      request->drafts.push_back(start.drafts(i));
     }
-    attempt->started = true;
-    EndIfFirstTokenIsLast(*attempt);
+    EndIfFirstTokenIsLast(*request);
     return absl::OkStatus();
   }
 
-  void OnArrival(const AttemptId& id, const absl::StatusOr<transport::Arrival>& arrival) {
-    Attempt* attempt = residents_.Find(id);
-    // A sender that gives up tells the router why, which this echo must not overtake. The router
-    // then cancels this half.
-    if (attempt == nullptr || absl::IsCancelled(arrival.status())) return;
-    const bool has_mtp = context_.engine.info().has_mtp;
-    const int main_layers = context_.engine.kv().layout().layers - (has_mtp ? 1 : 0);
-    absl::Status status = arrival.status();
-    if (status.ok() && arrival->layers < main_layers) {
-      status = DataLoss("{} of {} layers came", arrival->layers, main_layers);
-    }
-    if (!status.ok()) {
+  void OnKvArrived(const AttemptId& id, const absl::StatusOr<transport::Arrival>& arrival) {
+    DecodeRequest* request = running_.Find(id);
+    // A sender that gives up tells the router why, and a report from here must not overtake that
+    // reason. The router then cancels the request here.
+    if (request == nullptr || absl::IsCancelled(arrival.status())) return;
+    if (!arrival.ok()) {
       context_.metrics.CountFailedTransfer();
-      spdlog::warn("cannot receive KV: {}", Message(status));
-      return End(*attempt, Annotate(status, "cannot receive KV"));
+      spdlog::warn("cannot receive KV: {}", Message(arrival.status()));
+      return End(*request, Annotate(arrival.status(), "cannot receive KV"));
     }
     cluster::Transfer transfer;
     transfer.set_link(arrival->link);
     transfer.set_bytes(arrival->bytes);
     transfer.set_seconds(arrival->seconds);
     id.router->CountTransfer(std::move(transfer));
-    attempt->reservation.reset();
-    attempt->arrived = true;
-    attempt->mtp = arrival->layers > main_layers;
-    // Only pages with all layers are of use to others.
-    if (attempt->mtp != has_mtp) attempt->keys.clear();
-    for (size_t i = 0; i < attempt->keys.size(); ++i) {
-      pool_.Keep(attempt->lease.pages()[i], attempt->keys[i]);
+    request->reservation.reset();
+    request->has_kv = true;
+    // A prefill worker without a drafter leaves the drafter's groups unwritten. Such a request gets
+    // no drafts, and its pages are of no use to other requests.
+    if (arrival->with_drafter || !context_.engine.kv().layout().has_drafter_groups()) {
+      request->runs_drafter = context_.engine.drafter() != nullptr;
+      cache_.Insert(*request, static_cast<int>(request->keys.size()));
+    } else {
+      request->keys.clear();
     }
-    EndIfFirstTokenIsLast(*attempt);
+    EndIfFirstTokenIsLast(*request);
   }
 
-  void EndIfFirstTokenIsLast(const Attempt& attempt) {
-    if (attempt.started && attempt.arrived && attempt.finished()) End(attempt, absl::OkStatus());
+  void EndIfFirstTokenIsLast(const DecodeRequest& request) {
+    if (request.has_first_token() && request.has_kv && request.sequence.finished()) {
+      End(request, absl::OkStatus());
+    }
   }
 
   void PreemptYoungest() {
-    const AttemptId id = residents_.Take(residents_.view().back()->id)->id;
-    crowded_ = true;
+    const AttemptId id = running_.End(running_.view().back()->id)->id;
+    preempted_ = true;
     context_.metrics.CountPreemption();
     id.SendFailed(cluster::Failed::CAUSE_PREEMPTED, "older requests needed its KV pages");
   }
 
-  // Frees the attempt and then tells its router.
-  void End(const Attempt& attempt, const absl::Status& status) {
-    const AttemptId id = attempt.id;
+  // Removes the request, and then tells its router.
+  void End(const worker::Request& request, const absl::Status& status) {
+    const AttemptId id = request.id;
     Remove(id);
     id.SendEnd(status);
   }
@@ -215,40 +219,43 @@ class DecodeRole final : public worker::Role {
   }
 
   void Remove(const AttemptId& id) {
-    if (!queue_.Take(id) && residents_.Take(id)) crowded_ = false;
+    if (!waiting_.End(id) && running_.End(id)) preempted_ = false;
   }
 
-  const worker::RoleContext context_;
+  const worker::ServiceContext context_;
   engine::PagePool& pool_;
   const std::unique_ptr<transport::KvReceiver> receiver_;
-  Stepper stepper_;
-  worker::GuideMaker guides_{context_.inbox, context_.engine.info().vocab_size};
-  // Both in order of turn. Only residents hold pages.
-  worker::AttemptList<Attempt> queue_;
-  worker::AttemptList<Attempt, scheduler::Resident> residents_;
-  bool crowded_ = false;
+  worker::PrefixCache cache_{context_};
+  worker::GrammarManager grammars_{context_.inbox, context_.engine.info().vocab_size};
+  // Both are in order of priority. Only running requests hold pages.
+  worker::RequestList<DecodeRequest> waiting_;
+  worker::RequestList<DecodeRequest, scheduler::RunningRequest> running_;
+  // True if a request was preempted, and none has ended since.
+  bool preempted_ = false;
   scheduler::DecodeBatch plan_;
-  std::vector<Attempt*> batch_;
 };
 
-absl::StatusOr<std::unique_ptr<worker::Role>> OpenRole(const worker::RoleContext& context) {
+absl::StatusOr<std::unique_ptr<worker::Service>> OpenService(
+    const worker::ServiceContext& context) {
   ASSIGN_OR_RETURN(const auto address, ChooseListenAddress(context.options));
-  const transport::PagedMemory memory = worker::LinkMemory(context.engine.kv());
-  ASSIGN_OR_RETURN(auto links, OpenLinks(context.options.link, memory, transport::End::kReceiver));
-  ASSIGN_OR_RETURN(auto receiver, transport::KvReceiver::Start(memory, std::move(links), address));
-  return MakeRole(context, std::move(receiver));
+  const engine::KvCache& kv = context.engine.kv();
+  ASSIGN_OR_RETURN(auto links,
+                   worker::OpenKvLinks(context.options, kv, transport::Side::kReceiver));
+  ASSIGN_OR_RETURN(auto receiver,
+                   transport::KvReceiver::Start(kv.memory(), std::move(links), address));
+  return MakeService(context, std::move(receiver));
 }
 
 }  // namespace
 
-std::unique_ptr<worker::Role> MakeRole(const worker::RoleContext& context,
-                                       std::unique_ptr<transport::KvReceiver> receiver) {
-  return std::make_unique<DecodeRole>(context, std::move(receiver));
+std::unique_ptr<worker::Service> MakeService(const worker::ServiceContext& context,
+                                             std::unique_ptr<transport::KvReceiver> receiver) {
+  return std::make_unique<DecodeService>(context, std::move(receiver));
 }
 
 absl::Status Serve(const worker::WorkerOptions& options) {
   const int step_tokens = options.max_batch * (1 + worker::MaxDrafts(options));
-  return worker::Serve(options, {cluster::POOL_DECODE, step_tokens, OpenRole});
+  return worker::Serve(options, {cluster::POOL_DECODE, step_tokens, OpenService});
 }
 
 }  // namespace tandem::decode

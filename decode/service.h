@@ -1,8 +1,10 @@
+// The decode service: it reserves pages for a prompt's KV, receives that KV from a prefill worker,
+// and generates the rest of the answer.
 #pragma once
 
 #include "base/status.h"
-#include "transport/receiver.h"
-#include "worker/role.h"
+#include "transport/kv/receiver.h"
+#include "worker/service.h"
 
 namespace tandem::decode {
 
@@ -10,8 +12,8 @@ namespace tandem::decode {
 // reason why it cannot start or was refused.
 absl::Status Serve(const worker::WorkerOptions& options);
 
-// What Serve runs, with a receiver for the engine's KV.
-std::unique_ptr<worker::Role> MakeRole(const worker::RoleContext& context,
-                                       std::unique_ptr<transport::KvReceiver> receiver);
+// The service that Serve runs, with the given receiver for the engine's KV.
+std::unique_ptr<worker::Service> MakeService(const worker::ServiceContext& context,
+                                             std::unique_ptr<transport::KvReceiver> receiver);
 
 }  // namespace tandem::decode

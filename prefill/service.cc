@@ -4,38 +4,42 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
-#include "base/stopwatch.h"
-#include "prefill/attempt.h"
-#include "prefill/prefix_cache.h"
-#include "prefill/stepper.h"
+#include "prefill/request.h"
+#include "prefill/tiered_cache.h"
 #include "scheduler/prefill.h"
-#include "worker/attempt_list.h"
-#include "worker/grammar/guide_maker.h"
+#include "worker/batch.h"
+#include "worker/grammar/manager.h"
 #include "worker/kv_link.h"
+#include "worker/request_list.h"
 #include "worker/serve.h"
+#include "worker/token_report.h"
 
 namespace tandem::prefill {
 namespace {
 
 using worker::AttemptId;
 
-class PrefillRole final : public worker::Role {
+// Every entry of this service's batches is one of its own requests.
+PrefillRequest& RequestOf(const worker::BatchEntry& entry) {
+  return static_cast<PrefillRequest&>(*entry.request);
+}
+
+class PrefillService final : public worker::Service {
  public:
-  PrefillRole(const worker::RoleContext& context, std::unique_ptr<transport::KvSender> sender,
-              std::unique_ptr<DiskTier> disk)
+  PrefillService(const worker::ServiceContext& context, std::unique_ptr<transport::KvSender> sender,
+                 std::unique_ptr<DiskTier> disk)
       : context_(context),
-        kv_(context.engine.kv()),
+        pool_(context.engine.kv().pool()),
         sender_(std::move(sender)),
         cache_(context, std::move(disk)) {}
 
-  void Greet(const std::shared_ptr<worker::Outbox>& router) override {
-    cache_.herald().Join(router);
+  void OnRouterJoined(const std::shared_ptr<worker::Outbox>& router) override {
+    cache_.publisher().Join(router);
   }
 
-  void Handle(const std::shared_ptr<worker::Outbox>& router,
-              const cluster::RouterMessage& message) override {
+  void OnMessage(const std::shared_ptr<worker::Outbox>& router,
+                 const cluster::RouterMessage& message) override {
     if (message.has_prefill()) {
       const AttemptId id{router, message.prefill().attempt()};
       const absl::Status status = Enqueue(id, message.prefill());
@@ -47,209 +51,237 @@ class PrefillRole final : public worker::Role {
     } else if (message.has_cancel()) {
       Remove({router, message.cancel().attempt()});
     } else if (message.has_vocabulary()) {
-      guides_.SetVocabulary(message.vocabulary());
+      grammars_.SetVocabulary(message.vocabulary());
     }
   }
 
-  void Forget(const worker::Outbox& router) override {
-    for (const AttemptId& id : attempts_.IdsOf(router)) Remove(id);
-    cache_.herald().Leave(router);
+  void OnRouterLeft(const worker::Outbox& router) override {
+    for (const AttemptId& id : requests_.IdsOf(router)) Remove(id);
+    cache_.publisher().Leave(router);
   }
 
-  bool Plan() override {
-    ++plan_;
-    for (const auto& [id, error] : attempts_.UpdateMasks()) {
+  void Schedule(worker::Batch& batch, bool /*requests_in_flight*/) override {
+    ++round_;
+    for (const auto& [id, error] : requests_.UpdateMasks()) {
       Remove(id);
       id.SendFailed(cluster::Failed::CAUSE_INVALID, Message(error));
     }
-    // Pages that an admitted prompt shares with another stay free for the next.
-    for (int before = -1; admitted_ > before && admitted_ < attempts_.size();) {
+    // A prompt with a cache hit takes fewer pages than was planned, so more may fit after it.
+    for (int before = -1; admitted_ > before && admitted_ < requests_.size();) {
       before = admitted_;
-      for (const int index : scheduler::AdmitToPrefill(attempts_.Summarize(Describe),
-                                                       kv_.pool().free(), kv_.pool().total())) {
-        AdmitUnlessLed(attempts_[index]);
+      for (const int index : scheduler::AdmitToPrefill(Summaries(), pool_.free(), pool_.total())) {
+        TryAdmit(requests_[index]);
       }
     }
-    cache_.Announce();
-    batch_.clear();
-    for (const auto& [index, tokens] : scheduler::NextPrefillChunks(
-             attempts_.Summarize(Describe), context_.options.chunk_tokens)) {
-      batch_.push_back({&attempts_[index], tokens});
-      attempts_[index].due = plan_ + 1;
+    cache_.PublishEvents();
+    for (const auto& [index, tokens] :
+         scheduler::NextPrefillChunks(Summaries(), context_.options.chunk_tokens)) {
+      PrefillRequest& request = requests_[index];
+      request.due_round = round_ + 1;
+      batch.AddPrefill(request, tokens);
     }
-    return !batch_.empty();
   }
 
-  absl::Status Step() override {
-    int tokens = 0;
-    int ending = 0;
-    for (const Chunk& chunk : batch_) {
-      if (!chunk.attempt->computing) chunk.attempt->computing.emplace();
-      ending += chunk.last() ? 1 : 0;
-      tokens += chunk.tokens;
+  // Each group's finished pages go to the link while the next layer is computed.
+  void OnCacheWritten(const worker::Batch& batch, int group) override {
+    for (const worker::BatchEntry& entry : batch.entries()) {
+      const PrefillRequest& request = RequestOf(entry);
+      if (request.transfer) request.transfer->Ready(group, request.FinishedPages(entry.end()));
     }
-    const Stopwatch stopwatch;
+  }
+
+  void OnStepDone(const worker::Batch& batch) override {
     worker::TokenReport report;
-    RETURN_IF_ERROR(RunChunks(context_.engine, batch_, report));
-    context_.metrics.CountStep(static_cast<int>(batch_.size()), tokens, ending,
-                               stopwatch.seconds());
-    context_.metrics.CountExperts(context_.engine.TakeExpertReport());
-    for (const Chunk& chunk : batch_) {
-      if (chunk.attempt->broken) {
-        cache_.Discard(*chunk.attempt);
-      } else {
-        cache_.OnComputed(*chunk.attempt);
+    for (const worker::BatchEntry& entry : batch.entries()) {
+      PrefillRequest& request = RequestOf(entry);
+      if (request.ended) continue;
+      if (entry.has_nan) {
+        cache_.Discard(request);
+        continue;
       }
+      cache_.OnComputed(request, entry.end());
+      if (entry.samples()) report.AddFirstToken(entry);
     }
-    // A client's next prompt may come as soon as it has this token.
-    cache_.Announce();
+    // The KV events go first, since a client's next prompt may come as soon as it has this token.
+    cache_.PublishEvents();
     report.Send();
-    for (const Chunk& chunk : batch_) {
-      const Attempt& attempt = *chunk.attempt;
-      if (attempt.broken) {
-        End(attempt.id, worker::BrokenOutput());
-      } else if (attempt.computed == attempt.length && !attempt.target) {
-        End(attempt.id, absl::OkStatus());
+    for (const worker::BatchEntry& entry : batch.entries()) {
+      const PrefillRequest& request = RequestOf(entry);
+      if (request.ended) continue;
+      if (entry.has_nan) {
+        End(request, worker::NanOutputError());
+      } else {
+        EndIfDone(request);
       }
     }
-    return absl::OkStatus();
   }
 
   worker::Load load() const override {
-    return {kv_.pool().used(), admitted_, attempts_.size() - admitted_};
+    return {pool_.used(), admitted_, requests_.size() - admitted_};
   }
 
  private:
-  absl::Status Enqueue(const AttemptId& id, const cluster::Prefill& request) {
-    if (attempts_.Has(id)) return absl::OkStatus();
-    const engine::ModelInfo& model = context_.engine.info();
-    auto attempt = std::make_unique<Attempt>(Attempt{.id = id});
-    ASSIGN_OR_RETURN(attempt->sequence,
-                     worker::Sequence::Read(request.sequence(), request.rank(), model));
-    const int length = attempt->length = attempt->sequence.size();
-    RETURN_IF_ERROR(worker::CheckFits(length, kv_.pool()));
-    if (request.has_target()) {
-      attempt->target = worker::ReadTarget(request.target());
-      RETURN_IF_ERROR(sender_->CheckLinks(*attempt->target));
+  absl::Status Enqueue(const AttemptId& id, const cluster::Prefill& message) {
+    if (requests_.Has(id)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(auto sequence, worker::Sequence::Read(message.sequence(), message.rank(),
+                                                           context_.engine.info()));
+    auto request = std::make_shared<PrefillRequest>(id, std::move(sequence));
+    const int length = request->prefill_length;
+    RETURN_IF_ERROR(worker::CheckFits(length, pool_));
+    if (message.has_target()) {
+      request->target = worker::ReadTarget(message.target());
+      RETURN_IF_ERROR(sender_->CheckLinks(*request->target));
       // The last page travels even to a receiver that has it, so a transfer ends with its prompt.
-      if (const int skip = attempt->target->skip_pages; skip < 0 || skip >= PagesFor(length)) {
+      if (const int skip = request->target->skip_pages; skip < 0 || skip >= PagesFor(length)) {
         return InvalidArgument("cannot skip {} of a prompt's {} pages", skip, PagesFor(length));
       }
-      attempt->mtp = model.has_mtp && request.target().mtp();
     }
-    if (attempt->mtp) {
-      // The first token and the one after the last draft must be within max_tokens too.
-      const int spare_rows = kv_.pool().total() * kPageTokens - length;
-      const int most = std::min(attempt->sequence.room() - 2, spare_rows + 1);
-      attempt->drafts = std::clamp(most, 0, worker::MaxDrafts(context_.options));
+    request->wants_prompt_logprobs = message.sequence().score_prompt();
+    cache_.AssignKeys(*request, message.sequence());
+    if (const engine::Drafter* drafter = context_.engine.drafter()) {
+      request->sends_drafter_groups = message.target().mtp();
+      // A cached page must have the drafter's groups, whether or not this receiver wants them.
+      request->runs_drafter = request->sends_drafter_groups || !request->keys.empty();
+      if (request->sends_drafter_groups) {
+        request->AllowDrafts(*drafter, worker::MaxDrafts(context_.options));
+      }
     }
-    attempt->scoring = request.sequence().score_prompt();
-    cache_.Label(*attempt, request.sequence());
-    RETURN_IF_ERROR(guides_.Prepare(attempt->sequence, request.sequence().grammar()));
-    attempts_.PushBack(std::move(attempt));
+    request->reserved_tokens = std::min(request->NextLength(), pool_.total() * kPageTokens);
+    RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar()));
+    requests_.PushBack(std::move(request));
     return absl::OkStatus();
   }
 
-  static scheduler::Prompt Describe(const Attempt& attempt) {
-    return {.remaining = attempt.load ? 0 : attempt.computable(),
-            .pages = PagesFor(attempt.stored_length()),
-            .admitted = attempt.admitted()};
+  std::span<const scheduler::Prompt> Summaries() {
+    return requests_.Summarize([](const PrefillRequest& request) {
+      return scheduler::Prompt{.remaining = request.computable(),
+                               .pages = PagesFor(request.reserved_tokens),
+                               .admitted = request.admitted()};
+    });
   }
 
-  // It had better wait for pages that another prompt is getting.
-  void AdmitUnlessLed(Attempt& attempt) {
-    engine::PageLease found = cache_.Find(attempt);
-    const auto leads = [&](const Attempt* other) {
-      return PrefixCache::Leads(*other, /*passed_over=*/other->due < plan_, attempt, found.size());
+  // The request waits instead if no state slot is free, or another request is computing its prefix.
+  void TryAdmit(PrefillRequest& request) {
+    if (pool_.free_state_slots() == 0) return;
+    engine::PageLease matched = cache_.Match(request);
+    const auto computes_prefix = [&](const PrefillRequest* other) {
+      const bool starved = other->due_round < round_;
+      return TieredCache::ShouldWaitFor(request, matched.size(), *other, starved);
     };
-    if (cache_.MayBeLed(attempt, found.size()) && std::ranges::any_of(attempts_.view(), leads)) {
+    if (cache_.IsPending(request, matched.size()) &&
+        std::ranges::any_of(requests_.view(), computes_prefix)) {
       return;
     }
-    cache_.Admit(attempt, std::move(found),
-                 [this, &inbox = context_.inbox, id = attempt.id](int pages) {
+    cache_.Admit(request, std::move(matched),
+                 [this, &inbox = context_.inbox, id = request.id](int pages) {
                    inbox.Post([this, id, pages] { OnLoaded(id, pages); });
                  });
     ++admitted_;
-    if (!attempt.load) attempt.due = plan_;
-    if (attempt.target) OpenTransfer(attempt);
+    if (!request.disk_load) request.due_round = round_;
+    if (!request.target) return;
+    request.transfer = sender_->Open(
+        *request.target, worker::TransferBlocks(request.lease, request.prefill_length),
+        request.sends_drafter_groups,
+        [this, &inbox = context_.inbox, id = request.id](const absl::Status& status) {
+          inbox.Post([this, id, status] { OnSent(id, status); });
+        });
   }
 
   void OnLoaded(const AttemptId& id, int pages) {
-    Attempt* attempt = attempts_.Find(id);
-    if (attempt == nullptr) return;
-    cache_.OnLoaded(*attempt, pages);
-    attempt->due = plan_ + 1;
-  }
-
-  void OpenTransfer(Attempt& attempt) {
-    const bool unused_layer = context_.engine.info().has_mtp && !attempt.mtp;
-    attempt.transfer =
-        sender_->Open(*attempt.target, worker::LinkPages(attempt.lease, attempt.length),
-                      kv_.layout().layers - (unused_layer ? 1 : 0),
-                      [this, &inbox = context_.inbox, id = attempt.id](const absl::Status& status) {
-                        inbox.Post([this, id, status] { OnSent(id, status); });
-                      });
+    PrefillRequest* request = requests_.Find(id);
+    if (request == nullptr) return;
+    cache_.OnLoaded(*request, pages);
+    request->due_round = round_ + 1;
   }
 
   void OnSent(const AttemptId& id, const absl::Status& status) {
-    if (!End(id, Annotate(status, "cannot send KV")) || status.ok()) return;
-    // A receiver that turns pages down has only heard of a cancellation sooner.
+    PrefillRequest* request = requests_.Find(id);
+    if (request == nullptr) return;
+    if (status.ok()) {
+      request->target.reset();
+      return EndIfDone(*request);
+    }
+    End(*request, Annotate(status, "cannot send KV"));
+    // A receiver that refuses the pages has only heard of a cancellation before this worker.
     if (absl::IsCancelled(status)) return;
     context_.metrics.CountFailedTransfer();
     spdlog::warn("cannot send KV: {}", Message(status));
   }
 
-  // Frees the attempt and then tells its router. Returns false if it is gone already.
-  bool End(const AttemptId& attempt, const absl::Status& status) {
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Remove may destroy `attempt`.
-    const AttemptId id = attempt;
-    if (!Remove(id)) return false;
+  // Either may come first: the KV can leave while the step that wrote it is still in flight.
+  void EndIfDone(const PrefillRequest& request) {
+    if (request.has_first_token() && !request.target) End(request, absl::OkStatus());
+  }
+
+  // Removes the request, and then tells its router.
+  void End(const PrefillRequest& request, const absl::Status& status) {
+    const AttemptId id = request.id;
+    Remove(id);
     id.SendEnd(status);
-    return true;
   }
 
-  bool Remove(const AttemptId& id) {
-    const std::unique_ptr<Attempt> attempt = attempts_.Take(id);
-    if (attempt && attempt->admitted()) {
-      cache_.OnLeaving(*attempt);
-      --admitted_;
-    }
-    return attempt != nullptr;
+  void Remove(const AttemptId& id) {
+    const std::shared_ptr<PrefillRequest> request = requests_.End(id);
+    if (request == nullptr || !request->admitted()) return;
+    // The transfer stops now, even if a step in flight keeps the request alive.
+    request->transfer.reset();
+    cache_.OnEnded(*request);
+    --admitted_;
   }
 
-  const worker::RoleContext context_;
-  engine::KvCache& kv_;
+  const worker::ServiceContext context_;
+  engine::PagePool& pool_;
   const std::unique_ptr<transport::KvSender> sender_;
-  PrefixCache cache_;
-  worker::GuideMaker guides_{context_.inbox, context_.engine.info().vocab_size};
-  // Oldest first.
-  worker::AttemptList<Attempt, scheduler::Prompt> attempts_;
+  TieredCache cache_;
+  worker::GrammarManager grammars_{context_.inbox, context_.engine.info().vocab_size};
+  // Oldest first, admitted or not.
+  worker::RequestList<PrefillRequest, scheduler::Prompt> requests_;
   int admitted_ = 0;
-  // Counts the calls of Plan.
-  int64_t plan_ = 0;
-  std::vector<Chunk> batch_;
+  // Counts the calls of Schedule.
+  int64_t round_ = 0;
 };
 
-absl::StatusOr<std::unique_ptr<worker::Role>> OpenRole(const worker::RoleContext& context) {
-  const transport::PagedMemory memory = worker::LinkMemory(context.engine.kv());
-  ASSIGN_OR_RETURN(auto links, OpenLinks(context.options.link, memory, transport::End::kSender));
-  std::unique_ptr<DiskTier> disk;
-  if (context.options.cache.disk) {
-    ASSIGN_OR_RETURN(disk, DiskTier::Open(context));
+// Returns null if there is no --disk-cache.
+absl::StatusOr<std::unique_ptr<DiskTier>> OpenDiskTier(const worker::ServiceContext& context) {
+  const worker::WorkerOptions& options = context.options;
+  if (!options.cache.disk) return nullptr;
+  if (!context.engine.kv().layout().supports_prefix_caching()) {
+    return InvalidArgument(
+        "--disk-cache needs a model whose prefixes can be cached, and {} keeps state for each "
+        "sequence",
+        context.engine.info().architecture);
   }
-  return std::make_unique<PrefillRole>(
-      context, std::make_unique<transport::KvSender>(memory, std::move(links)), std::move(disk));
+  worker::Metrics& metrics = context.metrics;
+  return DiskTier::Open(
+      {.folder = *options.cache.disk,
+       .max_bytes = options.cache.disk_size.value_or(worker::kDefaultDiskCacheSize),
+       .max_step_tokens = options.chunk_tokens,
+       .read_timeout = options.timeouts.disk_read,
+       .kv_origin = context.engine.info().kv_origin,
+       .on_write = [&metrics] { metrics.CountDiskWrite(); },
+       .on_error = [&metrics] { metrics.CountDiskError(); }},
+      context.engine.kv(), context.inbox);
+}
+
+absl::StatusOr<std::unique_ptr<worker::Service>> OpenService(
+    const worker::ServiceContext& context) {
+  const engine::KvCache& kv = context.engine.kv();
+  ASSIGN_OR_RETURN(auto links, worker::OpenKvLinks(context.options, kv, transport::Side::kSender));
+  ASSIGN_OR_RETURN(auto disk, OpenDiskTier(context));
+  return std::make_unique<PrefillService>(
+      context, std::make_unique<transport::KvSender>(kv.memory(), std::move(links)),
+      std::move(disk));
 }
 
 }  // namespace
 
-std::unique_ptr<worker::Role> MakeRole(const worker::RoleContext& context,
-                                       std::unique_ptr<transport::KvSender> sender) {
-  return std::make_unique<PrefillRole>(context, std::move(sender), nullptr);
+std::unique_ptr<worker::Service> MakeService(const worker::ServiceContext& context,
+                                             std::unique_ptr<transport::KvSender> sender) {
+  return std::make_unique<PrefillService>(context, std::move(sender), nullptr);
 }
 
 absl::Status Serve(const worker::WorkerOptions& options) {
-  return worker::Serve(options, {cluster::POOL_PREFILL, options.chunk_tokens, OpenRole});
+  return worker::Serve(options, {cluster::POOL_PREFILL, options.chunk_tokens, OpenService});
 }
 
 }  // namespace tandem::prefill

@@ -1,8 +1,10 @@
+// The prefill service: it computes prompts in chunks, reports each one's first token, and sends its
+// KV to a decode worker while it is being computed.
 #pragma once
 
 #include "base/status.h"
-#include "transport/sender.h"
-#include "worker/role.h"
+#include "transport/kv/sender.h"
+#include "worker/service.h"
 
 namespace tandem::prefill {
 
@@ -10,8 +12,8 @@ namespace tandem::prefill {
 // the reason why it cannot start or was refused.
 absl::Status Serve(const worker::WorkerOptions& options);
 
-// What Serve runs, with a sender for the engine's KV and without a disk cache.
-std::unique_ptr<worker::Role> MakeRole(const worker::RoleContext& context,
-                                       std::unique_ptr<transport::KvSender> sender);
+// The service that Serve runs, with the given sender for the engine's KV and without a disk tier.
+std::unique_ptr<worker::Service> MakeService(const worker::ServiceContext& context,
+                                             std::unique_ptr<transport::KvSender> sender);
 
 }  // namespace tandem::prefill

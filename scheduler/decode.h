@@ -1,4 +1,4 @@
-// Which sequences a decode worker takes in, steps and gives up.
+// The decode scheduler: admission, the next batch, and preemption.
 #pragma once
 
 #include <optional>
@@ -7,50 +7,53 @@
 
 namespace tandem::scheduler {
 
-// A sequence that holds pages. Lengths count the tokens whose KV is stored.
-struct Resident {
-  // After its next step.
+// A request that holds pages. Its lengths count the tokens whose KV is stored.
+struct RunningRequest {
+  // The length after its next step.
   int next_length = 0;
-  // If it runs to max_tokens. The pool can hold this much.
+  // The length if it runs to max_tokens. The pool can hold this much.
   int final_length = 0;
   int pages = 0;
-  // False while its KV or its first token is on the way.
+  // False while it has nothing to compute, as when its KV or its first token is on the way.
   bool runnable = false;
 };
 
-// The sequence at the head of the queue.
-struct Applicant {
+// The request at the head of the waiting queue.
+struct WaitingRequest {
   int length = 0;
   // The part of `length` that earlier attempts generated.
   int generated = 0;
   int final_length = 0;
-  // Leading pages that it has from other sequences, and that are not among the free ones.
+  // Leading pages that it gets from the prefix cache. They are not among the free pages.
   int shared_pages = 0;
 };
 
 struct DecodeCapacity {
   int free_pages = 0;
   int max_batch = 0;
-  // A sequence was preempted, and none has ended since.
-  bool crowded = false;
+  // True if a request was preempted, and none has ended since.
+  bool preempted = false;
 };
 
-// Returns how many tokens' pages the applicant takes now, or nothing if it must wait. It takes its
-// own length and some headroom, and leaves each resident a page's worth of growth. With no
-// residents it never waits.
-std::optional<int> AdmitToDecode(const Applicant& applicant, std::span<const Resident> residents,
+// Returns the number of tokens for which the waiting request gets pages now, or nothing if it must
+// wait. It gets its own length and some headroom, and must leave each running request a page to
+// grow into. It never waits if the whole pool is free.
+std::optional<int> AdmitToDecode(const WaitingRequest& waiting,
+                                 std::span<const RunningRequest> running,
                                  const DecodeCapacity& capacity);
 
 struct DecodeBatch {
-  // The residents that step, in order. Once the preempted have left, each can grow as it needs.
+  // The indexes of the requests in the step, in order. Once the preempted requests have left, there
+  // are enough pages for all of these.
   std::vector<int> run;
-  // The residents from this index on are preempted.
+  // The requests from this index on are preempted.
   int keep = 0;
 };
 
-// `residents` are oldest first. One that lacks a page takes it from the youngest; the youngest
-// itself sits the step out. So the oldest always advances. It takes all of a preempted resident's
-// pages to come free; where they may be shared, ask again until none is preempted.
-void NextDecodeBatch(std::span<const Resident> residents, int free_pages, DecodeBatch& batch);
+// `running` is oldest first. A request that lacks a page preempts the youngest, and the youngest
+// itself skips the step instead, so the oldest always advances. This assumes that a preemption
+// frees all of a request's pages. Where pages may be shared, call it again until it preempts
+// nothing.
+void NextDecodeBatch(std::span<const RunningRequest> running, int free_pages, DecodeBatch& batch);
 
 }  // namespace tandem::scheduler

@@ -31,10 +31,10 @@ std::vector<PrefillChunk> NextPrefillChunks(std::span<const Prompt> prompts, int
   const auto ready = [](const Prompt& prompt) { return prompt.admitted && prompt.remaining > 0; };
   const auto oldest = std::ranges::find_if(prompts, ready);
   if (oldest == prompts.end()) return {};
-  // Sharing a step among prompts of like length would only make each of them later.
+  // Sharing a step among prompts of similar length would only delay each of them.
   const int short_limit = oldest->remaining / 2;
 
-  // Only the short ones and the oldest that fill the budget can get any of it.
+  // The candidates are the oldest prompts, as many as fill the budget, and the short ones.
   std::vector<Chunk> chunks;
   auto next = oldest;
   for (int unfilled = token_budget; unfilled > 0 && next != prompts.end(); ++next) {

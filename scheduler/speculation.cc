@@ -13,7 +13,7 @@ constexpr int kTrialSteps = 4;
 // The weight of one draft in the running acceptance.
 constexpr double kDraftWeight = 1.0 / 24;
 // Drafting is never free: a measured ratio below this is noise.
-constexpr double kLeastCostRatio = 1.05;
+constexpr double kMinCostRatio = 1.05;
 
 int SizeClassOf(int sequences) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(sequences) * sequences));
@@ -31,7 +31,7 @@ bool SpeculationPolicy::ShouldDraft(int sequences) const {
   const SizeClass& measured = found->second;
   if (!measured.plain.known()) return false;
   const double cost_ratio = measured.drafting.seconds() / measured.plain.seconds();
-  const bool pays = std::max(cost_ratio, kLeastCostRatio) < 1 + gain_;
+  const bool pays = std::max(cost_ratio, kMinCostRatio) < 1 + gain_;
   const bool trial = measured.phase >= kPeriodSteps - kTrialSteps;
   return trial ? !measured.drafted_before_trial : pays;
 }
@@ -40,7 +40,7 @@ void SpeculationPolicy::Record(const Step& step) {
   SizeClass& measured = classes_[SizeClassOf(step.sequences)];
   if (measured.phase < kPeriodSteps - kTrialSteps) measured.drafted_before_trial = step.drafted;
   measured.phase = (measured.phase + 1) % kPeriodSteps;
-  // A step that changes over pays for only half of either way.
+  // A step that switches between the two ways either drafts or verifies, so it is not timed.
   if (step.drafted == last_drafted_) {
     (step.drafted ? measured.drafting : measured.plain).Add(step.seconds);
   }

@@ -1,4 +1,4 @@
-// Whether drafting pays, judged from the steps that a decode worker has timed.
+// Decides whether speculative decoding pays, from the steps that a decode worker has timed.
 #pragma once
 
 #include <array>
@@ -19,16 +19,16 @@ class SpeculationPolicy {
     int sequences = 0;
     // Whether it drafted for the next step.
     bool drafted = false;
-    // How many of the drafts that it verified were right.
+    // How many drafts it accepted.
     int accepted = 0;
-    // Drafting included.
+    // The step's time, drafting included.
     double seconds = 0;
   };
-  // For every step, in order.
+  // Call it for every step, in order.
   void Record(const Step& step);
 
  private:
-  // The least of the last three times, since an interruption only ever adds to one.
+  // The minimum of the last three times, since an interruption can only make a step longer.
   class Timing {
    public:
     void Add(double seconds);
@@ -45,14 +45,14 @@ class SpeculationPolicy {
   struct SizeClass {
     Timing plain;
     Timing drafting;
-    // Counts steps, and wraps.
+    // The number of steps since the period began.
     int phase = 0;
     bool drafted_before_trial = true;
   };
 
   std::map<int, SizeClass> classes_;
   bool last_drafted_ = true;
-  // Accepted drafts for each sequence and step, lately.
+  // A moving average of the accepted drafts for each sequence and step.
   double gain_ = 0.85;
 };
 

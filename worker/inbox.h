@@ -8,7 +8,8 @@
 
 namespace tandem::worker {
 
-// How other threads get work done on the step loop, which alone touches attempts and pages.
+// A task queue. Other threads use it to get work done on the step loop, since only that thread may
+// touch requests and pages.
 class Inbox {
  public:
   // From any thread.

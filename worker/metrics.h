@@ -16,12 +16,12 @@ namespace tandem::worker {
 
 struct Load {
   int kv_pages_used = 0;
-  // Attempts that hold pages, and those that wait for them.
+  // Requests that hold pages, and those that wait for them.
   int running = 0;
   int waiting = 0;
   double expert_imbalance = 1;
   cluster::Work work;
-  // Only for a whole unit.
+  // Set only in the load of a whole unit.
   std::vector<int> rank_kv_pages_used;
 
   bool idle() const { return running + waiting == 0; }
@@ -39,11 +39,11 @@ class Metrics {
   void MarkReady();
 
   void SetCapacity(int kv_pages, uint64_t weight_bytes);
-  // Of the load, it takes the pages and the attempts.
+  // Reads only the pages and the numbers of requests.
   void SetLoad(const Load& load);
   Load load() const;
 
-  // Of the `tokens` that it computed, `sampled` gave one for an answer.
+  // The step computed `tokens` tokens, and added `sampled` tokens to answers.
   void CountStep(int sequences, int tokens, int sampled, double seconds);
   void CountExperts(const engine::ExpertReport& report);
   void CountDrafts(int verified, int accepted);

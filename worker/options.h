@@ -11,7 +11,7 @@
 #include "base/address.h"
 #include "base/timeouts.h"
 #include "engine/engine.h"
-#include "transport/link.h"
+#include "transport/kv/link.h"
 
 namespace tandem::worker {
 
@@ -20,7 +20,7 @@ inline constexpr int kMaxDrafts = 8;
 inline constexpr uint64_t kDefaultDiskCacheSize = uint64_t{16} << 30;
 
 struct CacheOptions {
-  // Whether prompts that begin alike share pages.
+  // Whether prompts with a common prefix share pages.
   bool enabled = true;
   // Only prefill reads these. The size is in bytes.
   std::optional<std::filesystem::path> disk;
@@ -28,16 +28,16 @@ struct CacheOptions {
 };
 
 struct WorkerOptions {
-  // The service sets `max_step_tokens`, `mtp`, `digest_weights`, and the unit's `mesh` and
-  // `by_node`.
+  // The service sets `max_step_tokens`, `max_sequences`, `mtp`, `digest_weights`, and the unit's
+  // `group` and `by_node`.
   engine::EngineOptions engine{.share_weights = true};
   // The routers' join addresses. A name stands for each of its addresses.
   std::vector<Address> routers{{"127.0.0.1", 50052}};
   access::Credentials credentials;
   Timeouts timeouts;
-  // Sequences in a decode step.
+  // The most sequences in a decode step. It is also the number of state slots in either pool.
   int max_batch = 64;
-  // Tokens in a prefill step.
+  // The most tokens in a prefill step.
   int chunk_tokens = 512;
   // Draft tokens for each sequence in a decode step, from 0 to kMaxDrafts. Unset is "auto": one,
   // if the model has an MTP layer and for as long as that pays.
@@ -54,7 +54,7 @@ struct WorkerOptions {
   int ranks = 1;
   int rank = 0;
   std::optional<Address> leader;
-  // Modulo their number. Unset: its number among the unit's ranks on its host.
+  // The GPU's index, modulo the number of GPUs. Unset: the rank's local index on its host.
   std::optional<int> gpu;
 
   // Called from any thread when the unit has broken up. It must end the process.
@@ -65,14 +65,17 @@ struct WorkerOptions {
   std::stop_token drain;
 };
 
+// The most tokens that are drafted for a sequence at a time, if the model has a drafter.
+inline int MaxDrafts(const WorkerOptions& options) { return options.mtp.value_or(1); }
+
 inline int RanksPerNode(const WorkerOptions& options) {
   const int given = options.engine.unit.ranks_per_node;
   return given == 0 ? options.ranks : std::min(given, options.ranks);
 }
 
-// Whether the flags of the cache go together.
+// Checks that the cache's flags are consistent.
 absl::Status CheckCache(const CacheOptions& cache);
-// Whether the flags of the unit go together.
+// Checks that the unit's flags are consistent.
 absl::Status CheckUnit(const WorkerOptions& options, bool prefill);
 
 }  // namespace tandem::worker

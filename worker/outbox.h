@@ -12,8 +12,8 @@
 
 namespace tandem::worker {
 
-// What is yet to be written to one stream to a router. It also stands for that stream: a router
-// that is dialled again gets a new one. Thread-safe, and only Take blocks.
+// The queue of messages for one stream to a router. It also identifies that stream: a router that
+// is dialled again gets a new outbox. Thread-safe, and only Take blocks.
 class Outbox {
  public:
   void Send(cluster::WorkerMessage message);
@@ -41,12 +41,13 @@ class Outbox {
   bool closed_ = false;
 };
 
-// Names an attempt within a worker, and answers its router.
+// Identifies a request within a worker. A router gives a request a new attempt number each time
+// that it places it.
 struct AttemptId {
   std::shared_ptr<Outbox> router;
   uint64_t number = 0;
 
-  // Done if `status` is OK, else a transient failure.
+  // Sends Done if `status` is OK, and otherwise a transient failure.
   void SendEnd(const absl::Status& status) const;
   void SendFailed(cluster::Failed::Cause cause, std::string_view message) const;
 

@@ -11,12 +11,16 @@
 namespace tandem::worker {
 namespace {
 
-constexpr std::chrono::milliseconds kHeartbeatInterval{200};
-constexpr std::chrono::milliseconds kFirstRedial{50};
-constexpr std::chrono::milliseconds kSlowestRedial{1000};
-constexpr std::chrono::seconds kFarewellTimeout{2};
+constexpr std::chrono::milliseconds kMaxHeartbeatPeriod{200};
+constexpr std::chrono::milliseconds kMinBackoff{50};
+constexpr std::chrono::milliseconds kMaxBackoff{1000};
+constexpr std::chrono::seconds kCloseTimeout{2};
 
 }  // namespace
+
+Timeouts::Duration HeartbeatPeriod(const Timeouts& timeouts) {
+  return std::clamp(timeouts.worker_heartbeat / 5, Timeouts::Duration(1), kMaxHeartbeatPeriod);
+}
 
 // One Join call.
 class RouterClient::Call {
@@ -27,7 +31,7 @@ class RouterClient::Call {
   const std::shared_ptr<Outbox>& outbox() const { return outbox_; }
 
   // Returns whether the router has welcomed the worker.
-  bool Greet(const cluster::Hello& hello, cluster::RouterMessage& answer) {
+  bool Handshake(const cluster::Hello& hello, cluster::RouterMessage& answer) {
     stream_ = stub_->Join(&context_);
     cluster::WorkerMessage message;
     *message.mutable_hello() = hello;
@@ -40,13 +44,14 @@ class RouterClient::Call {
   bool Read(cluster::RouterMessage& message) { return stream_->Read(&message); }
 
   // Writes the outbox and heartbeats, until the outbox is closed or the stream has ended.
-  void WriteAll(const std::function<Load()>& load, TimeShares& shares) {
+  void WriteAll(const std::function<Load()>& load, TimeShares& shares,
+                Timeouts::Duration heartbeat_period) {
     std::vector<cluster::WorkerMessage> messages;
     std::chrono::steady_clock::time_point heartbeat_due;
     for (bool more = true; more;) {
       if (const auto now = std::chrono::steady_clock::now(); now >= heartbeat_due) {
         outbox_->SendHeartbeat();
-        heartbeat_due = now + kHeartbeatInterval;
+        heartbeat_due = now + heartbeat_period;
       }
       more = outbox_->Take(heartbeat_due, messages);
       for (cluster::WorkerMessage& message : messages) {
@@ -85,12 +90,14 @@ class RouterClient::Call {
 };
 
 RouterClient::RouterClient(Address address, Dialer dialer, const cluster::Hello& hello,
-                           const RouterEvents& events, TimeShares& shares)
+                           const RouterEvents& events, TimeShares& shares,
+                           Timeouts::Duration heartbeat_period)
     : address_(std::move(address)),
       dialer_(std::move(dialer)),
       hello_(hello),
       events_(events),
       shares_(shares),
+      heartbeat_period_(heartbeat_period),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 RouterClient::~RouterClient() {
@@ -99,7 +106,7 @@ RouterClient::~RouterClient() {
   if (joined_) {
     call_->outbox()->SendHeartbeat();
     call_->outbox()->Close();
-    changed_.wait_for(lock, kFarewellTimeout, [&] { return call_ == nullptr; });
+    changed_.wait_for(lock, kCloseTimeout, [&] { return call_ == nullptr; });
   }
   if (call_ != nullptr) call_->Cancel();
 }
@@ -110,13 +117,13 @@ bool RouterClient::joined() {
 }
 
 void RouterClient::Run(const std::stop_token& stop) {
-  auto pause = kFirstRedial;
+  auto backoff = kMinBackoff;
   std::string last_cause;
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
     const auto call = call_ = std::make_shared<Call>(dialer_.Open(address_));
     lock.unlock();
-    const absl::Status end = Converse(*call);
+    const absl::Status end = RunStream(*call);
     lock.lock();
     call_.reset();
     const bool was_joined = std::exchange(joined_, false);
@@ -126,32 +133,32 @@ void RouterClient::Run(const std::stop_token& stop) {
       return events_.refused(
           Annotate(end, fmt::format("the router at {} refused this worker", address_.ToString())));
     }
-    if (was_joined) pause = kFirstRedial;
-    // One line for each outage, and one more when it turns out to be a matter of TLS.
+    if (was_joined) backoff = kMinBackoff;
+    // Log one line for each outage, and one more if its cause turns out to be TLS.
     const std::string cause = dialer_.Explain(end);
-    const bool news = cause != Message(end) && std::exchange(last_cause, cause) != cause;
-    const bool log = (pause == kFirstRedial || news) && !dialer_.for_leader();
+    const bool new_cause = cause != Message(end) && std::exchange(last_cause, cause) != cause;
+    const bool log = (backoff == kMinBackoff || new_cause) && !dialer_.for_leader();
     if (log && absl::IsAlreadyExists(end)) {
       spdlog::info("the router at {} already has this worker", address_.ToString());
     } else if (log) {
       spdlog::warn("{} the router at {}, and will keep dialling: {}",
                    was_joined ? "lost" : "cannot join", address_.ToString(), cause);
     }
-    changed_.wait_for(lock, stop, pause, [] { return false; });
-    pause = std::min(2 * pause, kSlowestRedial);
+    changed_.wait_for(lock, stop, backoff, [] { return false; });
+    backoff = std::min(2 * backoff, kMaxBackoff);
   }
 }
 
-absl::Status RouterClient::Converse(Call& call) {
+absl::Status RouterClient::RunStream(Call& call) {
   cluster::RouterMessage message;
-  if (!call.Greet(hello_, message)) return call.Finish();
+  if (!call.Handshake(hello_, message)) return call.Finish();
   {
     const std::lock_guard lock(mutex_);
     joined_ = true;
   }
   if (!dialer_.for_leader()) spdlog::info("joined the router at {}", address_.ToString());
   events_.joined(call.outbox());
-  std::thread writer([&] { call.WriteAll(events_.load, shares_); });
+  std::thread writer([&] { call.WriteAll(events_.load, shares_, heartbeat_period_); });
   while (call.Read(message)) events_.received(call.outbox(), std::move(message));
   events_.left(call.outbox());
   call.outbox()->Close();

@@ -8,6 +8,7 @@
 
 #include "base/address.h"
 #include "base/status.h"
+#include "base/timeouts.h"
 #include "worker/channel.h"
 #include "worker/metrics.h"
 #include "worker/outbox.h"
@@ -22,9 +23,12 @@ struct RouterEvents {
   std::function<void(const std::shared_ptr<Outbox>&)> left;
   // The router will never let this worker in, and is not dialled again.
   std::function<void(const absl::Status&)> refused;
-  // For heartbeats.
+  // Returns the load that a heartbeat reports.
   std::function<Load()> load;
 };
+
+// 200 ms, or less if that is needed for five heartbeats to fit into the routers' timeout.
+Timeouts::Duration HeartbeatPeriod(const Timeouts& timeouts);
 
 // Holds one stream to one address, and dials again whenever it ends. Heartbeats come from a thread
 // of its own, so they go on during a long step.
@@ -32,7 +36,7 @@ class RouterClient {
  public:
   // What it gets by reference must outlive it. One that dials a unit's leader logs nothing.
   RouterClient(Address address, Dialer dialer, const cluster::Hello& hello,
-               const RouterEvents& events, TimeShares& shares);
+               const RouterEvents& events, TimeShares& shares, Timeouts::Duration heartbeat_period);
   // Gives the router a moment to read what is queued.
   ~RouterClient();
 
@@ -43,14 +47,15 @@ class RouterClient {
   class Call;
 
   void Run(const std::stop_token& stop);
-  // Returns why the stream ended.
-  absl::Status Converse(Call& call);
+  // Joins, and passes messages on until the stream ends. Returns why it ended.
+  absl::Status RunStream(Call& call);
 
   const Address address_;
   const Dialer dialer_;
   const cluster::Hello& hello_;
   const RouterEvents& events_;
   TimeShares& shares_;
+  const Timeouts::Duration heartbeat_period_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -9,23 +9,19 @@
 #include "transport/socket.h"
 
 namespace tandem::worker {
-namespace {
-
-constexpr std::chrono::seconds kLookUpInterval{5};
-
-}  // namespace
 
 RouterSet::RouterSet(std::vector<Address> names, Dialer dialer, cluster::Hello hello,
-                     RouterEvents events)
+                     RouterEvents events, const Timeouts& timeouts)
     : names_(std::move(names)),
       dialer_(std::move(dialer)),
       hello_(std::move(hello)),
       events_(std::move(events)),
+      timeouts_(timeouts),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 void RouterSet::Run(const std::stop_token& stop) {
   Refresh(/*warn=*/true);
-  while (Pause(kLookUpInterval, stop)) Refresh(/*warn=*/false);
+  while (Pause(timeouts_.dns_refresh, stop)) Refresh(/*warn=*/false);
 }
 
 void RouterSet::Refresh(bool warn) {
@@ -37,7 +33,8 @@ void RouterSet::Refresh(bool warn) {
       current.insert(current.end(), addresses->begin(), addresses->end());
       for (const Address& address : *addresses) {
         if (std::ranges::count(clients_, address, &RouterClient::address) > 0) continue;
-        clients_.emplace_back(address, dialer_.Named(name.host), hello_, events_, shares_);
+        clients_.emplace_back(address, dialer_.Named(name.host), hello_, events_, shares_,
+                              HeartbeatPeriod(timeouts_));
       }
       continue;
     }

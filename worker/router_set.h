@@ -5,15 +5,17 @@
 #include <vector>
 
 #include "base/address.h"
+#include "base/timeouts.h"
 #include "worker/router_client.h"
 
 namespace tandem::worker {
 
-// Keeps a client for every address of every name. Names are looked up again now and then, so
-// routers may come and go behind them.
+// Keeps a client for every address of every name. The names are looked up again after each
+// `dns_refresh`, so routers may come and go behind them.
 class RouterSet {
  public:
-  RouterSet(std::vector<Address> names, Dialer dialer, cluster::Hello hello, RouterEvents events);
+  RouterSet(std::vector<Address> names, Dialer dialer, cluster::Hello hello, RouterEvents events,
+            const Timeouts& timeouts);
 
  private:
   void Run(const std::stop_token& stop);
@@ -24,6 +26,7 @@ class RouterSet {
   const Dialer dialer_;
   const cluster::Hello hello_;
   const RouterEvents events_;
+  const Timeouts timeouts_;
   TimeShares shares_;
   std::list<RouterClient> clients_;
   std::jthread thread_;

@@ -69,7 +69,7 @@ absl::StatusOr<Sequence> Sequence::Read(const cluster::Sequence& message, int ra
   Sequence sequence{
       .tokens = {message.tokens().begin(), message.tokens().end()},
       .prompt_length = message.prompt_length(),
-      .max_size = message.tokens_size() + message.max_tokens(),
+      .max_length = message.tokens_size() + message.max_tokens(),
       .params = {.temperature = sampling.temperature(),
                  .top_k = sampling.top_k(),
                  .top_p = sampling.top_p(),
@@ -87,19 +87,19 @@ absl::StatusOr<Sequence> Sequence::Read(const cluster::Sequence& message, int ra
     return sequence;
   }
   for (const Token stop : sequence.stop_tokens) RETURN_IF_ERROR(CheckToken(stop, model));
-  sequence.guide = std::make_shared<Guide>(Guide::Options{
+  sequence.matcher = std::make_shared<GrammarMatcher>(GrammarMatcher::Options{
       model.vocab_size, message.min_tokens(), sequence.stop_tokens, !message.grammar().empty()});
   return sequence;
 }
 
 absl::Status Sequence::UpdateMask() {
-  if (guide == nullptr) return absl::OkStatus();
-  if (answer().empty() || !IsStop(tokens.back())) guide->Follow(answer());
-  return guide->status();
+  if (matcher == nullptr) return absl::OkStatus();
+  if (answer().empty() || !IsStop(tokens.back())) matcher->Advance(answer());
+  return matcher->status();
 }
 
-void Sequence::UpdateMasks(std::vector<Token>& drafts) {
-  if (guide != nullptr) drafts.resize(guide->Foresee(drafts));
+void Sequence::UpdateDraftMasks(std::vector<Token>& drafts) {
+  if (matcher != nullptr) drafts.resize(matcher->LookAhead(drafts));
 }
 
 bool Sequence::IsStop(Token token) const {
@@ -107,17 +107,18 @@ bool Sequence::IsStop(Token token) const {
 }
 
 engine::SampleRequest Sequence::SampleAt(int position) const {
-  return {.position = position,
-          .params = params,
-          .bias = bias,
-          .mask = guide != nullptr ? guide->Mask(position - prompt_length) : std::span<uint32_t>(),
-          .history = std::span(tokens).first(position),
-          .prompt_length = prompt_length,
-          .top_logprobs = top_logprobs};
+  return {
+      .position = position,
+      .params = params,
+      .bias = bias,
+      .mask = matcher != nullptr ? matcher->Mask(position - prompt_length) : std::span<uint32_t>(),
+      .history = std::span(tokens).first(std::min(position, size())),
+      .prompt_length = prompt_length,
+      .top_logprobs = top_logprobs};
 }
 
 engine::SampleRequest Sequence::DraftSampling() {
-  // The error stays, for the next step's planning to find.
+  // The matcher keeps its error, which ends the request when the next step is scheduled.
   UpdateMask().IgnoreError();
   engine::SampleRequest request = SampleAt(size());
   request.top_logprobs = -1;

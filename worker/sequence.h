@@ -7,51 +7,54 @@
 #include "base/status.h"
 #include "engine/engine.h"
 #include "tandem/cluster/worker.pb.h"
-#include "worker/grammar/guide.h"
+#include "worker/grammar/matcher.h"
 
 namespace tandem::worker {
 
-// What a router asked for, checked, and the answer as it grows.
+// A request's tokens, which grow with the answer, and the rules for sampling the next one.
 struct Sequence {
-  // Returns InvalidArgument for whatever could not run on this model, so that no attempt can fail
+  // Returns InvalidArgument for whatever could not run on this model, so that no request can fail
   // a step that it shares with others.
   static absl::StatusOr<Sequence> Read(const cluster::Sequence& message, int rank,
                                        const engine::ModelInfo& model);
 
   int size() const { return static_cast<int>(tokens.size()); }
   // How many tokens may still be added.
-  int room() const { return max_size - size(); }
+  int remaining() const { return max_length - size(); }
   bool IsStop(Token token) const;
+  // Meaningful only once this attempt has added a token.
+  bool finished() const { return remaining() == 0 || IsStop(tokens.back()); }
   bool wants_logprobs() const { return top_logprobs >= 0; }
 
+  std::span<const Token> prompt() const { return std::span(tokens).first(prompt_length); }
   std::span<const Token> answer() const { return std::span(tokens).subspan(prompt_length); }
 
+  bool has_grammar() const { return matcher != nullptr && matcher->has_grammar(); }
   // False while its grammar is being compiled. Nothing may be sampled for it until then.
-  bool ready() const { return guide == nullptr || guide->ready(); }
-  // Works out which tokens may come next, if that is not known yet. An error ends the answer.
+  bool ready() const { return matcher == nullptr || matcher->ready(); }
+  // Computes the mask for the next token, if that is not known yet. An error ends the answer.
   absl::Status UpdateMask();
-  // Works out the same after each of these guesses, and drops those that cannot be right.
-  void UpdateMasks(std::vector<Token>& drafts);
+  // Computes the mask after each of these drafts, and drops the drafts that cannot be accepted.
+  void UpdateDraftMasks(std::vector<Token>& drafts);
 
-  // How to sample the token at `position`, which is at most size(). Its mask must be up to date. It
-  // refers to this sequence, until that changes.
+  // How to sample the token at `position`. With a grammar or penalties, the position is at most
+  // size(), and the mask must be up to date. The result is valid until the sequence changes.
   engine::SampleRequest SampleAt(int position) const;
-  // The same for guesses at what follows the last token. It updates the mask.
+  // How to sample drafts of the tokens after the last one. It updates the mask.
   engine::SampleRequest DraftSampling();
 
   std::vector<Token> tokens;
+  // The length of the client's prompt.
   int prompt_length = 0;
   // The size at which max_tokens is reached.
-  int max_size = 0;
+  int max_length = 0;
   engine::SamplingParams params;
   std::vector<engine::TokenBias> bias;
   int top_logprobs = -1;
   std::vector<Token> stop_tokens;
-  // Null if any token may come anywhere.
-  std::shared_ptr<Guide> guide;
+  // Null if every token is allowed at every position.
+  std::shared_ptr<GrammarMatcher> matcher;
 };
-
-inline absl::Status BrokenOutput() { return DataLoss("the model's output is NaN"); }
 
 absl::Status CheckToken(Token token, const engine::ModelInfo& model);
 

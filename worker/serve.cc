@@ -6,7 +6,8 @@
 
 #include "kernels/device.h"
 #include "kernels/host/machine.h"
-#include "transport/link.h"
+#include "transport/kv/link.h"
+#include "worker/prefix_cache.h"
 #include "worker/router_set.h"
 #include "worker/startup.h"
 #include "worker/step_loop.h"
@@ -15,7 +16,7 @@
 namespace tandem::worker {
 namespace {
 
-// What can be refused before the model is loaded.
+// Refuses bad options before the model is loaded.
 absl::Status CheckOptions(const WorkerOptions& options) {
   if (options.routers.empty()) return InvalidArgument("--router names no address");
   if (options.max_batch < 1) return InvalidArgument("--max-batch must be at least 1");
@@ -27,7 +28,7 @@ absl::Status CheckOptions(const WorkerOptions& options) {
   return transport::CheckLinks(options.link);
 }
 
-cluster::Hello Introduce(const std::string& id, cluster::Pool pool, const RoleContext& context,
+cluster::Hello MakeHello(const std::string& id, cluster::Pool pool, const ServiceContext& context,
                          const Address& metrics) {
   const engine::ModelInfo& model = context.engine.info();
   cluster::Hello hello;
@@ -39,13 +40,13 @@ cluster::Hello Introduce(const std::string& id, cluster::Pool pool, const RoleCo
   hello.set_rank(context.options.rank);
   hello.add_metrics(metrics.ToString());
   hello.set_weights_fingerprint(model.fingerprint);
-  hello.set_kv_format(context.engine.kv().layout().format);
+  hello.set_kv_format(context.engine.kv().layout().format());
   hello.set_vocab_size(model.vocab_size);
   hello.set_max_positions(model.max_positions);
   hello.set_kv_pages_per_rank(context.engine.kv().pool().total());
   hello.set_max_batch(context.options.max_batch);
   hello.set_device_hour_price(context.options.device_hour_price);
-  hello.set_prefix_cache(context.options.cache.enabled);
+  hello.set_prefix_cache(PrefixCache(context).enabled());
   return hello;
 }
 
@@ -56,7 +57,7 @@ WorkerOptions OptionsOfRank(WorkerOptions options, cluster::Pool pool, Membershi
   options.link.rdma.spread = options.gpu.value_or(options.rank);
   if (unit == nullptr) return options;
   const cluster::Roster& roster = unit->roster();
-  options.engine.unit.mesh = &unit->mesh();
+  options.engine.unit.group = &unit->process_group();
   options.engine.unit.tracing = roster.tracing();
   if (!options.gpu) kernels::UseGpu(roster.host_rank());
   if (options.engine.threads == 0) {
@@ -66,9 +67,9 @@ WorkerOptions OptionsOfRank(WorkerOptions options, cluster::Pool pool, Membershi
 }
 
 // `unit` is null for a rank that is alone.
-absl::Status ServeRank(const WorkerOptions& options, const RoleSpec& spec, const std::string& id,
+absl::Status ServeRank(const WorkerOptions& options, const ServiceSpec& spec, const std::string& id,
                        Metrics& metrics, const Address& metrics_address, Membership* unit) {
-  // Its peers may be waiting for it, so a rank of a unit does not stay to clean up.
+  // The other ranks may be waiting for this one, so after an error it exits without cleaning up.
   const auto checked = [unit](absl::Status status) {
     if (unit != nullptr && !status.ok()) unit->Fail(status);
     return status;
@@ -78,21 +79,21 @@ absl::Status ServeRank(const WorkerOptions& options, const RoleSpec& spec, const
   engine::Engine& engine = **started;
   metrics.SetCapacity(engine.kv().pool().total(), engine.info().weight_bytes);
   Inbox inbox;
-  const RoleContext context{options, engine, inbox, metrics};
-  const auto role = spec.make(context);
+  const ServiceContext context{options, engine, inbox, metrics};
+  const auto service = spec.make(context);
   if (options.drain.stop_requested()) return absl::OkStatus();
-  RETURN_IF_ERROR(checked(role.status()));
+  RETURN_IF_ERROR(checked(service.status()));
 
   const auto on_first_join = [&] {
     if (unit != nullptr) unit->BeginServing();
     metrics.MarkReady();
     if (options.on_ready) options.on_ready(id, metrics_address);
   };
-  StepLoop loop(**role, inbox, metrics, on_first_join, options.engine.unit.mesh);
+  StepLoop loop(context, **service, on_first_join, options.engine.unit.group);
   const RouterSet routers(
       unit != nullptr ? std::vector{unit->leader()} : options.routers,
       unit != nullptr ? unit->dialer() : Dialer::ForRouters(options.credentials),
-      Introduce(id, spec.pool, context, metrics_address), loop.Events());
+      MakeHello(id, spec.pool, context, metrics_address), loop.Events(), options.timeouts);
   RETURN_IF_ERROR(checked(loop.Run(options.drain)));
   if (unit != nullptr) unit->EndServing();
   return absl::OkStatus();
@@ -121,7 +122,7 @@ absl::Status CheckUnit(const WorkerOptions& options, bool prefill) {
   return absl::OkStatus();
 }
 
-absl::Status Serve(const WorkerOptions& options, const RoleSpec& spec) {
+absl::Status Serve(const WorkerOptions& options, const ServiceSpec& spec) {
   RETURN_IF_ERROR(CheckOptions(options));
   RETURN_IF_ERROR(CheckUnit(options, spec.pool == cluster::POOL_PREFILL));
   if (options.gpu) kernels::UseGpu(*options.gpu);
@@ -132,7 +133,7 @@ absl::Status Serve(const WorkerOptions& options, const RoleSpec& spec) {
 
   std::unique_ptr<Membership> unit;
   if (options.ranks > 1) {
-    ASSIGN_OR_RETURN(unit, Membership::Meet(options, pool));
+    ASSIGN_OR_RETURN(unit, Membership::Join(options, pool));
   }
   return ServeRank(OptionsOfRank(options, spec.pool, unit.get()), spec,
                    unit ? unit->roster().unit_id() : NewWorkerId(pool), metrics, *metrics_address,

@@ -8,8 +8,8 @@
 
 namespace tandem::worker {
 
-// Checks the kernels against the reference, loads the model and runs it once, so that a worker
-// that joins can serve, and its first request waits for nothing that is done only once.
+// Checks the kernels against the reference, loads the model and warms it up. A worker that joins a
+// router is thus known to work, and its first request pays for no one-time setup.
 absl::StatusOr<std::unique_ptr<engine::Engine>> StartEngine(const WorkerOptions& options,
                                                             int max_step_tokens);
 

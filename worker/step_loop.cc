@@ -16,62 +16,85 @@ void LogArrival(const cluster::Sequence& sequence) {
 
 }  // namespace
 
-StepLoop::StepLoop(Role& role, Inbox& inbox, Metrics& metrics, std::function<void()> on_first_join,
-                   Mesh* mesh)
-    : role_(role),
-      inbox_(inbox),
-      metrics_(metrics),
+StepLoop::StepLoop(const ServiceContext& context, Service& service,
+                   std::function<void()> on_first_join, ep::ProcessGroup* group)
+    : context_(context),
+      service_(service),
       on_first_join_(std::move(on_first_join)),
-      pace_(mesh) {}
+      runner_(context, service),
+      barrier_(group) {}
 
 RouterEvents StepLoop::Events() {
   return {
-      .joined = [this](const auto& router) { inbox_.Post([this, router] { Join(router); }); },
+      .joined =
+          [this](const auto& router) {
+            context_.inbox.Post([this, router] { OnRouterJoined(router); });
+          },
       .received =
           [this](const auto& router, cluster::RouterMessage message) {
-            inbox_.Post([this, router, message = std::move(message)] { Receive(router, message); });
+            context_.inbox.Post(
+                [this, router, message = std::move(message)] { OnMessage(router, message); });
           },
-      .left = [this](const auto& router) { inbox_.Post([this, router] { Leave(router); }); },
-      .refused = [this](const auto& reason) { inbox_.Post([this, reason] { refusal_ = reason; }); },
-      .load = [this] { return metrics_.load(); },
+      .left =
+          [this](const auto& router) {
+            context_.inbox.Post([this, router] { OnRouterLeft(router); });
+          },
+      .refused =
+          [this](const auto& reason) {
+            context_.inbox.Post([this, reason] { refusal_ = reason; });
+          },
+      .load = [this] { return context_.metrics.load(); },
   };
 }
 
 absl::Status StepLoop::Run(const std::stop_token& drain) {
-  const std::stop_callback on_stop(drain, [this] { inbox_.Post([this] { Drain(); }); });
-  Pace::Verdict verdict;
-  while (refusal_.ok() && !verdict.finished) {
-    ASSIGN_OR_RETURN(verdict, Turn(/*wait=*/!verdict.step));
+  const std::stop_callback on_stop(drain, [this] { context_.inbox.Post([this] { Drain(); }); });
+  Progress progress;
+  while (refusal_.ok() && !progress.drained) {
+    ASSIGN_OR_RETURN(progress, RunOnce(/*wait=*/!progress.stepped));
   }
   return refusal_;
 }
 
-absl::StatusOr<Pace::Verdict> StepLoop::Turn(bool wait) {
-  inbox_.Run(wait);
-  const bool has_batch = role_.Plan();
+absl::StatusOr<StepLoop::Progress> StepLoop::RunOnce(bool wait) {
+  const bool was_in_flight = runner_.in_flight();
+  context_.inbox.Run(wait && !was_in_flight);
+  const bool has_batch = runner_.Prepare();
   PublishLoad();
-  ASSIGN_OR_RETURN(
-      const Pace::Verdict verdict,
-      pace_.Agree({has_batch, draining_ && idle_}, routers_.empty() ? nullptr : routers_[0].get()));
-  if (verdict.step) RETURN_IF_ERROR(Annotate(role_.Step(), "a step failed"));
-  return verdict;
+  Outbox* leader = routers_.empty() ? nullptr : routers_[0].get();
+  const StepBarrier::State own{.has_batch = has_batch,
+                               .needs_results = runner_.NeedsResults(),
+                               .drained = draining_ && idle_,
+                               .metadata = runner_.Describe()};
+  ASSIGN_OR_RETURN(const StepBarrier::State unit, barrier_.Sync(own, leader));
+  const absl::Status status =
+      unit.has_batch ? runner_.Launch(unit.metadata, unit.needs_results) : runner_.Flush();
+  RETURN_IF_ERROR(Annotate(status, "a step failed"));
+  // A finished step may have freed pages or completed a prefix, and so made a batch possible.
+  return Progress{.stepped = unit.has_batch || was_in_flight, .drained = unit.drained};
 }
 
-void StepLoop::Join(const std::shared_ptr<Outbox>& router) {
+Load StepLoop::load() const {
+  Load load = service_.load();
+  load.running += runner_.ended_in_flight();
+  return load;
+}
+
+void StepLoop::OnRouterJoined(const std::shared_ptr<Outbox>& router) {
   routers_.push_back(router);
-  role_.Greet(router);
+  service_.OnRouterJoined(router);
   if (draining_) router->SendDraining();
   if (on_first_join_) std::exchange(on_first_join_, nullptr)();
 }
 
-void StepLoop::Receive(const std::shared_ptr<Outbox>& router,
-                       const cluster::RouterMessage& message) {
+void StepLoop::OnMessage(const std::shared_ptr<Outbox>& router,
+                         const cluster::RouterMessage& message) {
   if (message.has_drain()) {
     Drain();
   } else if (message.has_wake()) {
-    pace_.OnWake(message.wake().round());
+    barrier_.OnWake(message.wake().round());
   } else if (draining_ && (message.has_reserve() || message.has_prefill())) {
-    // The router sent this before it had heard.
+    // The router sent this before it had heard of the drain.
     const uint64_t number =
         message.has_reserve() ? message.reserve().attempt() : message.prefill().attempt();
     AttemptId{router, number}.SendFailed(cluster::Failed::CAUSE_TRANSIENT,
@@ -79,25 +102,25 @@ void StepLoop::Receive(const std::shared_ptr<Outbox>& router,
   } else {
     if (message.has_reserve()) LogArrival(message.reserve().sequence());
     if (message.has_prefill()) LogArrival(message.prefill().sequence());
-    role_.Handle(router, message);
+    service_.OnMessage(router, message);
   }
 }
 
-void StepLoop::Leave(const std::shared_ptr<Outbox>& router) {
-  role_.Forget(*router);
+void StepLoop::OnRouterLeft(const std::shared_ptr<Outbox>& router) {
+  service_.OnRouterLeft(*router);
   std::erase(routers_, router);
 }
 
 void StepLoop::Drain() {
   if (std::exchange(draining_, true)) return;
-  const Load load = role_.load();
+  const Load load = this->load();
   spdlog::info("draining, with {} requests to finish", load.running + load.waiting);
   for (const auto& router : routers_) router->SendDraining();
 }
 
 void StepLoop::PublishLoad() {
-  const Load load = role_.load();
-  metrics_.SetLoad(load);
+  const Load load = this->load();
+  context_.metrics.SetLoad(load);
   const bool was_idle = std::exchange(idle_, load.idle());
   if (was_idle || !idle_) return;
   for (const auto& router : routers_) router->SendHeartbeat();

@@ -7,13 +7,13 @@
 
 namespace tandem::worker {
 
-// Hands each second of this process's life to its routers exactly once, in even parts, so that the
-// costs that they count add up. Time with no router goes to the next that comes. Thread-safe.
+// Splits this process's uptime evenly among its routers, so that the costs that they report add up
+// to the true cost. Time without a router is given to the next router that joins. Thread-safe.
 class TimeShares {
  public:
   // Sets the heartbeat's `uptime_seconds` and `share_seconds`. The first call adds the router.
   void Report(const Outbox& router, cluster::Heartbeat& heartbeat);
-  // What the router has not been told of goes to the others.
+  // The time that has not yet been reported to this router goes to the others.
   void Leave(const Outbox& router);
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 namespace tandem::worker {
+namespace {
 
 void WriteLogprobs(const engine::Sampled& sampled, cluster::Logprobs& logprobs) {
   logprobs.set_logprob(sampled.logprob);
@@ -11,6 +12,8 @@ void WriteLogprobs(const engine::Sampled& sampled, cluster::Logprobs& logprobs) 
     logprobs.add_top_logprobs(logprob);
   }
 }
+
+}  // namespace
 
 cluster::Tokens::Output& TokenReport::Add(const AttemptId& attempt,
                                           std::span<const engine::Sampled> tokens,
@@ -25,6 +28,18 @@ cluster::Tokens::Output& TokenReport::Add(const AttemptId& attempt,
     if (with_logprobs) WriteLogprobs(sampled, *output.add_logprobs());
   }
   return output;
+}
+
+void TokenReport::AddFirstToken(const BatchEntry& entry) {
+  const Request& request = *entry.request;
+  cluster::Tokens::Output& output =
+      Add(request.id, entry.output, request.sequence.wants_logprobs());
+  for (const Token draft : request.drafts) output.add_drafts(draft);
+  output.set_cached_tokens(request.cache_hit_tokens);
+  output.set_computing_seconds(static_cast<float>(request.prefill_time->seconds()));
+  for (const engine::Sampled& scored : request.prompt_logprobs) {
+    WriteLogprobs(scored, *output.add_prompt_logprobs());
+  }
 }
 
 void TokenReport::Send() {

@@ -6,11 +6,10 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "worker/batch.h"
 #include "worker/outbox.h"
 
 namespace tandem::worker {
-
-void WriteLogprobs(const engine::Sampled& sampled, cluster::Logprobs& logprobs);
 
 // Gathers a step's tokens into one message for each router.
 class TokenReport {
@@ -18,6 +17,9 @@ class TokenReport {
   // The result is valid until the next call.
   cluster::Tokens::Output& Add(const AttemptId& attempt, std::span<const engine::Sampled> tokens,
                                bool with_logprobs);
+  // Adds the token that a prompt's last chunk has sampled, with what the router gets only once: the
+  // first drafts, the cache hits, the prefill time and the prompt's log-probabilities.
+  void AddFirstToken(const BatchEntry& entry);
   void Send();
 
  private:

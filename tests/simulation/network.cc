@@ -6,7 +6,7 @@ namespace tandem::simulation {
 
 using transport::Ticket;
 
-class Network::Receiver final : public transport::Inlet {
+class Network::Receiver final : public transport::Listener {
  public:
   Receiver(State& state, transport::TicketTable& tickets)
       : state_(state), number_(state.receivers.size()) {
@@ -26,18 +26,19 @@ class Network::Receiver final : public transport::Inlet {
   size_t number_;
 };
 
-class Network::Sender final : public transport::Outlet {
+class Network::Sender final : public transport::Connection {
  public:
   Sender(State& state, transport::TicketTable& tickets)
-      : state_(state), connection_(state.connections.emplace_back(new Connection{&tickets})) {}
+      : state_(state), connection_(state.connections.emplace_back(new Channel{&tickets})) {}
   ~Sender() override { connection_->sender_gone = true; }
 
-  absl::Status Send(Ticket ticket, const transport::PageRun& run,
-                    transport::PageGrant& pages) override {
-    RETURN_IF_ERROR(Put({ticket, run}));
-    for (int index = run.first; index < run.first + run.count; ++index) {
-      pages.WithPage(run.layer, index, {}, [&](std::span<std::byte> page) {
-        connection_->packets.push_back({ticket, {run.layer, index}, {page.begin(), page.end()}});
+  absl::Status Send(Ticket ticket, const transport::BlockRange& range,
+                    transport::BlockGrant& grant) override {
+    RETURN_IF_ERROR(Put({ticket, range}));
+    for (int index = range.first; index < range.first + range.count; ++index) {
+      grant.WithBlock(range.group, index, {}, [&](std::span<std::byte> block) {
+        connection_->packets.push_back(
+            {ticket, {range.group, index}, {block.begin(), block.end()}});
       });
     }
     return absl::OkStatus();
@@ -61,38 +62,38 @@ class Network::Sender final : public transport::Outlet {
   }
 
   State& state_;
-  const std::shared_ptr<Connection> connection_;
+  const std::shared_ptr<Channel> connection_;
 };
 
-void Network::Connection::DeliverOne(int& late_writes) {
+void Network::Channel::DeliverOne(int& late_writes) {
   const Packet packet = std::move(packets.front());
   packets.pop_front();
-  if (!packet.page.empty()) {
+  if (!packet.block.empty()) {
     if (writing == nullptr || writing->revoked()) ++late_writes;
     if (writing == nullptr) return;
-    writing->WithPage(packet.run.layer, packet.run.first, {}, [&](std::span<std::byte> page) {
-      std::copy_n(packet.page.begin(), page.size(), page.begin());
+    writing->WithBlock(packet.range.group, packet.range.first, {}, [&](std::span<std::byte> block) {
+      std::copy_n(packet.block.begin(), block.size(), block.begin());
     });
-  } else if (packet.run.count > 0) {
-    writing = tickets->Accept(packet.ticket, packet.run).value();
+  } else if (packet.range.count > 0) {
+    writing = tickets->Accept(packet.ticket, packet.range).value();
     begun.push_back(packet.ticket);
   } else {
     tickets->Fail(packet.ticket, absl::CancelledError("the sender gave up"));
   }
 }
 
-void Network::Connection::End() {
+void Network::Channel::End() {
   for (const Ticket ticket : begun) tickets->Fail(ticket, Unavailable("the link broke"));
   *this = {nullptr};
 }
 
-absl::StatusOr<std::unique_ptr<transport::Inlet>> Network::Listen(
+absl::StatusOr<std::unique_ptr<transport::Listener>> Network::Listen(
     const transport::ListenAddress& /*address*/, transport::TicketTable& tickets) const {
   return std::make_unique<Receiver>(state_, tickets);
 }
 
-absl::StatusOr<std::unique_ptr<transport::Outlet>> Network::Dial(
-    const std::string& address, const transport::PagedMemory& /*memory*/) const {
+absl::StatusOr<std::unique_ptr<transport::Connection>> Network::Connect(
+    const std::string& address, const KvMemory& /*memory*/) const {
   transport::TicketTable* tickets = state_.receivers[std::stoi(address)];
   if (tickets == nullptr) return Unavailable("the receiver is gone");
   return std::make_unique<Sender>(state_, *tickets);
@@ -101,7 +102,7 @@ absl::StatusOr<std::unique_ptr<transport::Outlet>> Network::Dial(
 void Network::Deliver(std::mt19937& random) {
   std::erase_if(state_.connections, [](const auto& each) { return each->tickets == nullptr; });
   if (state_.connections.empty()) return;
-  Connection& connection = *state_.connections[random() % state_.connections.size()];
+  Channel& connection = *state_.connections[random() % state_.connections.size()];
   if (!connection.packets.empty()) return connection.DeliverOne(state_.late_writes);
   if (connection.sender_gone) connection.End();
 }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <random>
 
-#include "transport/link.h"
+#include "transport/kv/link.h"
 
 namespace tandem::simulation {
 
@@ -11,29 +11,29 @@ namespace tandem::simulation {
 class Network final : public transport::Link {
  public:
   std::string_view name() const override { return "tcp"; }
-  absl::StatusOr<std::unique_ptr<transport::Inlet>> Listen(
+  absl::StatusOr<std::unique_ptr<transport::Listener>> Listen(
       const transport::ListenAddress& address, transport::TicketTable& tickets) const override;
-  absl::StatusOr<std::unique_ptr<transport::Outlet>> Dial(
-      const std::string& address, const transport::PagedMemory& memory) const override;
+  absl::StatusOr<std::unique_ptr<transport::Connection>> Connect(
+      const std::string& address, const KvMemory& memory) const override;
 
-  // Each takes any one connection.
+  // Each of these picks a connection at random, and delivers one packet on it or breaks it.
   void Deliver(std::mt19937& random);
   void Break(std::mt19937& random);
 
-  // Pages that came when their ticket was no longer valid.
+  // The blocks that arrived when their ticket was no longer valid.
   int late_writes() const { return state_.late_writes; }
 
  private:
   class Receiver;
   class Sender;
 
-  // The beginning of a run, one of its pages, or with neither an abort.
+  // A range's header, one of its blocks, or an abort if it has neither.
   struct Packet {
     transport::Ticket ticket;
-    transport::PageRun run;
-    std::vector<std::byte> page;
+    transport::BlockRange range;
+    std::vector<std::byte> block;
   };
-  struct Connection {
+  struct Channel {
     void DeliverOne(int& late_writes);
     void End();
 
@@ -41,13 +41,13 @@ class Network final : public transport::Link {
     transport::TicketTable* tickets;
     bool sender_gone = false;
     std::deque<Packet> packets;
-    std::shared_ptr<transport::PageGrant> writing;
+    std::shared_ptr<transport::BlockGrant> writing;
     // In the order in which they began, since tickets differ from run to run.
     std::vector<transport::Ticket> begun;
   };
   struct State {
     std::vector<transport::TicketTable*> receivers;
-    std::vector<std::shared_ptr<Connection>> connections;
+    std::vector<std::shared_ptr<Channel>> connections;
     int late_writes = 0;
   };
 

@@ -27,7 +27,7 @@ std::string Refusal(const std::function<void(cluster::Sequence&)>& edit) {
 
 TEST(Sequence, MayFillTheContextExactly) {
   const Sequence sequence = ReadEdited([](auto&) {}).value();
-  EXPECT_EQ(sequence.room(), 7);
+  EXPECT_EQ(sequence.remaining(), 7);
   EXPECT_FALSE(sequence.wants_logprobs());
   EXPECT_EQ(sequence.SampleAt(2).history.size(), 2);
 }

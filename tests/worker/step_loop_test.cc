@@ -12,30 +12,62 @@
 namespace tandem::worker {
 namespace {
 
-// Each attempt takes as many steps as its number says, one attempt at a time.
-class CountingRole final : public Role {
+constexpr Token kFatalToken = 13;
+
+// It computes nothing, and fails a step that begins with kFatalToken.
+class FailingEngine final : public engine::Engine {
  public:
-  void Handle(const std::shared_ptr<Outbox>& router,
-              const cluster::RouterMessage& message) override {
-    attempts_.push_back({router, message.reserve().attempt()});
+  const engine::ModelInfo& info() const override { return info_; }
+  engine::KvCache& kv() override { return kv_; }
+  engine::Drafter* drafter() override { return nullptr; }
+  engine::ExpertReport TakeExpertReport() override { return {}; }
+  engine::StepMetadata Describe(const engine::StepInput&) override { return {}; }
+
+  absl::StatusOr<std::unique_ptr<engine::StepHandle>> Launch(const engine::StepInput& input,
+                                                             const engine::StepMetadata&) override {
+    if (input.sequences[0].tokens[0] == kFatalToken) return Internal("the GPU is gone");
+    auto handle = std::make_unique<Handle>();
+    handle->results.resize(input.sequences[0].samples.size());
+    return handle;
   }
-  void Forget(const Outbox& router) override {
-    std::erase_if(attempts_, [&](const AttemptId& id) { return id.router.get() == &router; });
-  }
-  bool Plan() override { return !attempts_.empty(); }
-  absl::Status Step() override {
-    if (attempts_.front().number == 0) return Internal("the GPU is gone");
-    if (++steps_ < attempts_.front().number) return absl::OkStatus();
-    steps_ = 0;
-    attempts_.front().SendEnd(absl::OkStatus());
-    attempts_.erase(attempts_.begin());
-    return absl::OkStatus();
-  }
-  Load load() const override { return {.running = static_cast<int>(attempts_.size())}; }
 
  private:
-  std::vector<AttemptId> attempts_;
-  uint64_t steps_ = 0;
+  struct Handle final : engine::StepHandle {
+    absl::StatusOr<std::vector<engine::Sampled>> Wait() override { return results; }
+
+    std::vector<engine::Sampled> results;
+  };
+
+  const engine::ModelInfo info_;
+  std::vector<std::byte> memory_ = std::vector<std::byte>(kPageTokens);
+  engine::KvCache kv_{CacheLayout({{.format = "none", .row_bytes = 1}}), memory_, 1, 0};
+};
+
+// It runs one request at a time, for as many steps as its attempt number says. Number 0 is fatal.
+class CountingService final : public Service {
+ public:
+  void OnMessage(const std::shared_ptr<Outbox>& router,
+                 const cluster::RouterMessage& message) override {
+    const uint64_t steps = message.reserve().attempt();
+    Sequence sequence{.tokens = steps == 0 ? std::vector{kFatalToken} : std::vector<Token>(steps)};
+    sequence.max_length = sequence.size() + 1;
+    requests_.push_back(std::make_shared<Request>(AttemptId{router, steps}, std::move(sequence)));
+  }
+  void OnRouterLeft(const Outbox& router) override {
+    std::erase_if(requests_, [&](const auto& each) { return each->id.router.get() == &router; });
+  }
+  void Schedule(Batch& batch, bool /*requests_in_flight*/) override {
+    if (!requests_.empty()) batch.AddPrefill(*requests_.front(), 1);
+  }
+  void OnStepDone(const Batch& /*batch*/) override {
+    if (!requests_.front()->has_first_token()) return;
+    requests_.front()->id.SendEnd(absl::OkStatus());
+    requests_.erase(requests_.begin());
+  }
+  Load load() const override { return {.running = static_cast<int>(requests_.size())}; }
+
+ private:
+  std::vector<std::shared_ptr<Request>> requests_;
 };
 
 class Loop : public testing::Test {
@@ -58,11 +90,13 @@ class Loop : public testing::Test {
     events.received(router, message);
   }
 
-  CountingRole role;
+  WorkerOptions options;
+  FailingEngine model;
+  CountingService service;
   Inbox inbox;
   Metrics metrics{"decode"};
   int ready_calls = 0;
-  StepLoop loop{role, inbox, metrics, [this] { ++ready_calls; }};
+  StepLoop loop{{options, model, inbox, metrics}, service, [this] { ++ready_calls; }};
   RouterEvents events = loop.Events();
 };
 
@@ -137,6 +171,13 @@ TEST_F(Loop, EveryAttemptFromManyThreadsEndsOnceBeforeAStopTakesEffect) {
     EXPECT_EQ(sent, expected[i]);
   }
   EXPECT_TRUE(metrics.load().idle());
+}
+
+TEST(HeartbeatPeriod, IsAFifthOfTheTimeoutButNeverMoreThan200Ms) {
+  using std::chrono::milliseconds;
+  EXPECT_EQ(HeartbeatPeriod({}), milliseconds(200));
+  EXPECT_EQ(HeartbeatPeriod({.worker_heartbeat = milliseconds(60'000)}), milliseconds(200));
+  EXPECT_EQ(HeartbeatPeriod({.worker_heartbeat = milliseconds(500)}), milliseconds(100));
 }
 
 }  // namespace

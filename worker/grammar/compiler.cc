@@ -19,7 +19,7 @@ xgrammar::TokenizerInfo ReadVocabulary(const cluster::Vocabulary& vocabulary, in
     bytes.remove_prefix(tokens.emplace_back(bytes.substr(0, length)).size());
   }
   tokens.resize(vocab_size);
-  // With no stop tokens, since each answer has its own.
+  // XGrammar is given no stop tokens, since each answer has its own.
   return {tokens, xgrammar::VocabType::RAW, vocab_size, std::vector<int32_t>()};
 }
 
@@ -38,7 +38,7 @@ bool GrammarCompiler::Has(const cluster::Vocabulary& vocabulary) const {
 absl::StatusOr<std::shared_ptr<xgrammar::GrammarMatcher>> GrammarCompiler::Compile(
     const std::string& grammar) {
   try {
-    std::call_once(made_, [this] {
+    std::call_once(initialized_, [this] {
       compiler_ = std::make_unique<xgrammar::GrammarCompiler>(
           ReadVocabulary(vocabulary_, vocab_size_), /*max_threads=*/1, /*cache_enabled=*/true,
           kGrammarCacheBytes);

@@ -14,10 +14,10 @@ class GrammarMatcher;
 
 namespace tandem::worker {
 
-// Compiles grammars for one vocabulary, and remembers the latest. Thread-safe.
+// Compiles grammars for one vocabulary, and caches the most recent ones. Thread-safe.
 class GrammarCompiler {
  public:
-  // Quick: the first Compile sorts the vocabulary. `vocab_size` is the model's.
+  // This is quick, since the first Compile sorts the vocabulary. `vocab_size` is the model's.
   GrammarCompiler(cluster::Vocabulary vocabulary, int vocab_size);
   ~GrammarCompiler();
 
@@ -29,7 +29,7 @@ class GrammarCompiler {
  private:
   const cluster::Vocabulary vocabulary_;
   const int vocab_size_;
-  std::once_flag made_;
+  std::once_flag initialized_;
   std::unique_ptr<xgrammar::GrammarCompiler> compiler_;
 };
 

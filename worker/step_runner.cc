@@ -1,0 +1,122 @@
+#include "worker/step_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "worker/token_report.h"
+
+namespace tandem::worker {
+
+StepRunner::StepRunner(const ServiceContext& context, Service& service)
+    : context_(context),
+      service_(service),
+      drafter_(context.engine.drafter()),
+      asynchronous_(context.engine.info().asynchronous) {}
+
+bool StepRunner::Prepare() {
+  Batch& batch = next_->batch;
+  service_.Schedule(batch, in_flight() && !in_flight_->batch.empty());
+  next_->speculates = drafter_ != nullptr &&
+                      (context_.options.mtp.has_value() || speculation_.ShouldDraft(batch.size()));
+  input_ = batch.Build(next_->speculates);
+  if (batch.has_prefill()) {
+    input_.on_cache_written = [this, &batch](int group) { service_.OnCacheWritten(batch, group); };
+  }
+  return !batch.empty();
+}
+
+// This is the one rule for overlap: a step stays in flight unless the host must see its tokens to
+// build the next step. The drafter is given the accepted tokens, a grammar's mask follows from the
+// last token, and penalties count it.
+bool StepRunner::NeedsResults() const {
+  if (!asynchronous_ || drafter_ != nullptr) return true;
+  return std::ranges::any_of(next_->batch.entries(), [](const BatchEntry& entry) {
+    const Request& request = *entry.request;
+    const bool feeds_next_step =
+        entry.samples() && request.has_decode_phase && entry.end() < request.final_length;
+    return feeds_next_step &&
+           (request.sequence.has_grammar() || request.sequence.params.penalizes());
+  });
+}
+
+absl::Status StepRunner::Launch(const engine::StepMetadata& unit, bool needs_results) {
+  Step& step = *next_;
+  if (!in_flight()) step_time_ = {};
+  ASSIGN_OR_RETURN(step.handle, context_.engine.Launch(input_, unit));
+  step.batch.MarkLaunched();
+  // From here on requests may end, starting with those that the step before has finished.
+  if (asynchronous_) step.batch.RetainRequests();
+  RETURN_IF_ERROR(Flush());
+  if (needs_results) return Finish(step);
+  in_flight_ = &step;
+  next_ = &steps_[&step == steps_.data() ? 1 : 0];
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::Flush() {
+  return in_flight() ? Finish(*std::exchange(in_flight_, nullptr)) : absl::OkStatus();
+}
+
+int StepRunner::ended_in_flight() const {
+  if (!in_flight()) return 0;
+  return static_cast<int>(std::ranges::count_if(
+      in_flight_->batch.entries(), [](const BatchEntry& entry) { return entry.request->ended; }));
+}
+
+absl::Status StepRunner::Finish(Step& step) {
+  Batch& batch = step.batch;
+  ASSIGN_OR_RETURN(auto results, std::exchange(step.handle, nullptr)->Wait());
+  batch.Accept(std::move(results));
+  // These tokens need not wait for the drafter.
+  ReportDecodeTokens(batch);
+
+  int drafted_requests = 0;
+  if (drafter_ != nullptr) {
+    ASSIGN_OR_RETURN(drafted_requests, batch.Propose(*drafter_));
+    const CacheLayout& layout = context_.engine.kv().layout();
+    for (int group = layout.target_groups(); group < layout.size(); ++group) {
+      if (batch.has_prefill()) service_.OnCacheWritten(batch, group);
+    }
+  }
+  RecordStep(step, drafted_requests > 0);
+  service_.OnStepDone(batch);
+  batch.Clear();
+  return absl::OkStatus();
+}
+
+void StepRunner::ReportDecodeTokens(const Batch& batch) {
+  TokenReport report;
+  for (const BatchEntry& entry : batch.entries()) {
+    const Request& request = *entry.request;
+    if (request.ended || entry.is_prefill()) continue;
+    if (!entry.has_nan) report.Add(request.id, entry.output, request.sequence.wants_logprobs());
+    if (entry.drafts == 0) continue;
+    request.id.router->CountDrafts(entry.verified_drafts, entry.accepted_drafts);
+    context_.metrics.CountDrafts(entry.verified_drafts, entry.accepted_drafts);
+  }
+  report.Send();
+}
+
+void StepRunner::RecordStep(const Step& step, bool ran_drafter) {
+  const double seconds = step_time_.seconds();
+  if (asynchronous_) step_time_ = {};
+  int sequences = 0;
+  int tokens = 0;
+  int sampled = 0;
+  int accepted = 0;
+  for (const BatchEntry& entry : step.batch.entries()) {
+    if (entry.request->ended) continue;
+    ++sequences;
+    tokens += entry.tokens + entry.drafts;
+    sampled += static_cast<int>(entry.output.size());
+    accepted += entry.accepted_drafts;
+  }
+  // The time of a step with prompt chunks says nothing about the cost of speculation.
+  if (ran_drafter && !step.batch.has_prefill()) {
+    speculation_.Record({sequences, step.speculates, accepted, seconds});
+  }
+  context_.metrics.CountStep(sequences, tokens, sampled, seconds);
+  context_.metrics.CountExperts(context_.engine.TakeExpertReport());
+}
+
+}  // namespace tandem::worker
