@@ -10,7 +10,7 @@ namespace tandem::engine {
 
 // What the drafter is told of one sequence, after the step's drafts have been verified.
 struct DraftRequest {
-  // The sequence's index in the last step.
+  // The sequence's index in the last step. Requests come in ascending order of it.
   int sequence = 0;
   // The whole sequence, up to the token that follows the last position that is kept. If the step
   // began at `start`, its first tokens.size() - 1 - start positions are kept; that is at least one.

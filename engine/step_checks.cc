@@ -31,56 +31,62 @@ absl::Status CheckSampling(const SampleRequest& request, const StepLimits& limit
   return request.forced < 0 ? absl::OkStatus() : CheckTokens({&request.forced, 1}, limits);
 }
 
-absl::Status CheckTotal(size_t tokens, const StepLimits& limits) {
-  if (tokens <= static_cast<size_t>(limits.tokens)) return absl::OkStatus();
-  return InvalidArgument("{} tokens are too many for one step, which takes {}", tokens,
-                         limits.tokens);
-}
-
 }  // namespace
 
-absl::Status CheckStep(std::span<const SequenceStep> sequences, const StepLimits& limits) {
+absl::Status CheckStep(std::span<const SequenceInput> sequences, int previous_samples,
+                       const StepLimits& limits) {
   size_t total = 0;
-  for (const SequenceStep& sequence : sequences) {
+  for (const SequenceInput& sequence : sequences) {
     if (sequence.tokens.empty()) return InvalidArgument("a sequence of the step has no tokens");
     if (sequence.start < 0) return InvalidArgument("a sequence starts at {}", sequence.start);
+    if (sequence.previous_sample >= previous_samples) {
+      return InvalidArgument("the last step had no sample {}", sequence.previous_sample);
+    }
     total += sequence.tokens.size();
     const int64_t end = sequence.start + std::ssize(sequence.tokens);
-    RETURN_IF_ERROR(CheckTokens(sequence.tokens, limits));
-    RETURN_IF_ERROR(CheckPages(sequence.pages, end, limits));
-    int least = sequence.start + 1;
+    RETURN_IF_ERROR(
+        CheckTokens(sequence.tokens.subspan(sequence.previous_sample >= 0 ? 1 : 0), limits));
+    RETURN_IF_ERROR(CheckPages(sequence.block_table, end, limits));
+    int min_position = sequence.start + 1;
     for (const SampleRequest& request : sequence.samples) {
-      if (request.position < least || request.position > end) {
+      if (request.position < min_position || request.position > end) {
         return InvalidArgument("the sample's position {} is not between {} and {}",
-                               request.position, least, end);
+                               request.position, min_position, end);
       }
-      least = request.position;
+      min_position = request.position;
       RETURN_IF_ERROR(CheckSampling(request, limits));
     }
   }
-  return CheckTotal(total, limits);
+  if (total <= static_cast<size_t>(limits.tokens)) return absl::OkStatus();
+  return InvalidArgument("{} tokens are too many for one step, which takes {}", total,
+                         limits.tokens);
 }
 
-absl::Status CheckDrafts(std::span<const SequenceDraft> sequences,
-                         std::span<const SteppedSequence> stepped, const StepLimits& limits) {
-  size_t total = 0;
-  for (const SequenceDraft& draft : sequences) {
-    if (draft.sequence < 0 || draft.sequence >= std::ssize(stepped)) {
-      return InvalidArgument("the last step had no sequence {}", draft.sequence);
+absl::Status CheckDrafts(const Drafter& drafter, std::span<const DraftRequest> requests,
+                         std::span<const SteppedSequence> stepped, int max_drafts,
+                         const StepLimits& limits) {
+  int min_sequence = 0;
+  for (const DraftRequest& request : requests) {
+    if (request.sequence < min_sequence || request.sequence >= std::ssize(stepped)) {
+      return InvalidArgument("sequence {} is out of order, or was not in the last step",
+                             request.sequence);
     }
-    const SteppedSequence& step = stepped[draft.sequence];
-    if (std::ssize(draft.next) > step.rows || (draft.next.empty() && draft.drafts > 0)) {
-      return InvalidArgument("{} next tokens do not fit a step of {} tokens", draft.next.size(),
-                             step.rows);
+    min_sequence = request.sequence + 1;
+    const SteppedSequence& step = stepped[request.sequence];
+    const int64_t kept = std::ssize(request.tokens) - 1 - step.start;
+    if (kept < 1 || kept > step.tokens) {
+      return InvalidArgument("cannot keep {} of a step's {} tokens", kept, step.tokens);
     }
-    if (draft.drafts < 0) return InvalidArgument("cannot draft {} tokens", draft.drafts);
-    total += draft.next.size();
-    RETURN_IF_ERROR(CheckTokens(draft.next, limits));
-    RETURN_IF_ERROR(CheckPages(
-        draft.pages, step.start + std::ssize(draft.next) + std::max(draft.drafts, 1) - 1, limits));
-    RETURN_IF_ERROR(CheckSampling(draft.sampling, limits));
+    if (request.drafts < 0 || request.drafts > max_drafts) {
+      return InvalidArgument("cannot draft {} tokens after a step that allowed {}", request.drafts,
+                             max_drafts);
+    }
+    RETURN_IF_ERROR(CheckTokens(request.tokens.last(kept), limits));
+    RETURN_IF_ERROR(CheckPages(request.block_table,
+                               step.start + kept + drafter.ExtraPositions(request.drafts), limits));
+    RETURN_IF_ERROR(CheckSampling(request.sampling, limits));
   }
-  return CheckTotal(total, limits);
+  return absl::OkStatus();
 }
 
 }  // namespace tandem::engine

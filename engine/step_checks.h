@@ -1,7 +1,7 @@
-// Refuses a step that would read or write outside the engine's memory.
+// Refuses a step or a proposal that would read or write outside the engine's memory.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/drafter.h"
 
 namespace tandem::engine {
 
@@ -11,16 +11,19 @@ struct StepLimits {
   int pages = 0;
 };
 
-// Where one of the last step's sequences was.
+// A sequence of the last step: its tokens' indices in the step, and the position of the first.
 struct SteppedSequence {
-  int first_row = 0;
-  int rows = 0;
+  int first_token = 0;
+  int tokens = 0;
   int start = 0;
 };
 
-absl::Status CheckStep(std::span<const SequenceStep> sequences, const StepLimits& limits);
+// `previous_samples` is the number of tokens that the step before has sampled.
+absl::Status CheckStep(std::span<const SequenceInput> sequences, int previous_samples,
+                       const StepLimits& limits);
 
-absl::Status CheckDrafts(std::span<const SequenceDraft> sequences,
-                         std::span<const SteppedSequence> stepped, const StepLimits& limits);
+absl::Status CheckDrafts(const Drafter& drafter, std::span<const DraftRequest> requests,
+                         std::span<const SteppedSequence> stepped, int max_drafts,
+                         const StepLimits& limits);
 
 }  // namespace tandem::engine

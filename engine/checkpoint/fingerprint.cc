@@ -16,14 +16,13 @@ bool IsRoutedExpert(const std::string& name) { return name.find(".experts.") != 
 
 absl::StatusOr<std::string> FingerprintOf(const TensorEntries& entries) {
   // A tensor is read at its start, middle and end. Each may cost a seek, and V3 has 92,000 tensors.
-  constexpr size_t kMostSamples = 1024;
-  // Odd, because weights and their scales take turns.
-  const size_t stride = (entries.size() / kMostSamples + 1) | 1;
+  constexpr size_t kMaxSamples = 1024;
+  // The stride is odd, because weights and their scales alternate.
+  const size_t stride = (entries.size() / kMaxSamples + 1) | 1;
   uint64_t hash = 0;
   size_t index = 0;
   for (const auto& [name, entry] : entries) {
-    const std::string text =
-        fmt::format("{}{}{}", name, entry.type_name, fmt::join(entry.shape, ","));
+    const std::string text = fmt::format("{}{}{}", name, entry.dtype, fmt::join(entry.shape, ","));
     hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);
     if (index++ % stride != 0 || entry.size == 0) continue;
     const uint64_t size = std::min(entry.size, kSampleBytes);
@@ -36,13 +35,13 @@ absl::StatusOr<std::string> FingerprintOf(const TensorEntries& entries) {
 }
 
 absl::StatusOr<std::string> DigestOf(const TensorEntries& entries) {
-  constexpr uint64_t kMostExpertBytes = uint64_t{32} << 30;
+  constexpr uint64_t kMaxExpertBytes = uint64_t{32} << 30;
   constexpr uint64_t kPieceBytes = uint64_t{8} << 20;
   uint64_t expert_bytes = 0;
   for (const auto& [name, entry] : entries) expert_bytes += IsRoutedExpert(name) ? entry.size : 0;
   uint64_t hash = 0;
   for (const auto& [name, entry] : entries) {
-    const bool sampled = expert_bytes > kMostExpertBytes && IsRoutedExpert(name);
+    const bool sampled = expert_bytes > kMaxExpertBytes && IsRoutedExpert(name);
     const uint64_t end = sampled ? std::min(entry.size, kSampleBytes) : entry.size;
     for (uint64_t at = 0; at < end; at += kPieceBytes) {
       const uint64_t size = std::min(kPieceBytes, end - at);

@@ -1,4 +1,4 @@
-// Telling checkpoints apart. Disk caches are filed by these, so their values never change.
+// Hashes that tell checkpoints apart. Disk caches are filed by them, so they must never change.
 #pragma once
 
 #include <string>

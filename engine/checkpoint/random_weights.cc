@@ -28,15 +28,15 @@ float BellValue(uint64_t key, uint64_t counter) {
   return (static_cast<float>(sum) / 0xFFFF - 2) * std::numbers::sqrt3_v<float>;
 }
 
-std::vector<std::byte> DrawPool(kernels::DType type, float deviation) {
-  const size_t width = kernels::SizeOf(type);
+std::vector<std::byte> DrawPool(kernels::WeightFormat format, float deviation) {
+  const size_t width = InfoOf(format).BytesFor(1);
   std::vector<std::byte> pool(kPoolValues * width + kRunBytes);
   for (size_t i = 0; i < pool.size() / width; ++i) {
     // The second half negates the first: a mean that is not quite 0 adds up over a long row.
     const float sign = i < kPoolValues / 2 ? 1 : -1;
     const float value = sign * deviation * BellValue(0, i % (kPoolValues / 2));
-    const uint16_t bits =
-        type == kernels::DType::kFp8 ? kernels::FloatToFp8(value) : kernels::FloatToBf16(value);
+    const uint16_t bits = format == kernels::WeightFormat::kFp8 ? kernels::FloatToFp8(value)
+                                                                : kernels::FloatToBf16(value);
     std::memcpy(&pool[i * width], &bits, width);
   }
   return pool;
@@ -47,18 +47,23 @@ uint64_t KeyOf(const std::string& name) { return XXH3_64bits(name.data(), name.s
 class RandomWeights final : public Weights {
  public:
   explicit RandomWeights(const ModelConfig& config)
-      : fp8_(config.fp8), tied_(config.tied_embeddings), layers_(config.layers) {}
+      : fp8_(config.fp8),
+        tied_(config.tie_word_embeddings),
+        layers_(static_cast<int>(config.layers.size())) {}
 
   bool Has(const std::string& /*name*/) const override { return true; }
 
-  absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols) override {
-    const bool fp8 =
-        fp8_ && name.find("_proj") != std::string::npos && !name.ends_with("eh_proj.weight");
-    const kernels::DType type = fp8 ? kernels::DType::kFp8 : kernels::DType::kBf16;
-    const size_t width = kernels::SizeOf(type);
+  absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols,
+                                      StackIndex stack) override {
+    const bool projection =
+        name.find("_proj") != std::string::npos && !name.ends_with("eh_proj.weight");
+    const bool fp8 = fp8_ && (projection || stack.count > 0);
+    const kernels::WeightFormat format =
+        fp8 ? kernels::WeightFormat::kFp8 : kernels::WeightFormat::kBf16;
+    const size_t width = InfoOf(format).BytesFor(1);
     const size_t runs = (width * rows * cols + kRunBytes - 1) / kRunBytes;
-    const size_t blocks = static_cast<size_t>(kernels::CeilDiv(rows, kernels::kScaleBlock)) *
-                          kernels::CeilDiv(cols, kernels::kScaleBlock);
+    const size_t blocks = static_cast<size_t>(kernels::CeilDiv(rows, kernels::kFp8BlockSize)) *
+                          kernels::CeilDiv(cols, kernels::kFp8BlockSize);
     // The scales follow the values.
     const size_t size = runs * kRunBytes + blocks * sizeof(float);
     void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -69,9 +74,9 @@ class RandomWeights final : public Weights {
     madvise(start, size, MADV_HUGEPAGE);
     auto* const data = static_cast<std::byte*>(start);
 
-    const uint64_t key = KeyOf(name);
+    const uint64_t key = KeyOf(stack.count > 0 ? fmt::format("{}[{}]", name, stack.index) : name);
     const float deviation = Deviation(name, cols);
-    const std::byte* pool = Pool(type, fp8 ? kFp8Deviation : deviation);
+    const std::byte* pool = Pool(format, fp8 ? kFp8Deviation : deviation);
     for (size_t run = 0; run < runs; ++run) {
       const size_t first = kernels::RandomBits(key, run) % kPoolValues;
       std::memcpy(data + run * kRunBytes, pool + first * width, kRunBytes);
@@ -80,7 +85,7 @@ class RandomWeights final : public Weights {
     for (size_t block = 0; block < blocks; ++block) {
       scales[block] = deviation / kFp8Deviation * (1 + 0.1F * BellValue(~key, block));
     }
-    return StoredMatrix{{type, rows, cols, data, fp8 ? scales : nullptr},
+    return StoredMatrix{{format, rows, cols, data, fp8 ? scales : nullptr},
                         {start, [size](void* memory) { munmap(memory, size); }}};
   }
 
@@ -106,16 +111,16 @@ class RandomWeights final : public Weights {
     return static_cast<float>(1 / std::sqrt(cols * (residual ? 2.0 * layers_ : 1.0)));
   }
 
-  const std::byte* Pool(kernels::DType type, float deviation) {
-    std::vector<std::byte>& pool = pools_[{type, deviation}];
-    if (pool.empty()) pool = DrawPool(type, deviation);
+  const std::byte* Pool(kernels::WeightFormat format, float deviation) {
+    std::vector<std::byte>& pool = pools_[{format, deviation}];
+    if (pool.empty()) pool = DrawPool(format, deviation);
     return pool.data();
   }
 
   bool fp8_;
   bool tied_;
   int layers_;
-  std::map<std::pair<kernels::DType, float>, std::vector<std::byte>> pools_;
+  std::map<std::pair<kernels::WeightFormat, float>, std::vector<std::byte>> pools_;
 };
 
 }  // namespace

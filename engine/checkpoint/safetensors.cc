@@ -9,14 +9,14 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "engine/checkpoint/settings.h"
+#include "engine/checkpoint/quote.h"
 
 namespace tandem::engine {
 namespace {
 
 constexpr uint64_t kLengthBytes = 8;
 // The format's own limit.
-constexpr uint64_t kMostHeaderBytes = 100'000'000;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
 absl::StatusOr<uint64_t> FileSize(const std::filesystem::path& path) {
   std::error_code error;
@@ -40,18 +40,15 @@ absl::StatusOr<uint64_t> ReadHeaderLength(const std::filesystem::path& path) {
   }
   uint64_t length = 0;
   std::memcpy(&length, bytes.get(), kLengthBytes);
-  if (length == 0 || length > kMostHeaderBytes) {
+  if (length == 0 || length > kMaxHeaderBytes) {
     return DataLoss("{} is not a safetensors file", path.string());
   }
   return length;
 }
 
-std::optional<kernels::DType> TypeNamed(const nlohmann::json& name) {
-  if (name == "BF16") return kernels::DType::kBf16;
-  if (name == "F8_E4M3") return kernels::DType::kFp8;
-  if (name == "F32") return kernels::DType::kF32;
-  if (name == "F16") return kernels::DType::kF16;
-  return std::nullopt;
+std::optional<kernels::WeightFormat> FormatNamed(const nlohmann::json& dtype) {
+  if (!dtype.is_string()) return std::nullopt;
+  return kernels::FormatOfSafetensorsDtype(dtype.get<std::string_view>());
 }
 
 std::optional<std::vector<uint64_t>> ReadCounts(const nlohmann::json& tensor, const char* key) {
@@ -71,18 +68,18 @@ absl::StatusOr<TensorEntry> ReadEntry(const nlohmann::json& tensor, uint64_t dat
       !tensor.contains("dtype")) {
     return DataLoss("it needs a dtype, a shape and two ascending data_offsets");
   }
-  TensorEntry entry{.type_name = Quote(tensor["dtype"]),
-                    .type = TypeNamed(tensor["dtype"]),
+  TensorEntry entry{.dtype = Quote(tensor["dtype"]),
+                    .format = FormatNamed(tensor["dtype"]),
                     .shape = *shape,
                     .offset = data_start + range->front(),
                     .size = range->back() - range->front()};
-  if (!entry.type) return entry;
-  uint64_t bytes = kernels::SizeOf(*entry.type);
+  if (!entry.format) return entry;
+  uint64_t bytes = InfoOf(*entry.format).BytesFor(1);
   bool overflow = false;
   for (const uint64_t extent : *shape) overflow |= __builtin_mul_overflow(bytes, extent, &bytes);
   if (overflow || bytes != entry.size) {
     return DataLoss("its {} bytes do not fit its shape {} and dtype {}", entry.size,
-                    Quote(tensor["shape"]), entry.type_name);
+                    Quote(tensor["shape"]), entry.dtype);
   }
   return entry;
 }

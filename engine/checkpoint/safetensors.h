@@ -11,16 +11,16 @@
 #include <vector>
 
 #include "base/status.h"
-#include "kernels/types.h"
+#include "kernels/host_matrix.h"
 
 namespace tandem::engine {
 
 struct TensorEntry {
   std::shared_ptr<const std::filesystem::path> file;
   // As the file spells it, in quotes.
-  std::string type_name;
-  // Unset for a type that tandem does not compute with. Otherwise `size` fits it and the shape.
-  std::optional<kernels::DType> type;
+  std::string dtype;
+  // Unset for a dtype that tandem does not compute with. Otherwise `size` fits it and the shape.
+  std::optional<kernels::WeightFormat> format;
   std::vector<uint64_t> shape;
   // In bytes, from the start of the file.
   uint64_t offset = 0;

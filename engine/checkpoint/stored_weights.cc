@@ -8,10 +8,9 @@
 
 #include "base/files.h"
 #include "engine/checkpoint/fingerprint.h"
+#include "engine/checkpoint/quote.h"
 #include "engine/checkpoint/safetensors.h"
-#include "engine/checkpoint/settings.h"
 #include "engine/checkpoint/weights.h"
-#include "kernels/numbers.h"
 
 namespace tandem::engine {
 namespace {
@@ -91,16 +90,17 @@ class StoredWeights final : public Weights {
 
   bool Has(const std::string& name) const override { return entries_.contains(name); }
 
-  absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols) override {
-    ASSIGN_OR_RETURN(StoredMatrix matrix, Map(name, {rows, cols}));
-    if (matrix.view.type != kernels::DType::kFp8) return matrix;
-    // The kernels would take it for a number.
-    if (HasFp8Nan({matrix.view.data, static_cast<size_t>(rows) * cols})) {
+  absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols,
+                                      StackIndex stack) override {
+    ASSIGN_OR_RETURN(StoredMatrix matrix, Map(name, {rows, cols}, stack));
+    const kernels::HostMatrix& view = matrix.view;
+    // The kernels would take FP8's NaN for a number.
+    if (view.format == kernels::WeightFormat::kFp8 && HasFp8Nan({view.data, view.value_bytes()})) {
       return DataLoss("{} holds nan", Where(name));
     }
-    const auto blocks = [](int size) { return kernels::CeilDiv(size, kernels::kScaleBlock); };
+    if (!view.info().has_scales()) return matrix;
     ASSIGN_OR_RETURN(std::vector<float> scales,
-                     Floats(name + "_scale_inv", {blocks(rows), blocks(cols)}));
+                     Floats(name + "_scale_inv", {view.scale_rows(), view.scale_cols()}, stack));
     const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, std::vector<float>>>(
         matrix.owner, std::move(scales));
     matrix.view.scales = both->second.data();
@@ -109,7 +109,7 @@ class StoredWeights final : public Weights {
   }
 
   absl::StatusOr<std::vector<float>> Vector(const std::string& name, int size) override {
-    return Floats(name, {size});
+    return Floats(name, {size}, {});
   }
 
   uint64_t Bytes(std::string_view part) const override {
@@ -135,34 +135,41 @@ class StoredWeights final : public Weights {
     return fmt::format("tensor {} in {}", name, entries_.at(name).file->string());
   }
 
-  // A vector comes as one row.
-  absl::StatusOr<StoredMatrix> Map(const std::string& name, const std::vector<int>& shape) const {
-    if (!Has(name))
+  // `shape` is that of one matrix, or of a vector, which comes as one row.
+  absl::StatusOr<StoredMatrix> Map(const std::string& name, const std::vector<int>& shape,
+                                   StackIndex stack) const {
+    if (!Has(name)) {
       return NotFound("the checkpoint in {} has no tensor {}", folder_.string(), name);
+    }
     const TensorEntry& entry = entries_.at(name);
-    if (!entry.type) {
+    if (!entry.format) {
       return InvalidArgument("{} has dtype {}, but tandem reads only BF16, F16, F32 and F8_E4M3",
-                             Where(name), entry.type_name);
+                             Where(name), entry.dtype);
     }
-    if (entry.shape != std::vector<uint64_t>(shape.begin(), shape.end())) {
+    std::vector<uint64_t> expected(shape.begin(), shape.end());
+    if (stack.count > 0) expected.insert(expected.begin(), stack.count);
+    if (entry.shape != expected) {
       return InvalidArgument("{} has shape [{}], but config.json implies [{}]", Where(name),
-                             fmt::join(entry.shape, ", "), fmt::join(shape, ", "));
+                             fmt::join(entry.shape, ", "), fmt::join(expected, ", "));
     }
-    ASSIGN_OR_RETURN(const auto bytes, MapBytes(*entry.file, entry.offset, entry.size));
+    const uint64_t size = entry.size / std::max(stack.count, 1);
+    ASSIGN_OR_RETURN(const auto bytes,
+                     MapBytes(*entry.file, entry.offset + stack.index * size, size));
     const int rows = shape.size() == 2 ? shape.front() : 1;
-    return StoredMatrix{{*entry.type, rows, shape.back(), bytes.get()}, bytes};
+    return StoredMatrix{{*entry.format, rows, shape.back(), bytes.get()}, bytes};
   }
 
-  absl::StatusOr<std::vector<float>> Floats(const std::string& name,
-                                            const std::vector<int>& shape) const {
-    ASSIGN_OR_RETURN(const StoredMatrix stored, Map(name, shape));
+  absl::StatusOr<std::vector<float>> Floats(const std::string& name, const std::vector<int>& shape,
+                                            StackIndex stack) const {
+    ASSIGN_OR_RETURN(const StoredMatrix stored, Map(name, shape, stack));
     const kernels::HostMatrix& view = stored.view;
-    if (view.type == kernels::DType::kFp8) {
-      return InvalidArgument("{} is F8_E4M3, but it must be BF16, F16 or F32", Where(name));
+    if (view.info().has_scales()) {
+      return InvalidArgument("{} is {}, but it must be BF16, F16 or F32", Where(name),
+                             view.info().safetensors_dtype);
     }
     std::vector<float> values(static_cast<size_t>(view.rows) * view.cols);
     for (int i = 0; i < std::ssize(values); ++i) {
-      values[i] = kernels::Element(view, i / view.cols, i % view.cols);
+      values[i] = view.At(i / view.cols, i % view.cols);
       if (!std::isfinite(values[i])) return DataLoss("{} holds {}", Where(name), values[i]);
     }
     return values;

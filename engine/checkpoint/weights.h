@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/status.h"
-#include "engine/checkpoint/config.h"
-#include "kernels/types.h"
+#include "engine/config/model_config.h"
+#include "kernels/host_matrix.h"
 
 namespace tandem::engine {
 
@@ -17,6 +17,13 @@ namespace tandem::engine {
 struct StoredMatrix {
   kernels::HostMatrix view;
   std::shared_ptr<const void> owner;
+};
+
+// Names one matrix of a tensor with the shape [count, rows, cols]. A count of 0 means a plain
+// matrix.
+struct StackIndex {
+  int count = 0;
+  int index = 0;
 };
 
 // Not thread-safe.
@@ -33,18 +40,22 @@ class Weights {
 
   virtual bool Has(const std::string& name) const = 0;
 
-  // Of the stored tensors whose names hold `part`.
+  // The total size of the stored tensors whose names contain `part`.
   virtual uint64_t Bytes(std::string_view /*part*/) const { return 0; }
 
-  // An FP8 matrix comes with its scales, from the tensor `name` + "_scale_inv".
-  virtual absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols) = 0;
+  // A quantized matrix comes with its scales, from the tensor `name` + "_scale_inv".
+  virtual absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols,
+                                              StackIndex stack) = 0;
+  absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols) {
+    return Matrix(name, rows, cols, {});
+  }
   virtual absl::StatusOr<std::vector<float>> Vector(const std::string& name, int size) = 0;
 
   // Differs between checkpoints whose tensors differ in name, shape or sampled content. It does not
   // depend on what was asked for, and it is quick.
   virtual std::string Fingerprint() const = 0;
-  // The same over all of the content. Of routed experts that are too large to read on every rank,
-  // it takes the beginning of each tensor, which for FP8 scales is all of it.
+  // A hash of all the content. If the routed experts are too large to read on every rank, it takes
+  // only the beginning of each of their tensors, which for FP8 scales is the whole tensor.
   virtual absl::StatusOr<std::string> Digest() const { return Fingerprint(); }
   // The files that hold the tensors.
   virtual std::set<std::filesystem::path> Files() const { return {}; }

@@ -13,31 +13,30 @@ constexpr double kWorthMoving = 0.97;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Balancer>> Balancer::Open(Loader& loader,
+absl::StatusOr<std::unique_ptr<Balancer>> Balancer::Open(WeightLoader& loader,
                                                          const scheduler::ExpertLayout& layout,
                                                          int rank, Reopen reopen) {
   kernels::Device& device = loader.device();
-  std::unique_ptr<Balancer> balancer(new Balancer(device, layout, rank, std::move(reopen)));
-  for (ExpertLayer& experts : loader.expert_layers()) {
+  std::unique_ptr<Balancer> balancer(new Balancer(loader, layout, rank, std::move(reopen)));
+  ASSIGN_OR_RETURN(balancer->loads_,
+                   ep::DeviceCounters::Allocate(device, loader.experts().size() * layout.experts));
+  for (LayerExperts& experts : loader.experts()) {
     Layer& layer = balancer->layers_.emplace_back(Layer{&experts, EvenPlacement(layout)});
     layer.loads.resize(layout.experts);
     ASSIGN_OR_RETURN(layer.map, kernels::AllocateArray<int32_t>(
                                     device, layout.experts + 1 + layer.placement.size()));
     balancer->UploadMap(layer);
-    std::vector<kernels::Mlp>& spares = balancer->spares_[experts.held[0].up.type];
+    experts.map = {
+        .offsets = layer.map.data(),
+        .physical = &layer.map[layout.experts + 1],
+        .loads = balancer->loads_.At(static_cast<size_t>(experts.index) * layout.experts)};
+    std::vector<kernels::Mlp>& spares = balancer->spares_[experts.local[0].up.format];
     while (balancer->reopen_ && std::ssize(spares) < layout.slots_per_rank) {
       ASSIGN_OR_RETURN(spares.emplace_back(),
-                       loader.Expert(experts.Module(loader.own_experts()[0])));
+                       loader.Expert(experts.source, loader.plan().local_experts[0]));
     }
   }
-  ASSIGN_OR_RETURN(balancer->loads_,
-                   Counters::Allocate(device, balancer->layers_.size() * layout.experts));
   return balancer;
-}
-
-kernels::ExpertMap Balancer::MapOf(int layer) const {
-  const int32_t* map = layers_[layer].map.data();
-  return {map, map + layout_.experts + 1, loads_.At(static_cast<size_t>(layer) * layout_.experts)};
 }
 
 std::span<const int> Balancer::Own(const scheduler::Placement& placement) const {
@@ -54,7 +53,7 @@ void Balancer::UploadMap(const Layer& layer) {
   for (int slot = 0; slot < std::ssize(layer.placement); ++slot) {
     map[first.size() + --first[layer.placement[slot]]] = slot;
   }
-  device_.Upload(std::as_bytes(std::span(map)), std::as_writable_bytes(layer.map).data());
+  device_.stream().Upload(std::as_bytes(std::span(map)), layer.map.data());
 }
 
 Balancer::State Balancer::state() {
@@ -67,9 +66,11 @@ Balancer::State Balancer::state() {
   return state_;
 }
 
-absl::Status Balancer::Begin(Mesh& mesh) {
-  const std::vector<uint32_t> own = loads_.TakeGains(device_);
-  ASSIGN_OR_RETURN(const std::vector<uint32_t> all, GatherLists<uint32_t>(mesh, own));
+absl::Status Balancer::Begin(ep::ProcessGroup& group) {
+  loads_.QueueDownload();
+  RETURN_IF_ERROR(device_.stream().Synchronize());
+  const std::vector<uint32_t> own = loads_.TakeIncrements();
+  ASSIGN_OR_RETURN(const std::vector<uint32_t> all, ep::AllGatherList<uint32_t>(group, own));
   size_t index = 0;
   for (Layer& layer : layers_) {
     for (double& load : layer.loads) {
@@ -97,38 +98,45 @@ absl::Status Balancer::Plan() {
 
 absl::Status Balancer::ReadNextMove() {
   Move& move = moves_.front();
-  const ExpertLayer& experts = *move.layer->experts;
+  const LayerExperts& experts = *move.layer->experts;
   const std::span<const int> had = Own(move.layer->placement);
   std::vector<int> unclaimed(had.begin(), had.end());
-  auto spare = spares_.at(experts.held[0].up.type).begin();
+  auto spare = spares_.at(experts.local[0].up.format).begin();
   for (const int expert : Own(move.placement)) {
     if (const auto kept = std::ranges::find(unclaimed, expert); kept != unclaimed.end()) {
       *kept = -1;
-      move.held.push_back(experts.held[kept - unclaimed.begin()]);
+      move.local.push_back(experts.local[kept - unclaimed.begin()]);
       continue;
     }
-    RETURN_IF_ERROR(ReloadMlp(*weights_, device_, experts.Module(expert), *spare));
-    move.held.push_back(*spare++);
+    RETURN_IF_ERROR(
+        ReloadExpert(*weights_, device_, quantization_, experts.source, expert, *spare));
+    move.local.push_back(*spare++);
   }
   return absl::OkStatus();
 }
 
-void Balancer::Switch() {
+absl::Status Balancer::Switch() {
+  // The experts that leave become spares and are overwritten, so no step may still be using them.
+  RETURN_IF_ERROR(device_.stream().Synchronize());
   Move& move = moves_.front();
   Layer& layer = *move.layer;
   // The experts that have left take the places of the spares that were used, which are the first.
   const auto address = [](const kernels::Mlp& mlp) { return mlp.up.data; };
-  auto spare = spares_.at(move.held[0].up.type).begin();
-  for (const kernels::Mlp& old : layer.experts->held) {
-    if (std::ranges::count(move.held, address(old), address) == 0) *spare++ = old;
+  auto spare = spares_.at(move.local[0].up.format).begin();
+  for (const kernels::Mlp& old : layer.experts->local) {
+    if (std::ranges::count(move.local, address(old), address) == 0) *spare++ = old;
   }
-  layer.experts->held = std::move(move.held);
+  layer.experts->local = std::move(move.local);
   layer.placement = std::move(move.placement);
   UploadMap(layer);
   moves_.pop_front();
-  if (moves_.empty()) return End();
+  if (moves_.empty()) {
+    End();
+    return absl::OkStatus();
+  }
   state_ = State::kBusy;
   task_ = std::async(std::launch::async, [this] { return ReadNextMove(); });
+  return absl::OkStatus();
 }
 
 void Balancer::End() {

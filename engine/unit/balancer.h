@@ -7,56 +7,63 @@
 #include <memory>
 #include <vector>
 
-#include "engine/model/loader.h"
-#include "engine/unit/counters.h"
+#include "engine/layers/weight_loader.h"
 #include "scheduler/placement.h"
+#include "transport/ep/counters.h"
+#include "transport/ep/process_group.h"
 
 namespace tandem::engine {
 
-// Knows where each layer's experts are, and moves them while the unit serves. All ranks plan alike
-// from the same loads. Then, one layer at a time, each reads its new experts into spare memory on
-// another thread, and all switch between two steps.
+// The expert-parallel load balancer (EPLB). It knows where each layer's experts are, and moves them
+// while the unit serves. All ranks make the same plan from the same loads. Then, one layer at a
+// time, each reads its new experts into spare memory on another thread, and all switch between two
+// steps.
 class Balancer {
  public:
   // Opens the checkpoint again, and fails if it is no longer the one that was loaded.
   using Reopen = std::function<absl::StatusOr<std::unique_ptr<Weights>>()>;
 
-  // In the order in which the ranks' states give the unit's: the largest counts.
+  // The unit's state is the largest of its ranks' states.
   enum class State : int32_t { kIdle, kReady, kOver, kBusy };
 
-  // The loader's experts are placed evenly. Without `reopen`, they stay so.
-  static absl::StatusOr<std::unique_ptr<Balancer>> Open(Loader& loader,
+  // The loader has placed its experts evenly. Without `reopen`, they stay where they are.
+  static absl::StatusOr<std::unique_ptr<Balancer>> Open(WeightLoader& loader,
                                                         const scheduler::ExpertLayout& layout,
                                                         int rank, Reopen reopen);
 
-  kernels::ExpertMap MapOf(int layer) const;
-
   State state();
-  // All ranks call these together, between steps, and by the unit's state.
-  // When idle: begins a rebalance for the loads since the last.
-  absl::Status Begin(Mesh& mesh);
-  // When ready: switches one layer.
-  void Switch();
-  // When over, because no layer is worth moving or a rank cannot read its experts.
+  // All ranks call these three together, as the unit's state says, between two launches.
+  // In kIdle: begins a rebalance for the loads since the last one.
+  absl::Status Begin(ep::ProcessGroup& group);
+  // In kReady: switches one layer to its new experts.
+  absl::Status Switch();
+  // In kOver: ends the rebalance, because no layer is worth moving or a rank cannot read its
+  // experts.
   void End();
 
  private:
   struct Layer {
-    ExpertLayer* experts;
+    LayerExperts* experts;
     scheduler::Placement placement;
+    // The device memory of the layer's ExpertMap.
     std::span<int32_t> map;
-    // Recent ones count most.
+    // The tokens for each expert. Older ones count half as much with each rebalance.
     std::vector<double> loads;
   };
   struct Move {
     Layer* layer;
     scheduler::Placement placement;
     // What this rank is to hold.
-    std::vector<kernels::Mlp> held;
+    std::vector<kernels::Mlp> local;
   };
 
-  Balancer(kernels::Device& device, const scheduler::ExpertLayout& layout, int rank, Reopen reopen)
-      : device_(device), layout_(layout), rank_(rank), reopen_(std::move(reopen)) {}
+  Balancer(const WeightLoader& loader, const scheduler::ExpertLayout& layout, int rank,
+           Reopen reopen)
+      : device_(loader.device()),
+        quantization_(loader.plan().quantization),
+        layout_(layout),
+        rank_(rank),
+        reopen_(std::move(reopen)) {}
 
   std::span<const int> Own(const scheduler::Placement& placement) const;
   void UploadMap(const Layer& layer);
@@ -65,18 +72,19 @@ class Balancer {
   absl::Status ReadNextMove();
 
   kernels::Device& device_;
+  const kernels::Quantization quantization_;
   const scheduler::ExpertLayout layout_;
   const int rank_;
   const Reopen reopen_;
   std::vector<Layer> layers_;
-  Counters loads_;
+  ep::DeviceCounters loads_;
   State state_ = State::kIdle;
 
   // While it is busy, the other thread alone may touch these, and nobody changes `layers_`.
   std::unique_ptr<Weights> weights_;
   std::deque<Move> moves_;
-  // As many as a rank has slots, for each type of expert.
-  std::map<kernels::DType, std::vector<kernels::Mlp>> spares_;
+  // Memory for as many experts as a rank holds of a layer, for each format that experts have.
+  std::map<kernels::WeightFormat, std::vector<kernels::Mlp>> spares_;
   // Last, since its destructor waits for the thread.
   std::future<absl::Status> task_;
 };

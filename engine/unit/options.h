@@ -6,14 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "base/mesh.h"
+#include "transport/ep/process_group.h"
 
 namespace tandem::engine {
 
-// Equal on all ranks of a unit, but for `mesh` and `trace_file`.
+// Equal on all ranks of a unit, except for `group` and `trace_file`.
 struct UnitOptions {
   // Null for a rank that is alone. It must outlive the engine.
-  Mesh* mesh = nullptr;
+  ep::ProcessGroup* group = nullptr;
   // With `by_node`, it divides the number of ranks. 0: all are on one node.
   int ranks_per_node = 0;
   // For prefill: experts are placed by group and node, and a token crosses to a node only once.
@@ -21,7 +21,7 @@ struct UnitOptions {
   bool by_node = false;
   // Rounded up until all ranks hold equally many experts.
   int redundant_experts = 0;
-  // 0: never.
+  // The number of steps between two rebalances. With 0, experts never move.
   int rebalance_steps = 1000;
   // "auto", "on" or "off".
   std::string overlap = "auto";
@@ -33,7 +33,7 @@ struct UnitOptions {
 };
 
 struct ExpertReport {
-  // The rows of each layer's busiest rank over those of the mean rank, lately.
+  // Over the last steps: the tokens that each layer's busiest rank got, divided by the mean.
   double imbalance = 1;
   // The rest counts what this rank has done since the last report.
   // Layers that have been placed anew.
@@ -42,10 +42,10 @@ struct ExpertReport {
   std::vector<uint64_t> tokens_by_nodes;
   // How many of those nodes were not this rank's.
   uint64_t other_nodes = 0;
-  // Tokens' rows sent to other ranks, forwarded ones included.
+  // Tokens sent to other ranks, forwarded ones included.
   uint64_t rows_within_node = 0;
   uint64_t rows_across_nodes = 0;
-  // For which the device had nothing to compute until a dispatch or a combine was through.
+  // How long the device had nothing to compute while it waited for a dispatch or a combine.
   double exposed_seconds = 0;
 };
 

@@ -3,66 +3,68 @@
 #include <memory>
 #include <optional>
 
-#include "engine/unit/unit_exchange.h"
+#include "engine/step.h"
+#include "engine/unit/balancer.h"
+#include "engine/unit/options.h"
+#include "transport/ep/all_to_all_dispatcher.h"
 
 namespace tandem::engine {
 
-// What a rank brings to a step or a draft. All ranks must then make the same exchanges.
-struct Turn {
-  int32_t rows = 0;
-  // Passes through the last feed-forward: 0 or 1 for a step, and for a draft one for each guess.
-  int32_t last_passes = 0;
-};
-
-// A rank's part in expert parallelism. All ranks make the same calls, in the same order.
+// A rank's part in expert parallelism: its token dispatcher, its balancer, and their statistics.
+// All ranks make the same calls of Open, BeginStep, BeginDrafts and EndStep, in the same order.
 class Unit {
  public:
-  // Whether these options need one. Otherwise a LocalExchange does.
+  // Whether these options need one. Otherwise a local dispatcher is enough.
   static bool IsNeeded(const UnitOptions& options, const ModelConfig& config);
   // The experts that this rank loads of each layer.
-  static absl::StatusOr<std::vector<int>> FirstExperts(const UnitOptions& options,
-                                                       const ModelConfig& config);
-  // `rows` is the most in a step. The loader's device and experts must outlive it.
-  static absl::StatusOr<std::unique_ptr<Unit>> Open(const UnitOptions& options, Loader& loader,
-                                                    int rows, bool on_gpu, Balancer::Reopen reopen);
+  static absl::StatusOr<std::vector<int>> InitialExperts(const UnitOptions& options,
+                                                         const ModelConfig& config);
+  // The loader's device and experts must outlive the unit.
+  static absl::StatusOr<std::unique_ptr<Unit>> Open(const UnitOptions& options,
+                                                    WeightLoader& loader, int max_step_tokens,
+                                                    Balancer::Reopen reopen);
 
-  ExpertExchange& exchange() { return *exchange_; }
-  bool may_split() const {
-    return options_.overlap == "on" || (options_.overlap == "auto" && mesh_->size() > 1);
+  ep::TokenDispatcher& dispatcher() { return *dispatcher_; }
+  int max_micro_batches() const {
+    return options_.overlap == "on" || (options_.overlap == "auto" && group_->size() > 1) ? 2 : 1;
   }
   bool dispatches_fp8() const { return fp8_; }
+  bool tracing() const { return trace_.has_value(); }
   // Such as "rank 3 of 32, with 8 routed experts and 1 redundant; FP8 dispatch over NCCL".
   const std::string& description() const { return description_; }
 
-  // These return the sum of the ranks' rows, and the most of their passes.
-  absl::StatusOr<Turn> BeginStep(const Turn& own);
-  absl::StatusOr<Turn> BeginDraft(const Turn& own);
-  // Whether a step runs as two micro-batches.
-  bool Splits(const Turn& all) const;
-  // After either, once the device has finished.
-  absl::Status End();
+  // This rank's value for StepMetadata::balancer_state.
+  int balancer_state() { return static_cast<int>(balancer_->state()); }
+  int MicroBatchesFor(const StepMetadata& unit) const;
+
+  // Call one of these before a step or a drafter's proposal is queued. BeginStep also moves a
+  // rebalance on, and only then waits for the device.
+  absl::Status BeginStep(const StepMetadata& unit);
+  void BeginDrafts(const StepMetadata& unit) { dispatcher_->BeginStep(unit.sequences); }
+  // Call the first once that work is queued, and the second once the device has done it.
+  void EndStep() { dispatcher_->EndStep(); }
+  absl::Status CollectStep();
 
   ExpertReport TakeReport();
 
  private:
-  explicit Unit(UnitOptions options) : options_(std::move(options)), mesh_(options_.mesh) {}
+  explicit Unit(UnitOptions options) : options_(std::move(options)), group_(options_.group) {}
 
-  // `state` becomes the unit's.
-  absl::StatusOr<Turn> Agree(const Turn& own, Balancer::State& state);
   absl::Status MeasureImbalance();
 
   const UnitOptions options_;
-  std::unique_ptr<Mesh> own_mesh_;
-  Mesh* mesh_;
+  // A rank that is alone has a group of its own.
+  std::unique_ptr<ep::ProcessGroup> own_group_;
+  ep::ProcessGroup* group_;
   bool fp8_ = false;
   std::string description_;
-  std::optional<Trace> trace_;
+  std::optional<ep::Trace> trace_;
   std::unique_ptr<Balancer> balancer_;
-  std::unique_ptr<UnitExchange> exchange_;
+  std::unique_ptr<ep::AllToAllDispatcher> dispatcher_;
 
   int64_t steps_ = 0;
   int64_t last_rebalance_ = 0;
-  // Each layer's rows since the imbalance was last measured.
+  // For each MoE layer, the tokens that this rank's experts got since the imbalance was measured.
   std::vector<uint64_t> received_;
   ExpertReport report_;
 };

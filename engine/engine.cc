@@ -1,0 +1,228 @@
+// Puts an engine together: the device, the weights, the unit, the runner, the drafter and the KV.
+#include "engine/engine.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <set>
+
+#include "engine/config/families.h"
+#include "engine/config/read_layers.h"
+#include "engine/kv_budget.h"
+#include "engine/model_identity.h"
+#include "engine/mtp_drafter.h"
+#include "engine/sharing.h"
+
+namespace tandem::engine {
+namespace {
+
+constexpr int kMaxStepTokens = 1 << 16;
+
+absl::StatusOr<kernels::KvDtype> ChooseKvDtype(const ModelConfig& config, const std::string& name) {
+  if (name == "auto") return config.DefaultKvDtype();
+  if (name == "fp8") return kernels::KvDtype::kFp8;
+  if (name == "bf16") return kernels::KvDtype::kBf16;
+  return InvalidArgument("--kv-dtype must be auto, fp8 or bf16, not '{}'", name);
+}
+
+absl::StatusOr<kernels::Quantization> ChooseQuantization(const std::string& name,
+                                                         const kernels::DeviceInfo& device) {
+  if (name == "stored") return kernels::Quantization::kAllowInt16;
+  if (name != "int8") return InvalidArgument("--weights must be stored or int8, not '{}'", name);
+  if (device.has_packed_formats) return kernels::Quantization::kInt8;
+  return InvalidArgument("--weights int8 needs --device cpu with AVX2 or AVX-512, not {}",
+                         device.arithmetic);
+}
+
+absl::StatusOr<std::unique_ptr<Weights>> OpenWeights(const EngineOptions& options,
+                                                     const ModelConfig& config) {
+  return options.random_weights ? Weights::Random(config) : Weights::Open(options.model);
+}
+
+// `config` must outlive the result.
+Balancer::Reopen Reopener(const EngineOptions& options, const ModelConfig& config,
+                          const Weights& loaded) {
+  return [options, &config, fingerprint = loaded.Fingerprint()] {
+    auto weights = OpenWeights(options, config);
+    if (weights.ok() && (*weights)->Fingerprint() != fingerprint) {
+      weights = DataLoss("{} has changed since it was loaded", options.model.string());
+    }
+    return weights;
+  };
+}
+
+// The size in the checkpoint of the tensors that this rank loads.
+uint64_t StoredBytes(const Weights& weights, const ModelConfig& config, size_t local_experts) {
+  const MoeConfig* moe = config.moe();
+  if (moe == nullptr) return weights.Bytes("");
+  // A name up to the expert's number matches that matrix of all experts in all layers.
+  std::set<std::string> stems;
+  for (const MoeTensors& names : moe->tensors) {
+    for (const ExpertTensor* tensor : {&names.gate_proj, &names.up_proj, &names.down_proj}) {
+      stems.insert(tensor->name.substr(0, tensor->name.find('{')));
+    }
+  }
+  uint64_t routed = 0;
+  std::string_view counted = "?";
+  for (const std::string& stem : stems) {
+    if (stem.starts_with(counted)) continue;
+    routed += weights.Bytes(stem);
+    counted = stem;
+  }
+  return weights.Bytes("") - routed + routed / moe->routing.num_experts * local_experts;
+}
+
+class DeviceEngine final : public Engine {
+ public:
+  absl::Status Open(const EngineOptions& options);
+
+  const ModelInfo& info() const override { return info_; }
+  KvCache& kv() override { return *kv_; }
+  Drafter* drafter() override { return drafter_.get(); }
+  ExpertReport TakeExpertReport() override { return unit_ ? unit_->TakeReport() : ExpertReport(); }
+  StepMetadata Describe(const StepInput& input) override { return runner_->Describe(input); }
+  absl::StatusOr<std::unique_ptr<StepHandle>> Launch(const StepInput& input,
+                                                     const StepMetadata& unit) override {
+    return runner_->Launch(input, unit);
+  }
+
+ private:
+  struct LoadedWeights {
+    Model model;
+    std::optional<MtpWeights> mtp;
+  };
+
+  absl::StatusOr<LoadPlan> PlanLoad(const EngineOptions& options, const Weights& weights,
+                                    kernels::KvDtype kv_dtype);
+  absl::StatusOr<LoadedWeights> LoadWeights(const EngineOptions& options, WeightLoader& loader,
+                                            bool with_mtp) const;
+
+  // Members are destroyed from the last to the first, and each may refer to those above it.
+  ModelConfig config_;
+  std::unique_ptr<SharedWeights> shared_weights_;
+  std::unique_ptr<transport::SharedMemoryFile> cpu_sharing_table_;
+  std::unique_ptr<kernels::Device> device_;
+  std::deque<LayerExperts> experts_;
+  // Null for a rank that is alone, unless its options need the all-to-all dispatcher.
+  std::unique_ptr<Unit> unit_;
+  std::unique_ptr<KvCache> kv_;
+  std::unique_ptr<ModelRunner> runner_;
+  std::unique_ptr<Drafter> drafter_;
+  ModelInfo info_;
+};
+
+absl::StatusOr<LoadPlan> DeviceEngine::PlanLoad(const EngineOptions& options,
+                                                const Weights& weights, kernels::KvDtype kv_dtype) {
+  const kernels::DeviceInfo& device = device_->info();
+  LoadPlan plan{.kv_dtype = kv_dtype, .share_experts = !Unit::IsNeeded(options.unit, config_)};
+  ASSIGN_OR_RETURN(plan.local_experts, Unit::InitialExperts(options.unit, config_));
+  ASSIGN_OR_RETURN(plan.quantization, ChooseQuantization(options.weights, device));
+  if (!options.share_weights || !device.has_packed_formats) return plan;
+  auto shared = SharedWeights::Open(
+      weights, fmt::format("{} {} {}", ModelFingerprint(options, config_, weights),
+                           device.arithmetic, plan.share_experts));
+  if (!shared.ok()) {
+    spdlog::warn("keeping its own copy of the weights: {}", Message(shared.status()));
+    return plan;
+  }
+  shared_weights_ = *std::move(shared);
+  plan.shared = &shared_weights_->arena();
+  return plan;
+}
+
+absl::StatusOr<DeviceEngine::LoadedWeights> DeviceEngine::LoadWeights(const EngineOptions& options,
+                                                                      WeightLoader& loader,
+                                                                      bool with_mtp) const {
+  const int layers = static_cast<int>(config_.layers.size()) + (with_mtp ? 1 : 0);
+  const auto report = [&](int done) {
+    if (options.progress) options.progress(static_cast<double>(done) / layers);
+  };
+  LoadedWeights loaded;
+  ASSIGN_OR_RETURN(loaded.model, Model::Load(loader, report));
+  if (with_mtp) {
+    ASSIGN_OR_RETURN(loaded.mtp, MtpWeights::Load(loader));
+  }
+  report(layers);
+  return loaded;
+}
+
+absl::Status DeviceEngine::Open(const EngineOptions& options) {
+  ASSIGN_OR_RETURN(config_, ReadModelConfig(options.model));
+  ASSIGN_OR_RETURN(const kernels::KvDtype kv_dtype, ChooseKvDtype(config_, options.kv_dtype));
+  ASSIGN_OR_RETURN(device_, kernels::OpenDevice(options.device, options.isa, options.threads));
+  if (device_->info().has_packed_formats) cpu_sharing_table_ = ShareCores(*device_);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Weights> weights, OpenWeights(options, config_));
+  const int layers = static_cast<int>(config_.layers.size());
+  if (weights->Bytes(LayerPrefix(layers + (config_.mtp ? 1 : 0))) > 0) {
+    spdlog::warn("the checkpoint has more layers than the {} of config.json", layers);
+  }
+
+  ASSIGN_OR_RETURN(LoadPlan plan, PlanLoad(options, *weights, kv_dtype));
+  WeightLoader loader(config_, *weights, *device_, std::move(plan), experts_);
+  const bool with_mtp = options.mtp && MtpWeights::AreIn(*weights, config_);
+  const uint64_t free = device_->memory().Usage().free;
+  absl::StatusOr<LoadedWeights> loaded = LoadWeights(options, loader, with_mtp);
+  if (absl::IsResourceExhausted(loaded.status()) && !options.random_weights) {
+    const uint64_t needed = StoredBytes(*weights, config_, loader.plan().local_experts.size());
+    return Annotate(loaded.status(),
+                    fmt::format("the weights need about {} MiB as stored, and {} MiB were free",
+                                needed >> 20, free >> 20));
+  }
+  RETURN_IF_ERROR(loaded.status());
+
+  if (Unit::IsNeeded(options.unit, config_) && !experts_.empty()) {
+    ASSIGN_OR_RETURN(unit_, Unit::Open(options.unit, loader, options.max_step_tokens,
+                                       Reopener(options, config_, *weights)));
+  }
+  const ModelRunner::Options runner{
+      .max_step_tokens = options.max_step_tokens,
+      .keep_hidden_states = with_mtp,
+      .scratch_columns = std::max(loaded->model.scratch_columns(),
+                                  with_mtp ? loaded->mtp->layer.scratch_columns() : 0)};
+  ASSIGN_OR_RETURN(
+      runner_, ModelRunner::Open(*device_, config_, std::move(loaded->model), unit_.get(), runner));
+  if (with_mtp) {
+    ASSIGN_OR_RETURN(drafter_, MtpDrafter::Open(*std::move(loaded->mtp), *runner_));
+  }
+  ASSIGN_OR_RETURN(
+      kv_, AllocateKvCache(options, config_, CacheLayout(config_.CacheGroups(kv_dtype, with_mtp)),
+                           *device_));
+  runner_->SetKvCache(*kv_);
+
+  ASSIGN_OR_RETURN(std::string kv_origin,
+                   KvOrigin(options, config_, *weights, device_->info().arithmetic,
+                            unit_ && unit_->dispatches_fp8()));
+  info_ = {.architecture = config_.model_type,
+           .device = device_->info().description,
+           .vocab_size = config_.vocab_size,
+           .max_positions = config_.max_positions,
+           .weight_bytes = loader.bytes(),
+           .fingerprint = ModelFingerprint(options, config_, *weights),
+           .kv_origin = std::move(kv_origin),
+           .asynchronous = device_->info().is_gpu,
+           .unit = unit_ ? unit_->description() : ""};
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Identity> Engine::Identify(const EngineOptions& options) {
+  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(options.model));
+  ASSIGN_OR_RETURN(const kernels::KvDtype kv_dtype, ChooseKvDtype(config, options.kv_dtype));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Weights> weights, OpenWeights(options, config));
+  return Identity{ModelFingerprint(options, config, *weights),
+                  CacheLayout(config.CacheGroups(kv_dtype, /*with_mtp=*/false)).format(),
+                  kernels::WantsGpu(options.device, options.isa)};
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Load(const EngineOptions& options) {
+  if (options.max_step_tokens < 1 || options.max_step_tokens > kMaxStepTokens) {
+    return InvalidArgument("a step takes from 1 to {} tokens, not {}", kMaxStepTokens,
+                           options.max_step_tokens);
+  }
+  auto engine = std::make_unique<DeviceEngine>();
+  RETURN_IF_ERROR(engine->Open(options));
+  return engine;
+}
+
+}  // namespace tandem::engine

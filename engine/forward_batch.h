@@ -1,0 +1,34 @@
+// The positions, block table and slot mapping of a forward pass, built on the host.
+#pragma once
+
+#include <span>
+
+#include "engine/device_vector.h"
+#include "engine/page_pool.h"
+
+namespace tandem::engine {
+
+class ForwardBatch {
+ public:
+  struct OnDevice {
+    kernels::AttentionMetadata attention;
+    std::span<const int32_t> positions;
+  };
+
+  void Clear();
+  int tokens() const { return static_cast<int>(positions_.size()); }
+
+  // Adds `count` tokens of a sequence, at the positions from `start` on.
+  void Add(int start, int count, int prompt_length, std::span<const PageId> block_table);
+
+  // The result is valid until the batch is changed.
+  absl::StatusOr<OnDevice> Upload(kernels::Device& device);
+
+ private:
+  DeviceVector<kernels::SequenceInfo> sequences_;
+  DeviceVector<int32_t> block_table_;
+  DeviceVector<int32_t> slot_mapping_;
+  DeviceVector<int32_t> positions_;
+};
+
+}  // namespace tandem::engine
