@@ -12,15 +12,15 @@
 
 namespace tandem {
 
-// A view of KV memory as the blocks of its cache groups. It owns neither the bytes nor the stager.
-// It never changes, and is cheap to copy.
+// A view of KV memory as the blocks of its cache groups. It owns neither the bytes nor the staging
+// allocator. It never changes, and is cheap to copy.
 class KvMemory {
  public:
   // `bytes` must have at least layout.MemoryBytes(pages, state_slots). `state_slots` is not read if
   // the layout has no state groups.
   KvMemory(CacheLayout layout, std::span<std::byte> bytes, int pages, int state_slots,
-           Stager* stager = nullptr)
-      : pages_(pages), state_slots_(layout.has_state() ? state_slots : 0), stager_(stager) {
+           StagingAllocator* staging = nullptr)
+      : pages_(pages), state_slots_(layout.has_state() ? state_slots : 0), staging_(staging) {
     std::vector<size_t> offsets = layout.Offsets(pages, state_slots);
     TANDEM_CHECK(bytes.size() >= offsets.back() && (!layout.has_state() || state_slots > 0));
     bytes_ = bytes.first(offsets.back());
@@ -32,7 +32,7 @@ class KvMemory {
   int pages() const { return pages_; }
   int state_slots() const { return state_slots_; }
   // If not null, the bytes are on a device, and the host reaches them only through this.
-  Stager* stager() const { return stager_; }
+  StagingAllocator* staging() const { return staging_; }
 
   // How many blocks the group has: one for each page, or for each state slot.
   int blocks(int group) const { return layout()[group].paged() ? pages_ : state_slots_; }
@@ -54,7 +54,7 @@ class KvMemory {
   std::span<std::byte> bytes_;
   int pages_;
   int state_slots_;
-  Stager* stager_;
+  StagingAllocator* staging_;
 };
 
 }  // namespace tandem

@@ -9,15 +9,16 @@
 #include <vector>
 
 #include "base/token.h"
-#include "transport/receiver.h"
-#include "transport/sender.h"
+#include "transport/kv/receiver.h"
+#include "transport/kv/sender.h"
 
 namespace tandem::transport {
 namespace {
 
 // DeepSeek-V3 with FP8 KV.
 constexpr int kV3Layers = 61;
-constexpr size_t kV3PageBytes = 656 * kPageTokens;
+constexpr size_t kV3RowBytes = 656;
+constexpr size_t kV3PageBytes = kV3RowBytes * kPageTokens;
 
 struct PromptKv {
   explicit PromptKv(const benchmark::State& state)
@@ -26,25 +27,29 @@ struct PromptKv {
     std::iota(pages.begin(), pages.end(), 0);
   }
 
-  PagedMemory memory() { return {bytes, kV3Layers, kV3PageBytes}; }
+  KvMemory memory() {
+    return {CacheLayout(std::vector(kV3Layers, CacheGroup{.row_bytes = kV3RowBytes})), bytes,
+            static_cast<int>(pages.size()), /*state_slots=*/0};
+  }
 
   std::vector<int> pages;
   std::vector<std::byte> bytes;
 };
 
-// From the reservation until the sender knows that all has arrived.
+// Measures from the reservation until the sender knows that everything has arrived.
 void MoveKv(benchmark::State& state, const char* link) {
   spdlog::set_level(spdlog::level::warn);
   PromptKv source(state);
   PromptKv sink(state);
   const auto receiver =
-      KvReceiver::Start(sink.memory(), OpenLinks({link}, sink.memory(), End::kReceiver).value(), {})
+      KvReceiver::Start(sink.memory(), OpenLinks({link}, sink.memory(), Side::kReceiver).value(),
+                        {})
           .value();
-  KvSender sender(source.memory(), OpenLinks({link}, source.memory(), End::kSender).value());
+  KvSender sender(source.memory(), OpenLinks({link}, source.memory(), Side::kSender).value());
   for ([[maybe_unused]] auto iteration : state) {
     const auto sent = std::make_shared<std::promise<absl::Status>>();
-    const auto reservation = receiver->Expect(sink.pages, 0, [](const auto& /*arrival*/) {});
-    const auto transfer = sender.Open(reservation->target(), source.pages, kV3Layers,
+    const auto reservation = receiver->Expect({sink.pages}, 0, [](const auto& /*arrival*/) {});
+    const auto transfer = sender.Open(reservation->target(), {source.pages}, /*with_drafter=*/false,
                                       [sent](const auto& status) { sent->set_value(status); });
     for (int layer = 0; layer < kV3Layers; ++layer) {
       transfer->Ready(layer, static_cast<int>(source.pages.size()));

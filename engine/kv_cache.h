@@ -10,22 +10,22 @@
 namespace tandem::engine {
 
 // An engine's KV cache: a view of its memory, and the pool that hands that memory out. Any thread
-// may read or write a block that no running step writes: directly, or through the stager if there
-// is one. Only the step loop may use the pool.
+// may read or write a block that no running step writes: directly, or through the staging allocator
+// if there is one. Only the step loop may use the pool.
 class KvCache {
  public:
-  // `bytes` must outlive the cache, and have at least layout.MemoryBytes(pages, state_slots). Groups
-  // are aligned to CacheLayout::kAlignment if `bytes` is. `state_slots` is not read if the layout
-  // has no state groups. `stager` is null for host memory.
+  // `bytes` must outlive the cache, and have at least layout.MemoryBytes(pages, state_slots).
+  // Groups are aligned to CacheLayout::kAlignment if `bytes` is. `state_slots` is not read if the
+  // layout has no state groups. `staging` is null for host memory.
   KvCache(CacheLayout layout, std::span<std::byte> bytes, int pages, int state_slots,
-          Stager* stager = nullptr)
-      : memory_(std::move(layout), bytes, pages, state_slots, stager),
+          StagingAllocator* staging = nullptr)
+      : memory_(std::move(layout), bytes, pages, state_slots, staging),
         pool_(pages, memory_.state_slots()) {}
 
   const CacheLayout& layout() const { return memory_.layout(); }
   // What the KV links take.
   const KvMemory& memory() const { return memory_; }
-  Stager* stager() const { return memory_.stager(); }
+  StagingAllocator* staging() const { return memory_.staging(); }
   PagePool& pool() { return pool_; }
 
   // The base address of the group's [blocks][block_bytes], for its layer's kernels.

@@ -5,40 +5,43 @@
 namespace tandem::prefill {
 
 absl::Status PageCopier::Read(engine::PageId page, std::span<std::byte> host) {
-  std::vector<std::span<std::byte>> pieces = Layers(page);
-  if (kv_.stager() != nullptr) {
-    RETURN_IF_ERROR(OpenStage());
-    RETURN_IF_ERROR(stage_->Copy(Stage::Direction::kToHost, pieces));
-    pieces = {stage_->buffer().first(bytes())};
+  std::vector<std::span<std::byte>> pieces = Blocks(page);
+  if (kv_.staging() != nullptr) {
+    RETURN_IF_ERROR(EnsureStagingBuffer());
+    RETURN_IF_ERROR(staging_->Copy(StagingBuffer::Direction::kToHost, pieces));
+    pieces = {staging_->buffer().first(bytes())};
   }
   auto next = host.begin();
-  for (const std::span<std::byte> piece : pieces)
+  for (const std::span<std::byte> piece : pieces) {
     next = std::copy(piece.begin(), piece.end(), next);
+  }
   return absl::OkStatus();
 }
 
 absl::Status PageCopier::Write(engine::PageId page, std::span<const std::byte> host) {
-  if (kv_.stager() != nullptr) {
-    RETURN_IF_ERROR(OpenStage());
-    std::copy_n(host.begin(), bytes(), stage_->buffer().begin());
-    return stage_->Copy(Stage::Direction::kToDevice, Layers(page));
+  if (kv_.staging() != nullptr) {
+    RETURN_IF_ERROR(EnsureStagingBuffer());
+    std::copy_n(host.begin(), bytes(), staging_->buffer().begin());
+    return staging_->Copy(StagingBuffer::Direction::kToDevice, Blocks(page));
   }
-  for (const std::span<std::byte> layer : Layers(page)) {
-    std::copy_n(host.begin(), layer.size(), layer.begin());
-    host = host.subspan(layer.size());
+  for (const std::span<std::byte> block : Blocks(page)) {
+    std::copy_n(host.begin(), block.size(), block.begin());
+    host = host.subspan(block.size());
   }
   return absl::OkStatus();
 }
 
-std::vector<std::span<std::byte>> PageCopier::Layers(engine::PageId page) const {
-  std::vector<std::span<std::byte>> layers(kv_.layout().layers);
-  for (int layer = 0; layer < std::ssize(layers); ++layer) layers[layer] = kv_.Page(layer, page);
-  return layers;
+std::vector<std::span<std::byte>> PageCopier::Blocks(engine::PageId page) const {
+  std::vector<std::span<std::byte>> blocks;
+  for (int group = 0; group < kv_.layout().size(); ++group) {
+    if (kv_.layout()[group].paged()) blocks.push_back(kv_.Page(group, page));
+  }
+  return blocks;
 }
 
-absl::Status PageCopier::OpenStage() {
-  if (stage_ == nullptr) {
-    ASSIGN_OR_RETURN(stage_, kv_.stager()->OpenStage(bytes()));
+absl::Status PageCopier::EnsureStagingBuffer() {
+  if (staging_ == nullptr) {
+    ASSIGN_OR_RETURN(staging_, kv_.staging()->Allocate(bytes()));
   }
   return absl::OkStatus();
 }

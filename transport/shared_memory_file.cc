@@ -1,4 +1,4 @@
-#include "transport/common_file.h"
+#include "transport/shared_memory_file.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -17,7 +17,7 @@ struct Handles {
   Descriptor listener;
 };
 
-absl::StatusOr<Handles> MakeOrTake(const std::string& name) {
+absl::StatusOr<Handles> CreateOrReceive(const std::string& name) {
   if (auto listener = ListenUnix(name); listener.ok()) {
     Descriptor file(memfd_create(name.c_str(), MFD_CLOEXEC));
     if (!file.valid()) return SystemError("cannot make shared memory");
@@ -33,44 +33,45 @@ absl::StatusOr<Handles> MakeOrTake(const std::string& name) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<CommonFile>> CommonFile::Open(const std::string& name) {
-  // The limit holds for files in memory too, and passing it ends the process.
+absl::StatusOr<std::unique_ptr<SharedMemoryFile>> SharedMemoryFile::Open(const std::string& name) {
+  // The limit on file sizes applies to memory files too, and exceeding it raises SIGXFSZ.
   if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur != RLIM_INFINITY) {
     return FailedPrecondition("the size of files is limited (ulimit -f)");
   }
   const std::string own_name = fmt::format("{}-{}", name, geteuid());
-  // The holder may be just coming or going. One that is frozen is waited for only once.
-  const auto give_up = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
-  auto handles = MakeOrTake(own_name);
-  while (!handles.ok() && std::chrono::steady_clock::now() < give_up) {
+  // The holder may be just starting or exiting, so retry briefly. A frozen holder costs one connect
+  // timeout, after which the deadline has passed.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  auto handles = CreateOrReceive(own_name);
+  while (!handles.ok() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    handles = MakeOrTake(own_name);
+    handles = CreateOrReceive(own_name);
   }
   RETURN_IF_ERROR(handles.status());
   Descriptor stop(eventfd(0, EFD_CLOEXEC));
   if (!stop.valid()) return SystemError("eventfd");
-  return std::unique_ptr<CommonFile>(
-      new CommonFile(std::move(handles->file), std::move(handles->listener), std::move(stop)));
+  return std::unique_ptr<SharedMemoryFile>(new SharedMemoryFile(
+      std::move(handles->file), std::move(handles->listener), std::move(stop)));
 }
 
-CommonFile::CommonFile(Descriptor file, Descriptor listener, Descriptor stop)
+SharedMemoryFile::SharedMemoryFile(Descriptor file, Descriptor listener, Descriptor stop)
     : file_(std::move(file)),
       listener_(std::move(listener)),
       stop_(std::move(stop)),
       thread_([this] { Serve(); }) {}
 
-CommonFile::~CommonFile() { eventfd_write(stop_.get(), 1); }
+SharedMemoryFile::~SharedMemoryFile() { eventfd_write(stop_.get(), 1); }
 
-void CommonFile::Serve() const {
+void SharedMemoryFile::Serve() const {
   pollfd events[] = {{stop_.get(), POLLIN}, {listener_.get(), POLLIN}};
   while (poll(events, 2, -1) < 0 || events[0].revents == 0) {
-    const Descriptor newcomer(
+    const Descriptor client(
         accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!newcomer.valid()) {
-      // Another holder took it, or this one is out of descriptors.
+    if (!client.valid()) {
+      // Another holder accepted the connection, or this process is out of descriptors.
       poll(events, 1, 10);
-    } else if (PeerIsSameUser(newcomer) && SendDescriptor(newcomer, file_.get()).ok()) {
-      SendDescriptor(newcomer, listener_.get()).IgnoreError();
+    } else if (PeerIsSameUser(client) && SendDescriptor(client, file_.get()).ok()) {
+      SendDescriptor(client, listener_.get()).IgnoreError();
     }
   }
 }

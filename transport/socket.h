@@ -32,22 +32,23 @@ class Descriptor {
 
 enum class Direction { kRead, kWrite };
 
-// Unset waits for ever.
+// An unset timeout waits forever.
 using Timeout = std::optional<std::chrono::milliseconds>;
 
 inline constexpr std::chrono::seconds kConnectTimeout{5};
 
-// Unavailable, with `what` and the text of errno.
+// Returns Unavailable, with `what` and the text of errno.
 absl::Status SystemError(std::string_view what);
 
-// Returns once a read or a write would not block, which includes that it would fail.
+// Returns once a read or a write would not block. That includes the case that it would fail.
 absl::Status WaitForSocket(const Descriptor& socket, Direction direction, Timeout timeout);
 
-// Each numeric address of a name.
+// Returns every numeric address of a name.
 absl::StatusOr<std::vector<Address>> Resolve(const Address& name);
 
 absl::StatusOr<Descriptor> ListenTcp(const Address& address);
-// Keeps the system from handing the port out, while a listener may still take it.
+// Binds without listening. The system then gives the port to no one else as a free port, but a
+// listener that names it can still bind it.
 absl::StatusOr<Descriptor> HoldTcpPort(const Address& address);
 absl::StatusOr<Descriptor> ConnectTcp(const Address& address);
 absl::StatusOr<Address> LocalAddress(const Descriptor& socket);

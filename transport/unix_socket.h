@@ -15,7 +15,7 @@ bool PeerIsSameUser(const Descriptor& socket);
 
 // Gives the peer a copy of a descriptor.
 absl::Status SendDescriptor(const Descriptor& socket, int descriptor);
-// Waits up to kConnectTimeout.
+// Waits for it up to kConnectTimeout.
 absl::StatusOr<Descriptor> ReceiveDescriptor(const Descriptor& socket);
 
 }  // namespace tandem::transport

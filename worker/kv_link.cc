@@ -2,20 +2,19 @@
 
 namespace tandem::worker {
 
-transport::PagedMemory LinkMemory(const engine::KvCache& kv) {
-  const engine::KvLayout& layout = kv.layout();
-  // The memory may end with less than a page for each layer, which belongs to no page.
-  const size_t spare = kv.memory().size() % (layout.page_bytes * layout.layers);
-  return {kv.memory().first(kv.memory().size() - spare), layout.layers, layout.page_bytes,
-          kv.stager()};
+absl::StatusOr<transport::Links> OpenKvLinks(const WorkerOptions& options,
+                                             const engine::KvCache& kv, transport::Side side) {
+  transport::LinkOptions link = options.link;
+  link.timeout = options.timeouts.kv_transfer;
+  return transport::OpenLinks(link, kv.memory(), side);
 }
 
-std::vector<int> LinkPages(const engine::PageLease& lease, int tokens) {
-  std::vector<int> pages;
+transport::SequenceBlocks TransferBlocks(const engine::PageLease& lease, int tokens) {
+  transport::SequenceBlocks blocks{.state_slot = lease.state_slot()};
   for (const engine::PageId page : lease.pages().first(PagesFor(tokens))) {
-    pages.push_back(static_cast<int>(page));
+    blocks.pages.push_back(static_cast<int>(page));
   }
-  return pages;
+  return blocks;
 }
 
 cluster::KvTarget WriteTarget(const transport::Target& target) {

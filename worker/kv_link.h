@@ -8,7 +8,8 @@
 
 namespace tandem::worker {
 
-// Opens the links that `options.link` chooses, with `options.timeouts.kv_transfer` as their timeout.
+// Opens the links that `options.link` chooses, with `options.timeouts.kv_transfer` as their
+// timeout.
 absl::StatusOr<transport::Links> OpenKvLinks(const WorkerOptions& options,
                                              const engine::KvCache& kv, transport::Side side);
 

@@ -37,7 +37,8 @@ bool IsHex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
-// Neither a link nor a pipe under an entry's name may lead elsewhere or block.
+// The flags keep a symbolic link under an entry's name from being followed, and a pipe from
+// blocking.
 transport::Descriptor OpenToRead(const fs::path& path) {
   return transport::Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
 }
@@ -65,7 +66,7 @@ fs::path EntryPath(const fs::path& root, const engine::PageKey& key) {
   return root / name.substr(0, 2) / (name + ".kv");
 }
 
-fs::path DraftPath(const fs::path& entry) {
+fs::path TemporaryPath(const fs::path& entry) {
   return fs::path(entry).replace_extension(fmt::format("{:016x}", RandomBits())) += ".draft";
 }
 
@@ -76,9 +77,9 @@ FileKind KindByName(const fs::path& path) {
     return FileKind::kForeign;
   }
   if (name.substr(64) == ".kv") return FileKind::kEntry;
-  const bool draft =
+  const bool temporary =
       name[64] == '.' && IsHex(name.substr(65, 16), 16) && name.substr(81) == ".draft";
-  return draft ? FileKind::kDraft : FileKind::kForeign;
+  return temporary ? FileKind::kTemporary : FileKind::kForeign;
 }
 
 bool HasEntryHeader(const fs::path& path) {

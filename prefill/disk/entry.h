@@ -14,23 +14,25 @@ inline constexpr size_t kEntryHeaderBytes = 64;
 
 // `root` is the folder of this version of the format.
 std::filesystem::path EntryPath(const std::filesystem::path& root, const engine::PageKey& key);
-// Where an entry is written before it gets its name. New at each call.
-std::filesystem::path DraftPath(const std::filesystem::path& entry);
+// Returns a new name for the temporary file in which an entry is written before it is renamed.
+// Format 1 gives such files the extension ".draft".
+std::filesystem::path TemporaryPath(const std::filesystem::path& entry);
 
-enum class FileKind { kForeign, kEntry, kDraft };
+enum class FileKind { kForeign, kEntry, kTemporary };
+// Tells by the name alone what a file is. Foreign files are never removed.
 FileKind KindByName(const std::filesystem::path& path);
-// Whether the file begins as the entry of that name would, also if that is damaged, or is the zeros
-// that a power cut leaves.
+// Whether the file's header shows that tandem wrote it, even if it is damaged: it has the magic, or
+// the key of the file's name, or is the zeros that a power cut leaves.
 bool HasEntryHeader(const std::filesystem::path& path);
 
-// Fills `page`. NotFound if there is no such entry; DataLoss if it is damaged.
+// Fills `page`. Returns NotFound if there is no such entry, and DataLoss if it is damaged.
 absl::Status ReadEntry(const std::filesystem::path& root, const engine::PageKey& key,
                        std::span<std::byte> page);
-// To an open, empty file.
+// `file` is the descriptor of a new file.
 absl::Status WriteEntry(int file, const engine::PageKey& key, std::span<const std::byte> page);
 
-// Says that `action` failed on `path`, for the reason in errno. ResourceExhausted if that is a lack
-// of space.
+// Returns an error that says that `action` failed on `path`, for the reason in errno. It is
+// ResourceExhausted if space is lacking, and otherwise Unavailable.
 absl::Status FileError(std::string_view action, const std::filesystem::path& path);
 
 }  // namespace tandem::prefill

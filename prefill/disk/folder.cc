@@ -10,26 +10,27 @@
 #include <vector>
 
 #include "prefill/disk/entry.h"
-#include "prefill/disk/tally.h"
+#include "prefill/disk/size_counter.h"
 
 namespace tandem::prefill {
 namespace {
 
 namespace fs = std::filesystem;
 
-// A draft this old has lost its writer.
-constexpr std::chrono::minutes kDraftLife{1};
+// A temporary file this old has lost its writer.
+constexpr std::chrono::minutes kMaxTemporaryAge{1};
 
-struct Listed {
+struct CacheFile {
   fs::path path;
   FileKind kind;
   uint64_t bytes;
   std::chrono::sys_time<std::chrono::nanoseconds> used;
 };
 
-// What has the name of an entry or a draft. Links are not followed.
-std::vector<Listed> List(const fs::path& root) {
-  std::vector<Listed> files;
+// Lists the files that have the name of an entry or of a temporary file. Symbolic links are not
+// followed.
+std::vector<CacheFile> ListCacheFiles(const fs::path& root) {
+  std::vector<CacheFile> files;
   for (int shard = 0; shard < 256; ++shard) {
     const fs::path folder = root / fmt::format("{:02x}", shard);
     std::error_code error;
@@ -49,14 +50,14 @@ std::vector<Listed> List(const fs::path& root) {
   return files;
 }
 
-// KV gives its prompt away, so it is not for other users.
+// KV reveals its prompt, so other users get no access.
 absl::Status MakeFolder(const fs::path& path) {
   return mkdir(path.c_str(), 0770) == 0 || errno == EEXIST ? absl::OkStatus()
                                                            : FileError("create", path);
 }
 
-// Collecting lists every file, so it makes room for many.
-uint64_t LessATenth(uint64_t bytes) { return bytes - bytes / 10; }
+// Evicting lists every file, so each time it makes room for many entries.
+uint64_t NineTenths(uint64_t bytes) { return bytes - bytes / 10; }
 
 }  // namespace
 
@@ -66,15 +67,15 @@ absl::Status CacheFolder::Create() const {
   return MakeFolder(root_);
 }
 
-absl::Status CacheFolder::Tidy() const {
-  ASSIGN_OR_RETURN(const Tally tally, Tally::Lock(root_));
-  const std::optional<uint64_t> before = tally.Read();
-  const uint64_t after = Collect(limit_);
+absl::Status CacheFolder::Clean() const {
+  ASSIGN_OR_RETURN(const SizeCounter counter, SizeCounter::Lock(root_));
+  const std::optional<uint64_t> before = counter.Read();
+  const uint64_t after = EvictDownTo(limit_);
   if (before > limit_) {
     spdlog::warn("the disk cache had {} MiB, and is cut to {} MiB (--disk-cache-size)",
                  *before >> 20, after >> 20);
   }
-  return tally.Write(after);
+  return counter.Write(after);
 }
 
 absl::Status CacheFolder::Read(const engine::PageKey& key, std::span<std::byte> page) const {
@@ -84,47 +85,51 @@ absl::Status CacheFolder::Read(const engine::PageKey& key, std::span<std::byte> 
 absl::Status CacheFolder::Write(const engine::PageKey& key, std::span<const std::byte> page,
                                 Time used) const {
   const fs::path entry = EntryPath(root_, key);
-  const fs::path draft = DraftPath(entry);
+  const fs::path temporary = TemporaryPath(entry);
   const auto publish = [&]() -> absl::Status {
     {
-      ASSIGN_OR_RETURN(const auto file, Claim(draft, kEntryHeaderBytes + page.size()));
+      ASSIGN_OR_RETURN(const auto file,
+                       CreateTemporary(temporary, kEntryHeaderBytes + page.size()));
       RETURN_IF_ERROR(WriteEntry(file.get(), key, page));
     }
-    // No fsync: what a crash of the machine tears, the checksum finds.
-    return rename(draft.c_str(), entry.c_str()) == 0 ? absl::OkStatus() : FileError("name", entry);
+    // There is no fsync. If the machine crashes, the checksum finds a torn entry.
+    return rename(temporary.c_str(), entry.c_str()) == 0 ? absl::OkStatus()
+                                                         : FileError("name", entry);
   };
   absl::Status status = publish();
   if (status.ok()) {
     Touch(key, used);
     return status;
   }
-  unlink(draft.c_str());
+  unlink(temporary.c_str());
   if (absl::IsResourceExhausted(status)) Shrink().IgnoreError();
   return status;
 }
 
-absl::StatusOr<transport::Descriptor> CacheFolder::Claim(const fs::path& draft,
-                                                         uint64_t bytes) const {
-  if (!MakeFolder(draft.parent_path()).ok()) {
+absl::StatusOr<transport::Descriptor> CacheFolder::CreateTemporary(const fs::path& temporary,
+                                                                   uint64_t bytes) const {
+  if (!MakeFolder(temporary.parent_path()).ok()) {
     RETURN_IF_ERROR(Create());
-    RETURN_IF_ERROR(MakeFolder(draft.parent_path()));
+    RETURN_IF_ERROR(MakeFolder(temporary.parent_path()));
   }
-  ASSIGN_OR_RETURN(const Tally tally, Tally::Lock(root_));
-  std::optional<uint64_t> total = tally.Read();
-  if (!total || *total > limit_ - bytes)
-    total = Collect(std::min(LessATenth(limit_), limit_ - bytes));
-  RETURN_IF_ERROR(tally.Write(*total + bytes));
-  // It has its size before the lock goes, so that the next to collect counts it in full.
-  transport::Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0660));
+  ASSIGN_OR_RETURN(const SizeCounter counter, SizeCounter::Lock(root_));
+  std::optional<uint64_t> total = counter.Read();
+  if (!total || *total > limit_ - bytes) {
+    total = EvictDownTo(std::min(NineTenths(limit_), limit_ - bytes));
+  }
+  RETURN_IF_ERROR(counter.Write(*total + bytes));
+  // The file gets its full size before the lock is released, so that the next eviction counts it.
+  transport::Descriptor file(
+      open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0660));
   if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
-    return FileError("create", draft);
+    return FileError("create", temporary);
   }
   return file;
 }
 
 absl::Status CacheFolder::Shrink() const {
-  ASSIGN_OR_RETURN(const Tally tally, Tally::Lock(root_));
-  return tally.Write(Collect(Collect(limit_) / 10 * 9));
+  ASSIGN_OR_RETURN(const SizeCounter counter, SizeCounter::Lock(root_));
+  return counter.Write(EvictDownTo(EvictDownTo(limit_) / 10 * 9));
 }
 
 bool CacheFolder::Touch(const engine::PageKey& key, Time used) const {
@@ -139,17 +144,17 @@ void CacheFolder::Remove(const engine::PageKey& key) const {
   unlink(EntryPath(root_, key).c_str());
 }
 
-uint64_t CacheFolder::Collect(uint64_t most) const {
-  std::vector<Listed> files = List(root_);
-  std::ranges::sort(files, {}, &Listed::used);
+uint64_t CacheFolder::EvictDownTo(uint64_t max_bytes) const {
+  std::vector<CacheFile> files = ListCacheFiles(root_);
+  std::ranges::sort(files, {}, &CacheFile::used);
   uint64_t total = 0;
-  for (const Listed& file : files) total += file.bytes;
-  const auto stale = std::chrono::system_clock::now() - kDraftLife;
-  for (const Listed& file : files) {
-    const bool draft = file.kind == FileKind::kDraft;
-    if (total <= most && !(draft && file.used < stale)) continue;
+  for (const CacheFile& file : files) total += file.bytes;
+  const auto stale = std::chrono::system_clock::now() - kMaxTemporaryAge;
+  for (const CacheFile& file : files) {
+    const bool temporary = file.kind == FileKind::kTemporary;
+    if (total <= max_bytes && !(temporary && file.used < stale)) continue;
     // A file that only has an entry's name stays, and does not count.
-    const bool ours = draft || HasEntryHeader(file.path);
+    const bool ours = temporary || HasEntryHeader(file.path);
     if (!ours || unlink(file.path.c_str()) == 0 || errno == ENOENT) total -= file.bytes;
   }
   return total;

@@ -20,24 +20,25 @@ class CacheFolder {
       : root_(folder / "tandem-kv-1"), limit_(limit) {}
 
   absl::Status Create() const;
-  // Removes what dead writers have left, and the oldest entries if they are over the limit.
-  absl::Status Tidy() const;
+  // Removes the temporary files of dead writers, and the oldest entries beyond the limit.
+  absl::Status Clean() const;
 
   absl::Status Read(const engine::PageKey& key, std::span<std::byte> page) const;
-  // The entries that were `used` the longest ago make room for it.
+  // `used` is the entry's time of last use. The least recently used entries are evicted for it.
   absl::Status Write(const engine::PageKey& key, std::span<const std::byte> page, Time used) const;
-  // Returns false if there is no such entry.
+  // Sets the entry's time of last use. Returns false if there is no such entry.
   bool Touch(const engine::PageKey& key, Time used) const;
   void Remove(const engine::PageKey& key) const;
 
  private:
-  // Creates a draft of `bytes` that counts toward the limit.
-  absl::StatusOr<transport::Descriptor> Claim(const std::filesystem::path& draft,
-                                              uint64_t bytes) const;
-  // Gives up a tenth of the entries, so that new ones find room on a disk that is full.
+  // Makes room for `bytes` within the limit, and creates a temporary file of that size.
+  absl::StatusOr<transport::Descriptor> CreateTemporary(const std::filesystem::path& temporary,
+                                                        uint64_t bytes) const;
+  // Evicts a tenth of the entries, so that new ones find room on a disk that is full.
   absl::Status Shrink() const;
-  // Removes the oldest entries until at most `most` bytes are left, and returns how many are.
-  uint64_t Collect(uint64_t most) const;
+  // Removes the oldest entries until at most `max_bytes` are left, and returns how many bytes are
+  // left.
+  uint64_t EvictDownTo(uint64_t max_bytes) const;
 
   const std::filesystem::path root_;
   const uint64_t limit_;

@@ -10,8 +10,8 @@
 namespace tandem::prefill {
 namespace {
 
-// Enough to cover a network file system's round trips.
-constexpr int kReaders = 4;
+// This many parallel reads hide a network file system's round trips.
+constexpr int kReaderThreads = 4;
 
 }  // namespace
 
@@ -22,15 +22,15 @@ struct DiskReader::Job {
   const std::vector<engine::PageId> pages;
   const Done done;
 
-  // Under the reader's lock. The pages before `whole` are filled, and those from `end` on are not
-  // wanted.
+  // The reader's lock guards these. The pages before `filled_prefix` are filled, `next` is the next
+  // to be read, and those from `end` on are not wanted.
   int next = 0;
   int end = static_cast<int>(keys.size());
-  int whole = 0;
+  int filled_prefix = 0;
   std::vector<bool> filled = std::vector<bool>(keys.size());
   Clock::time_point last_progress = Clock::now();
 
-  // Shared while a page is written.
+  // A thread holds this shared while it writes a page, and exclusively to set `finished`.
   std::shared_mutex writing;
   bool finished = false;
 };
@@ -40,12 +40,12 @@ DiskReader::Load::~Load() {
   reader_.Finish(job_);
 }
 
-DiskReader::DiskReader(const engine::KvCache& kv, Read read, std::chrono::milliseconds patience)
-    : kv_(kv), read_(std::move(read)), patience_(patience) {
-  for (int i = 0; i < kReaders; ++i) {
-    threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
+DiskReader::DiskReader(const engine::KvCache& kv, Read read, Timeouts::Duration timeout)
+    : kv_(kv), read_(std::move(read)), timeout_(timeout) {
+  for (int i = 0; i < kReaderThreads; ++i) {
+    threads_.emplace_back([this](const std::stop_token& stop) { ReadLoop(stop); });
   }
-  threads_.emplace_back([this](const std::stop_token& stop) { Watch(stop); });
+  threads_.emplace_back([this](const std::stop_token& stop) { TimeoutLoop(stop); });
 }
 
 std::unique_ptr<DiskReader::Load> DiskReader::Begin(std::span<const engine::PageKey> keys,
@@ -53,14 +53,15 @@ std::unique_ptr<DiskReader::Load> DiskReader::Begin(std::span<const engine::Page
                                                     Done done) {
   TANDEM_CHECK(!keys.empty() && keys.size() == pages.size());
   const std::lock_guard lock(mutex_);
-  if (reading_ == kReaders && Clock::now() - last_read_began_ >= patience_) return nullptr;
+  if (active_reads_ == kReaderThreads && Clock::now() - last_read_began_ >= timeout_)
+    return nullptr;
   jobs_.emplace_back(
       new Job{{keys.begin(), keys.end()}, {pages.begin(), pages.end()}, std::move(done)});
   changed_.notify_all();
   return std::make_unique<Load>(*this, jobs_.back());
 }
 
-void DiskReader::Work(const std::stop_token& stop) {
+void DiskReader::ReadLoop(const std::stop_token& stop) {
   PageCopier copier(kv_);
   std::vector<std::byte> buffer(copier.bytes());
   std::unique_lock lock(mutex_);
@@ -68,17 +69,17 @@ void DiskReader::Work(const std::stop_token& stop) {
     jobs_.splice(jobs_.end(), jobs_, std::ranges::find_if(jobs_, &Job::has_work));
     const std::shared_ptr<Job> job = jobs_.back();
     const int index = job->next++;
-    ++reading_;
+    ++active_reads_;
     last_read_began_ = Clock::now();
     lock.unlock();
     const bool filled = Fill(*job, index, copier, buffer);
     lock.lock();
-    --reading_;
+    --active_reads_;
     job->filled[index] = filled;
     job->last_progress = Clock::now();
     if (!filled) job->end = std::min(job->end, index);
-    while (job->whole < job->end && job->filled[job->whole]) ++job->whole;
-    if (job->whole == job->end) Finish(job);
+    while (job->filled_prefix < job->end && job->filled[job->filled_prefix]) ++job->filled_prefix;
+    if (job->filled_prefix == job->end) Finish(job);
   }
 }
 
@@ -88,16 +89,16 @@ bool DiskReader::Fill(Job& job, int index, PageCopier& copier, std::span<std::by
   return !job.finished && copier.Write(job.pages[index], buffer).ok();
 }
 
-void DiskReader::Watch(const std::stop_token& stop) {
+void DiskReader::TimeoutLoop(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); })) {
     const std::shared_ptr<Job> slowest = *std::ranges::min_element(jobs_, {}, &Job::last_progress);
-    const Clock::time_point limit = slowest->last_progress + patience_;
-    if (Clock::now() < limit) {
-      changed_.wait_until(lock, stop, limit, [] { return false; });
+    const Clock::time_point deadline = slowest->last_progress + timeout_;
+    if (Clock::now() < deadline) {
+      changed_.wait_until(lock, stop, deadline, [] { return false; });
       continue;
     }
-    spdlog::warn("the disk cache gave no page for {} ms; computing instead", patience_.count());
+    spdlog::warn("the disk cache gave no page for {} ms; computing instead", timeout_.count());
     Finish(slowest);
   }
 }
@@ -108,7 +109,7 @@ void DiskReader::Finish(const std::shared_ptr<Job>& job) {
     const std::lock_guard lock(job->writing);
     job->finished = true;
   }
-  job->done(job->whole);
+  job->done(job->filled_prefix);
 }
 
 }  // namespace tandem::prefill

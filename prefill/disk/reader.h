@@ -17,8 +17,8 @@ namespace tandem::prefill {
 
 class PageCopier;
 
-// Fills pages from a disk, several at a time, on threads of its own. Thread-safe. If the disk hangs,
-// a load ends after the timeout, and later loads are refused at once.
+// Fills pages from a disk, several at a time, on threads of its own. Thread-safe. If the disk
+// hangs, a load ends after the timeout, and later loads are refused at once.
 class DiskReader {
   struct Job;
 

@@ -25,7 +25,8 @@ struct DiskTierOptions {
   Timeouts::Duration read_timeout = Timeouts().disk_read;
   // For the log: engine::ModelInfo::kv_origin.
   std::string kv_origin;
-  // For metrics. They are called on any thread, for each page that is written and each that is lost.
+  // For metrics. They are called on any thread, for each page that is written and each that is
+  // lost.
   std::function<void()> on_write = [] {};
   std::function<void()> on_error = [] {};
 };

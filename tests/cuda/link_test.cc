@@ -3,48 +3,60 @@
 
 #include "tests/cuda/support.h"
 #include "tests/transport/pool.h"
-#include "transport/receiver.h"
-#include "transport/sender.h"
+#include "transport/kv/receiver.h"
+#include "transport/kv/sender.h"
 
 namespace tandem::transport {
 namespace {
 
 using GpuLink = kernels::cuda::OnEachTier;
 
-// More than a stage holds.
+// More than a staging buffer holds of the first group.
 constexpr int kGpuPages = 60;
 
-void MoveAllPages(const std::string& link, const PagedMemory& from, const PagedMemory& to,
-                  bool backwards) {
+// No group needs padding, so every byte of a pool with one state slot travels. The state is larger
+// than the usual staging buffer.
+CacheLayout GpuLinkLayout() {
+  return CacheLayout({{.row_bytes = 656},
+                      {.row_bytes = 584, .tokens_per_row = 4},
+                      {.kind = CacheGroup::Kind::kState, .row_bytes = 2'400'000},
+                      {.row_bytes = 132, .drafter = true}});
+}
+
+void MoveAllBlocks(const std::string& link, const KvMemory& from, const KvMemory& to,
+                   bool backwards) {
   std::vector<int> pages(kGpuPages);
   std::iota(pages.begin(), pages.end(), 0);
-  const auto receiver = KvReceiver::Start(to, OpenLinks({link}, to, End::kReceiver).value(), {});
-  KvSender sender(from, OpenLinks({link}, from, End::kSender).value());
-  const auto reservation = (*receiver)->Expect(pages, 0, [](const auto&) {});
+  const LinkOptions options{.choice = link, .timeout = kLongTimeout};
+  const auto receiver = KvReceiver::Start(to, OpenLinks(options, to, Side::kReceiver).value(), {});
+  KvSender sender(from, OpenLinks(options, from, Side::kSender).value());
+  const auto reservation = (*receiver)->Expect({pages}, 0, [](const auto&) {});
   if (backwards) std::ranges::reverse(pages);
   Outcome<absl::Status> sent;
-  const auto transfer = sender.Open(reservation->target(), pages, from.layers, sent.Callback());
-  for (int layer = 0; layer < from.layers; ++layer) transfer->Ready(layer, kGpuPages);
+  const auto transfer =
+      sender.Open(reservation->target(), {pages}, /*with_drafter=*/true, sent.Callback());
+  for (int group = 0; group < from.layout().size(); ++group) transfer->Ready(group, kGpuPages);
   ASSERT_EQ(sent.Wait(), absl::OkStatus());
 }
 
-TEST_P(GpuLink, PagesSurviveTheWayOntoAGpuAcrossItAndBack) {
+TEST_P(GpuLink, BlocksSurviveTheWayOntoAGpuAcrossItAndBack) {
   for (const std::string link : {"rdma", "shm", "tcp"}) {
     if (!CheckLinks({link}).ok()) continue;
-    Pool source(2, kGpuPages, 41'984);
-    const Pool sink(2, kGpuPages, 41'984);
+    Pool source(GpuLinkLayout(), kGpuPages, /*state_slots=*/1);
+    const Pool sink(GpuLinkLayout(), kGpuPages, /*state_slots=*/1);
     source.Randomize(1);
     const auto device = Open();
     const auto on_gpu = [&] {
-      const std::span<std::byte> bytes = device->Allocate(sink.memory().bytes.size()).value();
-      return PagedMemory{bytes, 2, sink.memory().page_bytes, device->stager()};
+      return KvMemory(GpuLinkLayout(),
+                      device->memory().Allocate(sink.memory().bytes().size()).value(), kGpuPages,
+                      /*state_slots=*/1, device->memory().staging());
     };
-    const PagedMemory first = on_gpu();
-    const PagedMemory second = on_gpu();
-    MoveAllPages(link, source.memory(), first, /*backwards=*/true);
-    MoveAllPages(link, first, second, /*backwards=*/false);
-    MoveAllPages(link, second, sink.memory(), /*backwards=*/true);
-    EXPECT_TRUE(std::ranges::equal(source.memory().bytes, sink.memory().bytes)) << link;
+    const KvMemory first = on_gpu();
+    const KvMemory second = on_gpu();
+    MoveAllBlocks(link, source.memory(), first, /*backwards=*/true);
+    MoveAllBlocks(link, first, second, /*backwards=*/false);
+    MoveAllBlocks(link, second, sink.memory(), /*backwards=*/true);
+    EXPECT_TRUE(std::ranges::equal(source.memory().bytes(), sink.memory().bytes())) << link;
   }
 }
 

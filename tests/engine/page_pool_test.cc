@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <limits>
 #include <random>
 #include <set>
 
@@ -73,6 +74,60 @@ TEST(PagePool, CountsWhatIsHeldAndNeverHandsItOutAgain) {
   EXPECT_EQ(pool.free(), 24);
 }
 
+TEST(PagePool, AModelWithoutStateNeedsNoSlots) {
+  PagePool pool(2);
+  EXPECT_EQ(pool.Reserve(1).value().state_slot(), PageLease::kNoStateSlot);
+  EXPECT_EQ(pool.free_state_slots(), std::numeric_limits<int>::max());
+}
+
+TEST(PagePool, AReservationTakesBothPagesAndAStateSlotOrNeither) {
+  PagePool pool(/*pages=*/4, /*state_slots=*/1);
+  EXPECT_TRUE(absl::IsResourceExhausted(pool.Reserve(257).status()));
+  EXPECT_EQ(pool.free_state_slots(), 1);
+  PageLease lease = pool.Reserve(64).value();
+  EXPECT_EQ(Message(pool.Reserve(64).status()), "no KV state slot is free");
+  EXPECT_EQ(pool.free(), 3);
+
+  // A lease keeps its one slot as it grows and shrinks, and does not share it.
+  EXPECT_TRUE(lease.GrowTo(128).ok());
+  PageLease shared = lease.Share(1);
+  lease.ShrinkTo(0);
+  EXPECT_EQ(lease.state_slot(), 0);
+  EXPECT_EQ(shared.state_slot(), PageLease::kNoStateSlot);
+  EXPECT_TRUE(absl::IsResourceExhausted(shared.GrowTo(64)));
+  lease = PageLease();
+  EXPECT_TRUE(shared.GrowTo(64).ok());
+  EXPECT_EQ(shared.state_slot(), 0);
+}
+
+TEST(PagePool, NoTwoLeasesHoldOneStateSlot) {
+  constexpr int kSlots = 4;
+  PagePool pool(/*pages=*/100, kSlots);
+  std::mt19937 random(3);
+  std::vector<PageLease> leases(7);
+  const auto held = [&] {
+    std::multiset<int> slots;
+    for (const PageLease& lease : leases) slots.insert(lease.state_slot());
+    slots.erase(PageLease::kNoStateSlot);
+    return slots;
+  };
+  for (int round = 0; round < 3000; ++round) {
+    PageLease& lease = leases[random() % leases.size()];
+    if (const auto action = random() % 4; action == 0) {
+      lease = std::move(leases[random() % leases.size()]);
+    } else if (action == 1) {
+      lease = PageLease();
+    } else {
+      absl::StatusOr<PageLease> reserved = pool.Reserve(static_cast<int>(random() % 200));
+      ASSERT_EQ(reserved.ok(), std::ssize(held()) < kSlots);
+      if (reserved.ok()) lease = *std::move(reserved);
+    }
+    const std::multiset<int> slots = held();
+    for (const int slot : slots) ASSERT_TRUE(slot >= 0 && slot < kSlots && slots.count(slot) == 1);
+    ASSERT_EQ(pool.free_state_slots(), kSlots - std::ssize(slots));
+  }
+}
+
 std::vector<PageKey> KeysOf(uint8_t prompt, int pages) {
   std::vector<PageKey> keys(pages);
   for (int i = 0; i < pages; ++i) keys[i] = {prompt, static_cast<uint8_t>(i)};
@@ -81,10 +136,10 @@ std::vector<PageKey> KeysOf(uint8_t prompt, int pages) {
 
 // Takes the prompt's pages as a worker does, and returns how many were there.
 int Use(PagePool& pool, const std::vector<PageKey>& keys) {
-  PageLease lease = pool.Find(keys);
+  PageLease lease = pool.MatchPrefix(keys);
   const int found = lease.size();
   EXPECT_TRUE(lease.GrowTo(static_cast<int>(keys.size()) * kPageTokens).ok());
-  for (int i = found; i < lease.size(); ++i) EXPECT_TRUE(pool.Keep(lease.pages()[i], keys[i]));
+  for (int i = found; i < lease.size(); ++i) EXPECT_TRUE(pool.Cache(lease.pages()[i], keys[i]));
   return found;
 }
 
@@ -92,19 +147,19 @@ TEST(PagePool, APageHasOneKeyAndAKeyOnePage) {
   PagePool pool(3);
   const std::vector<PageKey> keys = KeysOf(1, 2);
   const PageLease lease = pool.Reserve(128).value();
-  EXPECT_TRUE(pool.Keep(lease.pages()[0], keys[0]));
-  EXPECT_FALSE(pool.Keep(lease.pages()[0], keys[1]));
-  EXPECT_FALSE(pool.Keep(lease.pages()[1], keys[0]));
-  EXPECT_THAT(pool.Find(keys).pages(), testing::ElementsAre(lease.pages()[0]));
-  pool.Forget(keys[0]);
-  EXPECT_EQ(pool.Find(keys).size(), 0);
+  EXPECT_TRUE(pool.Cache(lease.pages()[0], keys[0]));
+  EXPECT_FALSE(pool.Cache(lease.pages()[0], keys[1]));
+  EXPECT_FALSE(pool.Cache(lease.pages()[1], keys[0]));
+  EXPECT_THAT(pool.MatchPrefix(keys).pages(), testing::ElementsAre(lease.pages()[0]));
+  pool.Evict(keys[0]);
+  EXPECT_EQ(pool.MatchPrefix(keys).size(), 0);
   EXPECT_EQ(pool.used(), 2);
 }
 
 TEST(PagePool, EvictsAsAPlainListInOrderOfUseDoes) {
   PagePool pool(20);
-  int forgotten = 0;
-  pool.WatchForgetting([&](PageId) { ++forgotten; });
+  int reported = 0;
+  pool.OnEvict([&](PageId) { ++reported; });
   std::vector<PageKey> newest_first;
   int evicted = 0;
   std::mt19937 random(2);
@@ -117,7 +172,7 @@ TEST(PagePool, EvictsAsAPlainListInOrderOfUseDoes) {
     for (const PageKey& key : keys) std::erase(newest_first, key);
     newest_first.insert(newest_first.begin(), keys.begin(), keys.end());
     for (; std::ssize(newest_first) > pool.total(); ++evicted) newest_first.pop_back();
-    ASSERT_EQ(forgotten, evicted);
+    ASSERT_EQ(reported, evicted);
     ASSERT_EQ(pool.used(), 0);
   }
 }

@@ -90,7 +90,8 @@ TEST_F(DiskFolder, WritersShareTheLimit) {
     for (int first = 0; first < 400; first += 100) {
       writers.emplace_back([this, first] {
         for (int i = first; i < first + 100; ++i) {
-          // A busy machine may let the collection of others take a draft, which costs that page.
+          // A busy machine may let another writer evict this one's temporary file, which costs that
+          // page.
           folder.Write(Key(i), Page(i), At(i)).IgnoreError();
           Read(i - 1).IgnoreError();
         }
@@ -101,7 +102,7 @@ TEST_F(DiskFolder, WritersShareTheLimit) {
   EXPECT_GE(Bytes(), 10 * kEntryBytes);
 }
 
-TEST_F(DiskFolder, CollectionTakesOnlyWhatTandemWrote) {
+TEST_F(DiskFolder, EvictionTakesOnlyWhatTandemWrote) {
   const std::vector<fs::path> foreign = {path / "notes.kv", root / "00/notes.kv", Entry(500),
                                          path / "elsewhere/file",
                                          root / "01" / Entry(2).filename()};
@@ -111,11 +112,11 @@ TEST_F(DiskFolder, CollectionTakesOnlyWhatTandemWrote) {
   }
   fs::create_directories(Entry(501).parent_path());
   fs::create_symlink(path / "elsewhere/file", Entry(501));
-  const fs::path dead = DraftPath(Entry(0));
-  const fs::path living = DraftPath(Entry(0));
-  for (const fs::path& draft : {dead, living}) Put(draft, "half");
+  const fs::path dead = TemporaryPath(Entry(0));
+  const fs::path living = TemporaryPath(Entry(0));
+  for (const fs::path& temporary : {dead, living}) Put(temporary, "half");
   fs::last_write_time(dead, start);
-  EXPECT_EQ(folder.Tidy(), absl::OkStatus());
+  EXPECT_EQ(folder.Clean(), absl::OkStatus());
   EXPECT_FALSE(fs::exists(dead));
   EXPECT_TRUE(fs::exists(living));
 
@@ -125,7 +126,7 @@ TEST_F(DiskFolder, CollectionTakesOnlyWhatTandemWrote) {
   EXPECT_TRUE(Read(90).ok());
 }
 
-TEST_F(DiskFolder, EntriesWithDamagedHeadersAreCollectedToo) {
+TEST_F(DiskFolder, EntriesWithDamagedHeadersAreEvictedToo) {
   // The magic, the key, or all of it.
   const std::vector<std::pair<int, int>> spans = {{0, 1}, {16, 32}, {0, 64}};
   for (int number = 0; number < 60; ++number) {
@@ -136,7 +137,7 @@ TEST_F(DiskFolder, EntriesWithDamagedHeadersAreCollectedToo) {
   }
 }
 
-TEST_F(DiskFolder, ItOutlivesADeletedFolderAndADamagedTally) {
+TEST_F(DiskFolder, ItOutlivesADeletedFolderAndADamagedSizeCounter) {
   Write(0);
   fs::remove_all(path);
   for (int number = 1; number < 60; ++number) {

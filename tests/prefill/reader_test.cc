@@ -10,9 +10,9 @@ namespace tandem::prefill {
 namespace {
 
 constexpr int kPages = 8;
-constexpr std::chrono::hours kEndless{1};
+constexpr std::chrono::hours kNoTimeout{1};
 
-// Two layers of one byte a page. The entry for page i holds i + 1.
+// Two cache groups with one byte in a page. The entry for page i holds i + 1.
 class Loading : public testing::Test {
  protected:
   Loading() {
@@ -28,12 +28,14 @@ class Loading : public testing::Test {
   std::unique_ptr<DiskReader::Load> Begin(DiskReader& reader) {
     return reader.Begin(keys, pages, [this](int filled) { done.set_value(filled); });
   }
-  std::span<const uint8_t> Layer(size_t layer) const {
-    return std::span(memory).subspan(layer * kPages, kPages);
+  std::span<const uint8_t> Group(int group) const {
+    return std::span(memory).subspan(kv.memory().offset(group), kPages);
   }
 
-  std::vector<uint8_t> memory = std::vector<uint8_t>(size_t{2} * kPages);
-  engine::KvCache kv{{2, 1}, std::as_writable_bytes(std::span(memory))};
+  const CacheLayout layout{
+      std::vector(2, CacheGroup{.row_bytes = 1, .tokens_per_row = kPageTokens})};
+  std::vector<uint8_t> memory = std::vector<uint8_t>(layout.MemoryBytes(kPages, 0));
+  engine::KvCache kv{layout, std::as_writable_bytes(std::span(memory)), kPages, /*state_slots=*/0};
   std::vector<engine::PageKey> keys;
   std::vector<engine::PageId> pages;
   std::promise<int> done;
@@ -43,14 +45,15 @@ class Loading : public testing::Test {
 
 TEST_F(Loading, EndsBeforeTheFirstPageThatIsMissing) {
   DiskReader reader(
-      kv, [](const auto& key, auto page) { return key[0] != 3 && Fill(key, page); }, kEndless);
+      kv, [](const auto& key, auto page) { return key[0] != 3 && Fill(key, page); }, kNoTimeout);
   const auto load = Begin(reader);
   EXPECT_EQ(filled.get(), 3);
-  for (const size_t layer : {0, 1})
-    EXPECT_THAT(Layer(layer).first(4), testing::ElementsAre(1, 2, 3, 0));
+  for (const int group : {0, 1}) {
+    EXPECT_THAT(Group(group).first(4), testing::ElementsAre(1, 2, 3, 0));
+  }
 }
 
-TEST_F(Loading, ADiskThatHangsIsGivenUpAndWritesNothingLater) {
+TEST_F(Loading, ADiskThatHangsTimesOutAndWritesNothingLater) {
   {
     std::atomic<int> hanging = 0;
     const auto hang = [&](const auto& key, auto page) {
@@ -80,7 +83,7 @@ TEST_F(Loading, ADroppedLoadLetsGoOfItsPagesAtOnce) {
       disk_answers.WaitForNotification();
       return Fill(key, page);
     };
-    DiskReader reader(kv, slow, kEndless);
+    DiskReader reader(kv, slow, kNoTimeout);
     auto load = Begin(reader);
     reading.wait(false);
     load.reset();

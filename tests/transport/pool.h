@@ -1,44 +1,122 @@
 // Memory and outcomes for tests of links.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <chrono>
+#include <cstring>
 #include <future>
 #include <memory>
 #include <random>
 #include <vector>
 
-#include "transport/pages.h"
+#include "base/kv_memory.h"
 
 namespace tandem::transport {
 
-// What a page holds until something is written to it.
+// A timeout for tests that are about something else. No slow machine reaches it.
+inline constexpr std::chrono::minutes kLongTimeout{10};
+
+// What a block holds until something is written to it.
 inline constexpr std::byte kUntouched{0xEE};
+
+// Shows host memory as a GPU's: at addresses that neither the host nor a NIC can touch, so that
+// only staging buffers reach it.
+class FakeGpu final : public StagingAllocator {
+ public:
+  explicit FakeGpu(const KvMemory& host)
+      : host_(host.bytes()),
+        device_(static_cast<std::byte*>(
+            mmap(nullptr, host_.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
+        memory_(host.layout(), {device_, host_.size()}, host.pages(), host.state_slots(), this) {
+    TANDEM_CHECK(device_ != MAP_FAILED);
+  }
+  FakeGpu(const FakeGpu&) = delete;
+  FakeGpu& operator=(const FakeGpu&) = delete;
+  ~FakeGpu() override { munmap(device_, host_.size()); }
+
+  const KvMemory& memory() const { return memory_; }
+
+  absl::StatusOr<std::unique_ptr<StagingBuffer>> Allocate(size_t bytes) override {
+    return std::make_unique<Buffer>(*this, bytes);
+  }
+  std::string BusAddress() const override { return "0000:00:00.0"; }
+  std::optional<DmaBuf> Export(std::span<std::byte> /*memory*/) override { return std::nullopt; }
+
+ private:
+  class Buffer final : public StagingBuffer {
+   public:
+    Buffer(const FakeGpu& gpu, size_t bytes) : gpu_(gpu), bytes_(bytes), view_(bytes_) {}
+
+    std::span<std::byte> buffer() const override { return view_; }
+    absl::Status AwaitWrites() override { return absl::OkStatus(); }
+    absl::Status Copy(Direction direction, std::span<const std::span<std::byte>> pieces) override {
+      std::span<std::byte> rest = view_;
+      for (const std::span<std::byte> piece : pieces) {
+        TANDEM_CHECK(piece.size() <= rest.size());
+        std::byte* block = &gpu_.host_[piece.data() - gpu_.device_];
+        if (direction == Direction::kToHost) {
+          std::memcpy(rest.data(), block, piece.size());
+        } else {
+          std::memcpy(block, rest.data(), piece.size());
+        }
+        rest = rest.subspan(piece.size());
+      }
+      return absl::OkStatus();
+    }
+
+   private:
+    const FakeGpu& gpu_;
+    std::vector<std::byte> bytes_;
+    const std::span<std::byte> view_;
+  };
+
+  const std::span<std::byte> host_;
+  std::byte* const device_;
+  const KvMemory memory_;
+};
 
 class Pool {
  public:
-  Pool(int layers, int pages, size_t page_bytes)
-      : bytes_(page_bytes * layers * pages, kUntouched), memory_{bytes_, layers, page_bytes} {}
+  Pool(const CacheLayout& layout, int pages, int state_slots = 0)
+      : bytes_(layout.MemoryBytes(pages, state_slots)),
+        memory_(layout, bytes_, pages, state_slots) {
+    Wipe();
+  }
 
-  const PagedMemory& memory() const { return memory_; }
+  const KvMemory& memory() const { return memory_; }
 
   void Randomize(uint32_t seed) {
-    std::minstd_rand random(seed);
-    for (std::byte& byte : bytes_) byte = static_cast<std::byte>(random() >> 8);
+    std::mt19937_64 random(seed);
+    // Groups are padded to 64 bytes, so the size is a multiple of 8.
+    for (size_t offset = 0; offset < bytes_.size(); offset += sizeof(uint64_t)) {
+      const uint64_t bits = random();
+      std::memcpy(&bytes_[offset], &bits, sizeof bits);
+    }
   }
-  void Wipe() { std::fill(bytes_.begin(), bytes_.end(), kUntouched); }
+  void Wipe() { std::memset(bytes_.data(), static_cast<int>(kUntouched), bytes_.size()); }
 
-  std::vector<std::byte> Page(int layer, int page) const {
-    const auto bytes = memory_.Page(layer, page);
+  // A copy of one page or one state slot of a group.
+  std::vector<std::byte> Page(int group, int block) const {
+    const auto bytes = memory_.Block(group, block);
     return {bytes.begin(), bytes.end()};
   }
-  bool Untouched(int layer, int page) const {
-    return Page(layer, page) == std::vector(memory_.page_bytes, kUntouched);
+  bool Untouched(int group, int block) const { return AllUntouched(Page(group, block)); }
+  bool Untouched() const { return AllUntouched(bytes_); }
+  bool operator==(const Pool& other) const {
+    return bytes_.size() == other.bytes_.size() &&
+           std::memcmp(bytes_.data(), other.bytes_.data(), bytes_.size()) == 0;
   }
-  bool Untouched() const { return bytes_ == std::vector(bytes_.size(), kUntouched); }
 
  private:
+  static bool AllUntouched(std::span<const std::byte> bytes) {
+    return bytes[0] == kUntouched &&
+           std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+  }
+
   std::vector<std::byte> bytes_;
-  const PagedMemory memory_;
+  const KvMemory memory_;
 };
 
 // Catches a callback's argument. A second call throws on the link's thread, which ends the test.

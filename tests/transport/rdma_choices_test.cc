@@ -1,7 +1,7 @@
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
 
-#include "transport/rdma/choices.h"
+#include "transport/kv/rdma/choices.h"
 
 namespace tandem::transport {
 namespace {
@@ -26,24 +26,24 @@ TEST(RdmaChoices, RoceV2WithIpv4ComesFirstAndLinkLocalLast) {
   EXPECT_EQ(ChooseGid(table, 1).value().gid_index, 0);
 }
 
-TEST(RdmaChoices, AGpuGetsTheCardBehindItsSwitchAndCpusShareTheirNodes) {
-  const BusPlace cards[] = {{"/sys/devices/pci0000:10/0000:10:01.0/0000:11:00.0/0000:12:00.0", 0},
-                            {"/sys/devices/pci0000:10/0000:10:01.0/0000:11:08.0/0000:14:00.0", 0},
-                            {"/sys/devices/pci0000:80/0000:80:01.0/0000:81:00.0", 1}};
-  const BusPlace gpu{"/sys/devices/pci0000:10/0000:10:01.0/0000:11:08.0/0000:15:00.0", 0};
+TEST(RdmaChoices, AGpuGetsTheNicBehindItsSwitchAndCpusShareTheirNodes) {
+  const PciLocation nics[] = {{"/sys/devices/pci0000:10/0000:10:01.0/0000:11:00.0/0000:12:00.0", 0},
+                              {"/sys/devices/pci0000:10/0000:10:01.0/0000:11:08.0/0000:14:00.0", 0},
+                              {"/sys/devices/pci0000:80/0000:80:01.0/0000:81:00.0", 1}};
+  const PciLocation gpu{"/sys/devices/pci0000:10/0000:10:01.0/0000:11:08.0/0000:15:00.0", 0};
   for (int rank = 0; rank < 4; ++rank) {
-    EXPECT_EQ(NearestCard(cards, gpu, rank), 1);
-    EXPECT_EQ(NearestCard(cards, {"/sys/devices/pci0000:90/0000:90:01.0", 1}, rank), 2);
-    EXPECT_EQ(NearestCard(cards, {"", 0}, rank), rank % 2);
+    EXPECT_EQ(NearestNic(nics, gpu, rank), 1);
+    EXPECT_EQ(NearestNic(nics, {"/sys/devices/pci0000:90/0000:90:01.0", 1}, rank), 2);
+    EXPECT_EQ(NearestNic(nics, {"", 0}, rank), rank % 2);
   }
 }
 
-TEST(RdmaChoices, PagesMergeWhereBothEndsAreNeighbours) {
+TEST(RdmaChoices, BlocksMergeWhereTheyAreContiguousAtBothEnds) {
   const int from[] = {4, 5, 6, 7, 8, 20, 21};
   const int to[] = {0, 1, 2, 3, 9, 10, 11};
-  EXPECT_THAT(MergePages(from, to, 3),
-              testing::ElementsAre(PageCopy{4, 0, 3}, PageCopy{7, 3, 1}, PageCopy{8, 9, 1},
-                                   PageCopy{20, 10, 2}));
+  EXPECT_THAT(MergeBlocks(from, to, 3),
+              testing::ElementsAre(BlockCopy{4, 0, 3}, BlockCopy{7, 3, 1}, BlockCopy{8, 9, 1},
+                                   BlockCopy{20, 10, 2}));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "transport/common_file.h"
+#include "transport/shared_memory_file.h"
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>
@@ -13,32 +13,32 @@ namespace {
 
 std::string NewName() { return fmt::format("tandem-test-{:016x}", RandomBits()); }
 
-off_t SizeOf(const CommonFile& file) {
+off_t SizeOf(const SharedMemoryFile& file) {
   struct stat status {};
   EXPECT_EQ(fstat(file.get(), &status), 0);
   return status.st_size;
 }
 
-TEST(CommonFile, LivesAsLongAsAnyHolderAndNoLonger) {
+TEST(SharedMemoryFile, LivesAsLongAsAnyHolderAndNoLonger) {
   const std::string name = NewName();
-  auto holder = CommonFile::Open(name).value();
+  auto holder = SharedMemoryFile::Open(name).value();
   ASSERT_EQ(ftruncate(holder->get(), 77), 0);
-  for (int heir = 0; heir < 3; ++heir) {
-    holder = CommonFile::Open(name).value();
+  for (int round = 0; round < 3; ++round) {
+    holder = SharedMemoryFile::Open(name).value();
     EXPECT_EQ(SizeOf(*holder), 77);
   }
-  EXPECT_EQ(SizeOf(*CommonFile::Open(NewName()).value()), 0);
+  EXPECT_EQ(SizeOf(*SharedMemoryFile::Open(NewName()).value()), 0);
   holder.reset();
-  EXPECT_EQ(SizeOf(*CommonFile::Open(name).value()), 0);
+  EXPECT_EQ(SizeOf(*SharedMemoryFile::Open(name).value()), 0);
 }
 
-TEST(CommonFile, ThoseThatOpenItAtOnceGetTheSame) {
+TEST(SharedMemoryFile, ConcurrentOpensGetTheSameFile) {
   const std::string name = NewName();
-  std::vector<std::future<std::unique_ptr<CommonFile>>> opening(8);
+  std::vector<std::future<std::unique_ptr<SharedMemoryFile>>> opening(8);
   for (auto& one : opening) {
-    one = std::async(std::launch::async, [&] { return CommonFile::Open(name).value(); });
+    one = std::async(std::launch::async, [&] { return SharedMemoryFile::Open(name).value(); });
   }
-  const auto first = CommonFile::Open(name).value();
+  const auto first = SharedMemoryFile::Open(name).value();
   ASSERT_EQ(ftruncate(first->get(), 77), 0);
   for (auto& one : opening) EXPECT_EQ(SizeOf(*one.get()), 77);
 }

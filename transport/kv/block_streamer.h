@@ -1,31 +1,37 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
-#include "transport/pages.h"
-#include "transport/stream.h"
+#include "base/timeouts.h"
+#include "transport/kv/blocks.h"
+#include "transport/kv/stream.h"
 
 namespace tandem::transport {
 
-// Moves pages between memory and a stream, for one thread.
-class PageMover {
+// Moves blocks between KV memory and a stream, through a staging buffer if the memory is a GPU's.
+// One thread uses it.
+class BlockStreamer {
  public:
-  explicit PageMover(const PagedMemory& memory)
-      : stager_(memory.stager), stage_pages_(memory.StagePages()), stand_in_(memory.page_bytes) {}
+  // `timeout` limits each wait for the peer.
+  BlockStreamer(KvMemory memory, Timeouts::Duration timeout)
+      : memory_(std::move(memory)), timeout_(timeout) {}
 
-  // Where `pages` is null or revoked, other bytes take their place, so that the stream stays in
-  // step for other transfers.
-  absl::Status Move(Stream& stream, Direction direction, const PageRun& run, PageGrant* pages);
+  // If `grant` is null or revoked, scratch bytes take the place of the blocks, so that the stream
+  // stays in step for other transfers.
+  absl::Status Move(Stream& stream, Direction direction, const BlockRange& range,
+                    BlockGrant* grant);
 
  private:
-  absl::Status MoveStaged(Stream& stream, Direction direction, const PageRun& run,
-                          PageGrant& pages);
+  absl::Status MoveStaged(Stream& stream, Direction direction, const BlockRange& range,
+                          BlockGrant& grant);
 
-  Stager* const stager_;
-  const int stage_pages_;
-  std::vector<std::byte> stand_in_;
-  std::unique_ptr<Stage> stage_;
+  const KvMemory memory_;
+  const Timeouts::Duration timeout_;
+  // It grows to the largest block so far.
+  std::vector<std::byte> scratch_;
+  std::unique_ptr<StagingBuffer> staging_;
 };
 
 }  // namespace tandem::transport

@@ -120,7 +120,9 @@ class TransferProgress {
   // The transfer leaves out the first `skip_pages` pages of each paged group. `grant` must outlive
   // this object.
   TransferProgress(const BlockGrant& grant, int skip_pages)
-      : grant_(&grant), skip_pages_(skip_pages), moved_(grant.layout().size()) {}
+      : grant_(&grant), skip_pages_(skip_pages), moved_(grant.layout().size()) {
+    SkipCompleteGroups();
+  }
 
   // The index of the group's first block that has not been moved.
   int next(int group) const {
@@ -129,19 +131,25 @@ class TransferProgress {
   int remaining(int group) const { return grant_->count(group) - next(group); }
   bool begun(int group) const { return moved_[group] > 0; }
   // The first group that still has blocks to move, or the number of groups if there is none.
-  int FirstIncomplete() const {
-    int group = 0;
-    while (group < std::ssize(moved_) && remaining(group) == 0) ++group;
-    return group;
+  int first_incomplete() const { return first_incomplete_; }
+
+  void Advance(const BlockRange& range) {
+    moved_[range.group] += range.count;
+    SkipCompleteGroups();
   }
 
-  void Advance(const BlockRange& range) { moved_[range.group] += range.count; }
-
  private:
+  void SkipCompleteGroups() {
+    while (first_incomplete_ < std::ssize(moved_) && remaining(first_incomplete_) == 0) {
+      ++first_incomplete_;
+    }
+  }
+
   const BlockGrant* grant_;
   int skip_pages_;
   // [groups]
   std::vector<int> moved_;
+  int first_incomplete_ = 0;
 };
 
 }  // namespace tandem::transport

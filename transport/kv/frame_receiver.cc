@@ -1,4 +1,4 @@
-#include "transport/intake.h"
+#include "transport/kv/frame_receiver.h"
 
 #include <spdlog/spdlog.h>
 
@@ -9,42 +9,47 @@ absl::Status UnknownFrame() { return DataLoss("the sender sent a frame of an unk
 
 }  // namespace
 
-void Intake::Run() {
+void FrameReceiver::Run() {
   absl::Status status = Begin();
   if (!status.ok()) spdlog::warn("cannot set up {} for a sender: {}", link_, Message(status));
-  while (status.ok()) status = TakeFrame();
+  while (status.ok()) status = ReceiveFrame();
   Close();
   for (const Ticket ticket : begun_) tickets_.Fail(ticket, status);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a subclass keeps it.
-absl::Status Intake::TakeClaim(std::shared_ptr<PageGrant> /*pages*/) { return UnknownFrame(); }
+absl::Status FrameReceiver::OnClaim(std::shared_ptr<BlockGrant> /*grant*/) {
+  return UnknownFrame();
+}
 
-absl::Status Intake::TakeFrame() {
+absl::Status FrameReceiver::ReceiveFrame() {
   Frame frame;
   const std::span<std::byte> bytes = frame.bytes();
   // A sender may be silent between frames, but not within one.
   RETURN_IF_ERROR(stream_.MoveAll(Direction::kRead, bytes.first(1), std::nullopt));
-  RETURN_IF_ERROR(stream_.MoveAll(Direction::kRead, bytes.subspan(1), kStallTimeout));
+  RETURN_IF_ERROR(Read(bytes.subspan(1)));
   if (frame.magic != Frame::kMagic) return DataLoss("the sender speaks another protocol");
-  std::shared_ptr<PageGrant> pages = tickets_.Find(frame.ticket);
-  if (pages != nullptr) begun_.insert(frame.ticket);
-  if (frame.page_bytes != tickets_.memory().page_bytes) {
-    return DataLoss("the sender's pages have {} bytes, not {}", frame.page_bytes,
-                    tickets_.memory().page_bytes);
+  std::shared_ptr<BlockGrant> grant = tickets_.Find(frame.ticket);
+  if (grant != nullptr) begun_.insert(frame.ticket);
+  const CacheLayout& layout = tickets_.memory().layout();
+  if (frame.layout_hash != frame.ExpectedHash(layout)) {
+    return DataLoss(
+        "the sender's KV has another layout than this worker's: {} cache groups of {}, with {} "
+        "bytes in a page",
+        layout.size(), layout.format(), layout.page_bytes());
   }
   switch (frame.kind) {
     case Frame::Kind::kClaim:
-      return TakeClaim(std::move(pages));
-    case Frame::Kind::kPages: {
-      ASSIGN_OR_RETURN(pages, tickets_.Accept(frame.ticket, frame.run));
-      return TakePages(frame.run, pages.get());
+      return OnClaim(std::move(grant));
+    case Frame::Kind::kBlocks: {
+      ASSIGN_OR_RETURN(grant, tickets_.Accept(frame.ticket, frame.range));
+      return OnBlocks(frame.range, grant.get());
     }
     case Frame::Kind::kCommit: {
-      RETURN_IF_ERROR(AwaitPages());
+      RETURN_IF_ERROR(AwaitBlocks());
       begun_.erase(frame.ticket);
-      auto taken = static_cast<std::byte>(tickets_.Commit(frame.ticket, link_));
-      return stream_.MoveAll(Direction::kWrite, {&taken, 1}, kStallTimeout);
+      auto accepted = static_cast<std::byte>(tickets_.Commit(frame.ticket, link_));
+      return Write({&accepted, 1});
     }
     case Frame::Kind::kAbort:
       begun_.erase(frame.ticket);

@@ -1,20 +1,24 @@
-// What the receiving ends of all links share.
+// The part of the receiving end that all links share.
 #pragma once
 
 #include <memory>
+#include <string_view>
 #include <unordered_set>
 
-#include "transport/frames.h"
-#include "transport/stream_link.h"
+#include "base/timeouts.h"
+#include "transport/kv/frames.h"
+#include "transport/kv/stream.h"
 
 namespace tandem::transport {
 
-// Takes one sender's frames. A subclass says how the pages come.
-class Intake {
+// Reads and checks one sender's frames, on one thread. A subclass says how the blocks arrive.
+class FrameReceiver {
  public:
-  Intake(Stream& stream, std::string_view link, TicketTable& tickets)
-      : stream_(stream), link_(link), tickets_(tickets) {}
-  virtual ~Intake() = default;
+  // `stream`, `link` and `tickets` must outlive it.
+  FrameReceiver(Stream& stream, std::string_view link, TicketTable& tickets,
+                Timeouts::Duration timeout)
+      : stream_(stream), link_(link), tickets_(tickets), timeout_(timeout) {}
+  virtual ~FrameReceiver() = default;
 
   // Returns when the stream has ended or the sender has broken the protocol. The transfers that
   // this sender had begun have then failed, and no others.
@@ -22,21 +26,32 @@ class Intake {
 
  protected:
   Stream& stream() const { return stream_; }
+  // These move all of `bytes`, and fail if the sender stalls for the timeout.
+  absl::Status Read(std::span<std::byte> bytes) const {
+    return stream_.MoveAll(Direction::kRead, bytes, timeout_);
+  }
+  absl::Status Write(std::span<std::byte> bytes) const {
+    return stream_.MoveAll(Direction::kWrite, bytes, timeout_);
+  }
 
  private:
+  // Called before the first frame.
   virtual absl::Status Begin() { return absl::OkStatus(); }
-  // In these two, `pages` is null if the ticket is no longer valid.
-  virtual absl::Status TakeClaim(std::shared_ptr<PageGrant> pages);
-  virtual absl::Status TakePages(const PageRun& run, PageGrant* pages) = 0;
-  // Before a commit.
-  virtual absl::Status AwaitPages() { return absl::OkStatus(); }
+  // In these two, `grant` is null if the ticket is no longer valid.
+  virtual absl::Status OnClaim(std::shared_ptr<BlockGrant> grant);
+  virtual absl::Status OnBlocks(const BlockRange& range, BlockGrant* grant) = 0;
+  // Called before a commit. It returns once all announced blocks have been written.
+  virtual absl::Status AwaitBlocks() { return absl::OkStatus(); }
+  // Called after the last frame.
   virtual void Close() {}
 
-  absl::Status TakeFrame();
+  absl::Status ReceiveFrame();
 
   Stream& stream_;
   const std::string_view link_;
   TicketTable& tickets_;
+  const Timeouts::Duration timeout_;
+  // The transfers that this sender has begun and not ended.
   std::unordered_set<Ticket> begun_;
 };
 

@@ -1,43 +1,53 @@
-// What a sender says to a receiver. On a stream link, the frames of several transfers may
-// alternate.
+// The messages that a sender sends to a receiver. On a stream link, the frames of several transfers
+// may be interleaved.
 #pragma once
 
 #include <bit>
-#include <chrono>
 #include <cstdint>
 #include <span>
 #include <type_traits>
 
-#include "transport/pages.h"
-#include "transport/tickets.h"
+#include "transport/kv/blocks.h"
+#include "transport/kv/tickets.h"
 
 namespace tandem::transport {
 
 struct Frame {
   enum class Kind : uint32_t {
-    // On a stream link, the run's pages follow.
-    kPages = 1,
-    // The receiver answers with one byte: 1 if it has taken the transfer, else 0.
+    // Announces `range`. On a stream link, its blocks follow.
+    kBlocks = 1,
+    // The receiver answers with one byte: 1 if it has accepted the transfer, else 0.
     kCommit = 2,
     kAbort = 3,
-    // On the rdma link alone.
+    // Begins a transfer on an RDMA channel. Other links do not use it.
     kClaim = 4,
   };
-  // The highest byte is the format's version.
-  static constexpr uint64_t kMagic = 0x01'564b'6d64'6e74;
+
+  // The highest byte is the protocol's version.
+  static constexpr uint64_t kMagic = 0x02'564b'6d64'6e74;
+
+  static Frame Make(Kind kind, Ticket ticket, const CacheLayout& layout,
+                    const BlockRange& range = {}) {
+    Frame frame{.ticket = ticket, .kind = kind, .range = range};
+    frame.layout_hash = frame.ExpectedHash(layout);
+    return frame;
+  }
+
+  // What `layout_hash` is for a sender with this layout. It covers the drafter's groups only in a
+  // frame about one of them, so that a pool with a drafter and one without can work together.
+  uint64_t ExpectedHash(const CacheLayout& layout) const {
+    return layout.Hash(/*with_drafter=*/range.group >= layout.target_groups());
+  }
+
+  std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
 
   uint64_t magic = kMagic;
   Ticket ticket{};
-  uint64_t page_bytes = 0;
+  uint64_t layout_hash = 0;
   Kind kind{};
-  PageRun run;
-
-  std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
+  BlockRange range;
 };
 static_assert(std::has_unique_object_representations_v<Frame> && sizeof(Frame) == 40 &&
               std::endian::native == std::endian::little);
-
-// A peer that moves nothing for this long, while something is due, counts as gone.
-inline constexpr std::chrono::seconds kStallTimeout{20};
 
 }  // namespace tandem::transport

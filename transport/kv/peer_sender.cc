@@ -1,4 +1,4 @@
-#include "transport/courier.h"
+#include "transport/kv/peer_sender.h"
 
 #include <spdlog/spdlog.h>
 
@@ -8,96 +8,98 @@
 namespace tandem::transport {
 namespace {
 
-constexpr std::chrono::seconds kRetireAfter{60};
+constexpr std::chrono::seconds kIdleTimeout{60};
 
 }  // namespace
 
-Courier::Courier(const PagedMemory& memory, Links links, std::vector<Endpoint> endpoints,
-                 const std::vector<Detour>& detours, bool threaded)
-    : memory_(memory),
+PeerSender::PeerSender(KvMemory memory, Links links, std::vector<Endpoint> endpoints,
+                       const std::vector<Fallback>& fallbacks, bool threaded)
+    : memory_(std::move(memory)),
       links_(std::move(links)),
       endpoints_(std::move(endpoints)),
-      order_(endpoints_) {
-  for (const Detour& detour : detours) {
-    if (std::erase(order_, detour.barren) == 0) continue;
-    order_.push_back(detour.barren);
-    carried_ = detour.carried;
+      connect_order_(endpoints_) {
+  for (const Fallback& fallback : fallbacks) {
+    if (std::erase(connect_order_, fallback.failed) == 0) continue;
+    connect_order_.push_back(fallback.failed);
+    completed_transfers_ = fallback.transfers;
   }
   if (threaded) thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
-Courier::~Courier() {
+PeerSender::~PeerSender() {
   thread_.request_stop();
   const std::lock_guard lock(mutex_);
-  if (outlet_ != nullptr) outlet_->Interrupt();
+  if (connection_ != nullptr) connection_->Interrupt();
 }
 
-bool Courier::retired() {
+bool PeerSender::closed() {
   const std::lock_guard lock(mutex_);
-  return retired_;
+  return closed_;
 }
 
-std::optional<Endpoint> Courier::barren() {
+std::optional<Endpoint> PeerSender::failed_endpoint() {
   const std::lock_guard lock(mutex_);
   return unproven_;
 }
 
-bool Courier::Take(const std::shared_ptr<Shipment>& shipment) {
+bool PeerSender::Add(const std::shared_ptr<TransferState>& transfer) {
   const std::lock_guard lock(mutex_);
-  if (retired_) return false;
-  // The receiver may have started again at the same address since the last transfer.
-  if (open_.empty()) jobs_.push_back({Job::Kind::kRedialIfClosed});
-  open_.push_back(shipment);
+  if (closed_) return false;
+  // The receiver may have restarted at the same address since the last transfer.
+  if (open_.empty()) jobs_.push_back({Job::Kind::kEnsureConnected});
+  open_.push_back(transfer);
   wake_.notify_one();
   return true;
 }
 
-void Courier::Send(const std::shared_ptr<Shipment>& shipment, const PageRun& run) {
-  Queue({Job::Kind::kSend, shipment, run});
+void PeerSender::Send(const std::shared_ptr<TransferState>& transfer, const BlockRange& range) {
+  Enqueue({Job::Kind::kSend, transfer, range});
 }
 
-void Courier::End(const std::shared_ptr<Shipment>& shipment) { Queue({Job::Kind::kEnd, shipment}); }
+void PeerSender::End(const std::shared_ptr<TransferState>& transfer) {
+  Enqueue({Job::Kind::kEnd, transfer});
+}
 
-void Courier::Queue(Job job) {
+void PeerSender::Enqueue(Job job) {
   {
     const std::lock_guard lock(mutex_);
-    if (!retired_) jobs_.push_back(std::move(job));
+    if (!closed_) jobs_.push_back(std::move(job));
   }
   wake_.notify_one();
 }
 
-void Courier::Run(const std::stop_token& stop) {
-  while (!retired()) {
+void PeerSender::Run(const std::stop_token& stop) {
+  while (!closed()) {
     if (AwaitWork(stop)) {
       Work();
     } else {
-      Retire(Unavailable("the sender is closing"));
+      Close(Unavailable("the sender is closing"));
     }
   }
 }
 
-bool Courier::AwaitWork(const std::stop_token& stop) {
+bool PeerSender::AwaitWork(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  const bool has_job = wake_.wait_for(lock, stop, kRetireAfter, [&] { return !jobs_.empty(); });
-  // Under the same lock, so that no shipment is taken that would only fail.
-  retired_ = stop.stop_requested() || (!has_job && open_.empty());
-  return !retired_;
+  const bool has_job = wake_.wait_for(lock, stop, kIdleTimeout, [&] { return !jobs_.empty(); });
+  // This is set under the same lock, so that no transfer is added that could only fail.
+  closed_ = stop.stop_requested() || (!has_job && open_.empty());
+  return !closed_;
 }
 
-bool Courier::Work() {
+bool PeerSender::Work() {
   std::unique_lock lock(mutex_);
   if (jobs_.empty()) return false;
   const Job job = std::move(jobs_.front());
   jobs_.pop_front();
   lock.unlock();
-  if (const absl::Status status = Do(job); !status.ok()) Retire(status);
+  if (const absl::Status status = Execute(job); !status.ok()) Close(status);
   return true;
 }
 
-void Courier::Retire(const absl::Status& reason) {
+void PeerSender::Close(const absl::Status& reason) {
   std::unique_lock lock(mutex_);
-  retired_ = true;
-  outlet_.reset();
+  closed_ = true;
+  connection_.reset();
   jobs_.clear();
   const auto failed = std::exchange(open_, {});
   if (failed.empty()) unproven_.reset();
@@ -106,58 +108,60 @@ void Courier::Retire(const absl::Status& reason) {
     spdlog::warn("{} to {} connected, but carried no KV: {}", unproven_->link, unproven_->address,
                  Message(reason));
   }
-  for (const auto& shipment : failed) shipment->on_sent(reason);
+  for (const auto& transfer : failed) transfer->on_sent(reason);
 }
 
-absl::Status Courier::Do(const Job& job) {
-  if (job.kind == Job::Kind::kRedialIfClosed) {
-    const bool detour_ends = carried_ >= kTransfersPerDetour && order_ != endpoints_;
-    if (detour_ends) order_ = endpoints_;
-    return !detour_ends && outlet_ != nullptr && outlet_->Alive() ? absl::OkStatus() : Dial();
+absl::Status PeerSender::Execute(const Job& job) {
+  if (job.kind == Job::Kind::kEnsureConnected) {
+    const bool fallback_ends =
+        completed_transfers_ >= kTransfersPerFallback && connect_order_ != endpoints_;
+    if (fallback_ends) connect_order_ = endpoints_;
+    return !fallback_ends && connection_ != nullptr && connection_->Alive() ? absl::OkStatus()
+                                                                            : Connect();
   }
-  if (job.kind == Job::Kind::kEnd) return Conclude(job.shipment);
-  Shipment& shipment = *job.shipment;
-  if (shipment.pages.revoked()) return absl::OkStatus();
-  return outlet_->Send(shipment.ticket, job.run, shipment.pages);
+  if (job.kind == Job::Kind::kEnd) return Finish(job.transfer);
+  TransferState& transfer = *job.transfer;
+  if (transfer.grant.revoked()) return absl::OkStatus();
+  return connection_->Send(transfer.ticket, job.range, transfer.grant);
 }
 
-absl::Status Courier::Dial() {
+absl::Status PeerSender::Connect() {
   std::string reasons;
-  for (const Endpoint& endpoint : order_) {
+  for (const Endpoint& endpoint : connect_order_) {
     const auto link = std::ranges::find(links_, endpoint.link, &Link::name);
-    auto outlet = link == links_.end() ? Unavailable("this worker does not use it")
-                                       : (*link)->Dial(endpoint.address, memory_);
-    if (outlet.ok()) {
-      if (std::exchange(link_, endpoint.link) != endpoint.link) {
+    auto connection = link == links_.end() ? Unavailable("this worker does not use it")
+                                           : (*link)->Connect(endpoint.address, memory_);
+    if (connection.ok()) {
+      if (std::exchange(last_logged_link_, endpoint.link) != endpoint.link) {
         spdlog::info("sending KV over {} to {}{}", endpoint.link, endpoint.address, reasons);
       }
       const std::lock_guard lock(mutex_);
-      outlet_ = *std::move(outlet);
+      connection_ = *std::move(connection);
       unproven_ = endpoint;
       return absl::OkStatus();
     }
-    reasons += fmt::format("; not {}: {}", endpoint.link, Message(outlet.status()));
+    reasons += fmt::format("; not {}: {}", endpoint.link, Message(connection.status()));
   }
   return Unavailable("no link reaches the receiver{}", reasons);
 }
 
-absl::Status Courier::Conclude(const std::shared_ptr<Shipment>& shipment) {
+absl::Status PeerSender::Finish(const std::shared_ptr<TransferState>& transfer) {
   absl::Status outcome = absl::CancelledError("the transfer was given up");
-  if (!shipment->pages.revoked()) RETURN_IF_ERROR(outlet_->Flush(shipment->ticket));
-  if (shipment->pages.revoked()) {
-    RETURN_IF_ERROR(outlet_->Abort(shipment->ticket));
+  if (!transfer->grant.revoked()) RETURN_IF_ERROR(connection_->Flush(transfer->ticket));
+  if (transfer->grant.revoked()) {
+    RETURN_IF_ERROR(connection_->Abort(transfer->ticket));
   } else {
-    ASSIGN_OR_RETURN(const bool taken, outlet_->Commit(shipment->ticket));
+    ASSIGN_OR_RETURN(const bool accepted, connection_->Commit(transfer->ticket));
     outcome =
-        taken ? absl::OkStatus() : absl::CancelledError("the receiver did not take the pages");
+        accepted ? absl::OkStatus() : absl::CancelledError("the receiver did not take the pages");
   }
   {
     const std::lock_guard lock(mutex_);
-    open_.erase(std::ranges::find(open_, shipment));
+    open_.erase(std::ranges::find(open_, transfer));
     if (outcome.ok()) unproven_.reset();
   }
-  if (outcome.ok() && carried_ < kTransfersPerDetour) ++carried_;
-  shipment->on_sent(outcome);
+  if (outcome.ok() && completed_transfers_ < kTransfersPerFallback) ++completed_transfers_;
+  transfer->on_sent(outcome);
   return absl::OkStatus();
 }
 

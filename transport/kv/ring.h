@@ -12,12 +12,12 @@
 
 namespace tandem::transport {
 
-// A queue of bytes from one thread to another, which may be in another process. All zeros is an
-// empty ring. Whatever the other side writes here, Move stays inside the ring.
+// A single-producer, single-consumer ring buffer of bytes, whose two ends may be in different
+// processes. Zeroed memory is an empty ring. Move stays in bounds whatever the other end writes.
 template <size_t kSize>
 class Ring {
  public:
-  // How many bytes Move could take or give now.
+  // How many bytes Move could read or write now.
   size_t Available(Direction direction) const {
     const size_t held = std::min<uint64_t>(written_ - read_, kSize);
     return direction == Direction::kRead ? held : kSize - held;
@@ -40,7 +40,7 @@ class Ring {
  private:
   static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
-  // On cache lines of their own, since different cores write them.
+  // Each has its own cache line, since different cores write them.
   alignas(64) std::atomic<uint64_t> written_;
   alignas(64) std::atomic<uint64_t> read_;
   alignas(64) std::array<std::byte, kSize> data_;

@@ -1,32 +1,38 @@
-#include "transport/sender.h"
+#include "transport/kv/sender.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace tandem::transport {
 
-Transfer::Transfer(std::shared_ptr<Courier> courier, std::shared_ptr<Shipment> shipment, int layers,
-                   int skip_pages)
-    : courier_(std::move(courier)),
-      shipment_(std::move(shipment)),
-      next_page_(layers, skip_pages) {}
+Transfer::Transfer(std::shared_ptr<PeerSender> peer, std::shared_ptr<TransferState> state,
+                   int groups, int skip_pages)
+    : peer_(std::move(peer)),
+      state_(std::move(state)),
+      groups_(groups),
+      progress_(state_->grant, skip_pages) {}
 
 Transfer::~Transfer() {
-  shipment_->pages.Revoke();
-  if (!ended_) courier_->End(shipment_);
+  state_->grant.Revoke();
+  if (!ended_) peer_->End(state_);
 }
 
-void Transfer::Ready(int layer, int pages) {
-  const int total = shipment_->pages.size();
-  TANDEM_CHECK(layer >= 0 && layer < std::ssize(next_page_) && pages <= total);
-  int& next = next_page_[layer];
-  if (pages > next) {
-    courier_->Send(shipment_, {layer, next, pages - next});
-    next = pages;
+void Transfer::Ready(int group, int pages) {
+  const CacheLayout& layout = state_->grant.layout();
+  const int all_pages = static_cast<int>(state_->grant.blocks().pages.size());
+  TANDEM_CHECK(group >= 0 && group < layout.size() && pages <= all_pages);
+  if (group >= groups_) return;
+  // A state group's one block keeps changing until the prompt's last chunk.
+  const int final_state_blocks = pages == all_pages ? 1 : 0;
+  const int final_blocks = layout[group].paged() ? pages : final_state_blocks;
+  if (const int next = progress_.next(group); final_blocks > next) {
+    const BlockRange range{group, next, final_blocks - next};
+    peer_->Send(state_, range);
+    progress_.Advance(range);
   }
-  if (!ended_ && std::ranges::min(next_page_) == total) {
+  if (!ended_ && progress_.first_incomplete() >= groups_) {
     ended_ = true;
-    courier_->End(shipment_);
+    peer_->End(state_);
   }
 }
 
@@ -40,42 +46,43 @@ absl::Status KvSender::CheckLinks(const Target& target) const {
                             offered);
 }
 
-std::unique_ptr<Transfer> KvSender::Open(const Target& target, std::vector<int> pages, int layers,
-                                         OnSent on_sent) {
-  TANDEM_CHECK(layers > 0 && layers <= memory_.layers);
-  TANDEM_CHECK(target.skip_pages >= 0 && target.skip_pages <= std::ssize(pages));
-  const std::shared_ptr<Shipment> shipment(
-      new Shipment{target.ticket, {memory_, std::move(pages)}, std::move(on_sent)});
+std::unique_ptr<Transfer> KvSender::Open(const Target& target, SequenceBlocks blocks,
+                                         bool with_drafter, OnSent on_sent) {
+  TANDEM_CHECK(target.skip_pages >= 0 && target.skip_pages <= std::ssize(blocks.pages));
+  const int groups = with_drafter ? memory_.layout().size() : memory_.layout().target_groups();
+  const std::shared_ptr<TransferState> state(
+      new TransferState{target.ticket, {memory_, std::move(blocks)}, std::move(on_sent)});
 
+  // A peer may close between the two steps of this loop.
   while (true) {
-    DropRetired();
-    auto courier = std::ranges::find(couriers_, target.endpoints, &Courier::endpoints);
-    if (courier == couriers_.end()) {
-      courier = couriers_.insert(
-          courier,
-          std::make_shared<Courier>(memory_, links_, target.endpoints, detours_, threaded_));
+    DropClosedPeers();
+    auto peer = std::ranges::find(peers_, target.endpoints, &PeerSender::endpoints);
+    if (peer == peers_.end()) {
+      peer = peers_.insert(peer, std::make_shared<PeerSender>(memory_, links_, target.endpoints,
+                                                              fallbacks_, threaded_));
     }
-    if ((*courier)->Take(shipment)) {
-      return std::make_unique<Transfer>(*courier, shipment, layers, target.skip_pages);
+    if ((*peer)->Add(state)) {
+      return std::make_unique<Transfer>(*peer, state, groups, target.skip_pages);
     }
   }
 }
 
-void KvSender::DropRetired() {
-  constexpr size_t kMostRemembered = 256;
-  std::erase_if(couriers_, [&](const auto& courier) {
-    if (!courier->retired()) return false;
-    for (Detour& detour : detours_) {
-      if (std::ranges::count(courier->endpoints(), detour.barren) > 0)
-        detour.carried = courier->carried();
+void KvSender::DropClosedPeers() {
+  constexpr size_t kMaxFallbacks = 256;
+  std::erase_if(peers_, [&](const auto& peer) {
+    if (!peer->closed()) return false;
+    for (Fallback& fallback : fallbacks_) {
+      if (std::ranges::count(peer->endpoints(), fallback.failed) > 0) {
+        fallback.transfers = peer->completed_transfers();
+      }
     }
-    const std::optional<Endpoint> link = courier->barren();
-    std::erase_if(detours_, [&](const Detour& detour) {
-      return detour.carried >= kTransfersPerDetour || detour.barren == link;
+    const std::optional<Endpoint> failed = peer->failed_endpoint();
+    std::erase_if(fallbacks_, [&](const Fallback& fallback) {
+      return fallback.transfers >= kTransfersPerFallback || fallback.failed == failed;
     });
-    if (link) {
-      if (detours_.size() == kMostRemembered) detours_.erase(detours_.begin());
-      detours_.push_back({*link});
+    if (failed) {
+      if (fallbacks_.size() == kMaxFallbacks) fallbacks_.erase(fallbacks_.begin());
+      fallbacks_.push_back({*failed});
     }
     return true;
   });

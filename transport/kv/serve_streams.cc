@@ -1,4 +1,4 @@
-#include "transport/serve_streams.h"
+#include "transport/kv/serve_streams.h"
 
 #include <sys/socket.h>
 
@@ -11,7 +11,7 @@
 namespace tandem::transport {
 namespace {
 
-// More connections than this are closed at once.
+// Connections beyond this number are closed at once.
 constexpr size_t kMaxSenders = 1024;
 
 class Session {
@@ -32,16 +32,16 @@ class Session {
   std::jthread thread_;
 };
 
-class StreamInlet final : public Inlet {
+class StreamListener final : public Listener {
  public:
-  StreamInlet(const StreamLink& link, StreamLink::Listener listener,
-              std::function<void(Stream&)> serve)
+  StreamListener(const StreamLink& link, StreamLink::ListeningSocket listener,
+                 std::function<void(Stream&)> serve)
       : link_(link),
         listener_(std::move(listener)),
         serve_(std::move(serve)),
         thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-  ~StreamInlet() override {
+  ~StreamListener() override {
     thread_.request_stop();
     shutdown(listener_.socket.get(), SHUT_RDWR);
   }
@@ -57,7 +57,7 @@ class StreamInlet final : public Inlet {
       Descriptor socket(
           accept4(listener_.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
       if (!socket.valid()) {
-        // Out of descriptors, the listener stays readable.
+        // When descriptors have run out, the socket stays readable, and this loop would spin.
         if (errno == EMFILE || errno == ENFILE) {
           std::this_thread::sleep_for(std::chrono::milliseconds(100));
         }
@@ -70,18 +70,18 @@ class StreamInlet final : public Inlet {
   }
 
   const StreamLink& link_;
-  const StreamLink::Listener listener_;
+  const StreamLink::ListeningSocket listener_;
   const std::function<void(Stream&)> serve_;
   std::jthread thread_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Inlet>> ServeStreams(const StreamLink& link,
-                                                    const ListenAddress& address,
-                                                    std::function<void(Stream&)> serve) {
-  ASSIGN_OR_RETURN(StreamLink::Listener listener, link.OpenListener(address));
-  return std::make_unique<StreamInlet>(link, std::move(listener), std::move(serve));
+absl::StatusOr<std::unique_ptr<Listener>> ServeStreams(const StreamLink& link,
+                                                       const ListenAddress& address,
+                                                       std::function<void(Stream&)> serve) {
+  ASSIGN_OR_RETURN(StreamLink::ListeningSocket listener, link.OpenListeningSocket(address));
+  return std::make_unique<StreamListener>(link, std::move(listener), std::move(serve));
 }
 
 }  // namespace tandem::transport

@@ -3,13 +3,14 @@
 #include <functional>
 #include <memory>
 
-#include "transport/stream_link.h"
+#include "transport/kv/stream_link.h"
 
 namespace tandem::transport {
 
-// Listens, and calls `serve` on a thread of its own for each sender. The stream closes after that.
-absl::StatusOr<std::unique_ptr<Inlet>> ServeStreams(const StreamLink& link,
-                                                    const ListenAddress& address,
-                                                    std::function<void(Stream&)> serve);
+// Listens, and calls `serve` on a new thread for each sender that connects. The stream is closed
+// when `serve` returns. `link` must outlive the listener.
+absl::StatusOr<std::unique_ptr<Listener>> ServeStreams(const StreamLink& link,
+                                                       const ListenAddress& address,
+                                                       std::function<void(Stream&)> serve);
 
 }  // namespace tandem::transport

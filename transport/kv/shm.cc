@@ -1,40 +1,42 @@
-// The shm link. Its address is a random name among Linux's abstract Unix sockets, so dialling it
-// from another machine or network namespace fails at once.
+// The shm link. Its address is a random name among Linux's abstract Unix sockets, so connecting to
+// it from another machine or network namespace fails at once.
 #include <utility>
 
 #include "base/random.h"
-#include "transport/shm_stream.h"
-#include "transport/stream_link.h"
+#include "transport/kv/shm_stream.h"
+#include "transport/kv/stream_link.h"
 #include "transport/unix_socket.h"
 
 namespace tandem::transport {
 namespace {
 
-class Shm final : public StreamLink {
+class ShmLink final : public StreamLink {
  public:
+  using StreamLink::StreamLink;
+
   std::string_view name() const override { return "shm"; }
 
-  absl::StatusOr<Listener> OpenListener(const ListenAddress& /*address*/) const override {
+  absl::StatusOr<ListeningSocket> OpenListeningSocket(
+      const ListenAddress& /*address*/) const override {
     std::string name = fmt::format("tandem-kv-{:016x}", RandomBits());
     ASSIGN_OR_RETURN(Descriptor socket, ListenUnix(name));
-    return Listener{std::move(socket), std::move(name)};
+    return ListeningSocket{std::move(socket), std::move(name)};
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> Accept(Descriptor socket) const override {
-    return OfferSharedStream(std::move(socket));
+    return CreateSharedStream(std::move(socket));
   }
 
-  absl::StatusOr<std::unique_ptr<Stream>> Connect(const std::string& address) const override {
+  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(const std::string& address) const override {
     ASSIGN_OR_RETURN(Descriptor socket, ConnectUnix(address));
-    return TakeSharedStream(std::move(socket));
+    return AttachSharedStream(std::move(socket));
   }
 };
 
 }  // namespace
 
-const StreamLink& ShmLink() {
-  static const Shm kLink;
-  return kLink;
+std::shared_ptr<const StreamLink> MakeShmLink(Timeouts::Duration timeout) {
+  return std::make_shared<ShmLink>(timeout);
 }
 
 }  // namespace tandem::transport

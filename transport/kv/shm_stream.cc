@@ -1,4 +1,4 @@
-#include "transport/shm_stream.h"
+#include "transport/kv/shm_stream.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -7,15 +7,15 @@
 
 #include <utility>
 
-#include "transport/ring.h"
+#include "transport/kv/ring.h"
 #include "transport/unix_socket.h"
 
 namespace tandem::transport {
 namespace {
 
 struct SharedState {
-  // Small enough to stay in cache between the two copies.
-  Ring<size_t{2} << 20> pages;
+  // It is small enough to stay in the CPU's cache between the two copies.
+  Ring<size_t{2} << 20> blocks;
   Ring<64> replies;
   // Set by an end before it sleeps, and cleared by the end that wakes it.
   alignas(64) std::atomic<bool> sender_waits;
@@ -30,8 +30,8 @@ class SharedStream final : public Stream {
 
   absl::StatusOr<size_t> Move(Direction direction, std::span<std::byte> bytes) override {
     const auto move = [&] {
-      return CarriesPages(direction) ? shared_->pages.Move(direction, bytes)
-                                     : shared_->replies.Move(direction, bytes);
+      return CarriesBlocks(direction) ? shared_->blocks.Move(direction, bytes)
+                                      : shared_->replies.Move(direction, bytes);
     };
     size_t moved = move();
     if (moved == 0) {
@@ -52,8 +52,8 @@ class SharedStream final : public Stream {
     // The flag is set before the ring is looked at, and Move does the reverse, so at least one of
     // the two ends sees what the other did.
     Waits(sender_) = true;
-    const size_t available = CarriesPages(direction) ? shared_->pages.Available(direction)
-                                                     : shared_->replies.Available(direction);
+    const size_t available = CarriesBlocks(direction) ? shared_->blocks.Available(direction)
+                                                      : shared_->replies.Available(direction);
     absl::Status status;
     if (available == 0) status = Stream::Wait(Direction::kRead, timeout);
     Waits(sender_) = false;
@@ -61,7 +61,7 @@ class SharedStream final : public Stream {
   }
 
  private:
-  bool CarriesPages(Direction direction) const {
+  bool CarriesBlocks(Direction direction) const {
     return sender_ == (direction == Direction::kWrite);
   }
 
@@ -92,9 +92,9 @@ absl::StatusOr<std::unique_ptr<Stream>> MapSharedStream(Descriptor socket, const
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Stream>> OfferSharedStream(Descriptor socket) {
+absl::StatusOr<std::unique_ptr<Stream>> CreateSharedStream(Descriptor socket) {
   const Descriptor memory(memfd_create("tandem-kv", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  // Sealed, since touching memory that the peer had cut off would end this process.
+  // The size is sealed. If the peer could truncate the file, this process would get SIGBUS.
   if (!memory.valid() || ftruncate(memory.get(), sizeof(SharedState)) != 0 ||
       fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return SystemError("cannot make shared memory");
@@ -103,7 +103,7 @@ absl::StatusOr<std::unique_ptr<Stream>> OfferSharedStream(Descriptor socket) {
   return MapSharedStream(std::move(socket), memory, /*sender=*/false);
 }
 
-absl::StatusOr<std::unique_ptr<Stream>> TakeSharedStream(Descriptor socket) {
+absl::StatusOr<std::unique_ptr<Stream>> AttachSharedStream(Descriptor socket) {
   ASSIGN_OR_RETURN(const Descriptor memory, ReceiveDescriptor(socket));
   struct stat file {};
   if (fstat(memory.get(), &file) != 0 || file.st_size != sizeof(SharedState)) {

@@ -1,4 +1,4 @@
-#include "transport/stream.h"
+#include "transport/kv/stream.h"
 
 #include <sys/socket.h>
 

@@ -9,8 +9,8 @@
 
 namespace tandem::transport {
 
-// Ordered bytes in both directions, for one thread at each end. Waiting is apart from copying, so
-// that no thread waits for its peer while it holds pages.
+// An ordered byte stream in both directions, with one thread at each end. Waiting is separate from
+// copying, so that no thread waits for its peer while it holds a BlockGrant's lock.
 class Stream {
  public:
   // Bytes travel through `socket`, unless a subclass has a faster way.
@@ -19,7 +19,7 @@ class Stream {
 
   // Reads or writes as much of `bytes` as it can without waiting, and returns how much that was.
   virtual absl::StatusOr<size_t> Move(Direction direction, std::span<std::byte> bytes);
-  // Returns when Move is worth another try.
+  // Returns when Move may be able to make progress.
   virtual absl::Status Wait(Direction direction, Timeout timeout);
 
   // Moves all of `bytes`. `timeout` limits each wait.
@@ -27,7 +27,7 @@ class Stream {
 
   const Descriptor& socket() const { return socket_; }
 
-  // From any thread: ends the connection, and so any wait at either end.
+  // Closes the connection, which ends any wait at either end. Any thread may call this.
   void Interrupt();
 
  private:

@@ -1,57 +1,61 @@
 // The sending end of a stream link.
 #include <utility>
 
-#include "transport/frames.h"
-#include "transport/page_mover.h"
-#include "transport/stream_link.h"
+#include "transport/kv/block_streamer.h"
+#include "transport/kv/frames.h"
+#include "transport/kv/stream_link.h"
 
 namespace tandem::transport {
 namespace {
 
-class StreamOutlet final : public Outlet {
+class StreamConnection final : public Connection {
  public:
-  StreamOutlet(std::unique_ptr<Stream> stream, const PagedMemory& memory)
-      : stream_(std::move(stream)), mover_(memory), page_bytes_(memory.page_bytes) {}
+  StreamConnection(std::unique_ptr<Stream> stream, KvMemory memory, Timeouts::Duration timeout)
+      : stream_(std::move(stream)),
+        memory_(std::move(memory)),
+        timeout_(timeout),
+        streamer_(memory_, timeout) {}
 
-  absl::Status Send(Ticket ticket, const PageRun& run, PageGrant& pages) override {
-    RETURN_IF_ERROR(WriteFrame(Frame::Kind::kPages, ticket, run));
-    return mover_.Move(*stream_, Direction::kWrite, run, &pages);
+  absl::Status Send(Ticket ticket, const BlockRange& range, BlockGrant& grant) override {
+    RETURN_IF_ERROR(WriteFrame(Frame::Kind::kBlocks, ticket, range));
+    return streamer_.Move(*stream_, Direction::kWrite, range, &grant);
   }
 
   absl::StatusOr<bool> Commit(Ticket ticket) override {
     RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit, ticket));
-    std::byte taken{};
-    RETURN_IF_ERROR(stream_->MoveAll(Direction::kRead, {&taken, 1}, kStallTimeout));
-    return taken == std::byte{1};
+    std::byte accepted{};
+    RETURN_IF_ERROR(stream_->MoveAll(Direction::kRead, {&accepted, 1}, timeout_));
+    return accepted == std::byte{1};
   }
 
   absl::Status Abort(Ticket ticket) override { return WriteFrame(Frame::Kind::kAbort, ticket); }
 
   bool Alive() override {
-    // A receiver sends nothing unasked, so this can only find the stream's end.
-    std::byte unasked{};
-    return stream_->Move(Direction::kRead, {&unasked, 1}).value_or(1) == 0;
+    // A receiver only ever answers, so this read finds either nothing or the end of the stream.
+    std::byte unexpected{};
+    return stream_->Move(Direction::kRead, {&unexpected, 1}).value_or(1) == 0;
   }
 
   void Interrupt() override { stream_->Interrupt(); }
 
  private:
-  absl::Status WriteFrame(Frame::Kind kind, Ticket ticket, const PageRun& run = {}) {
-    Frame frame{.ticket = ticket, .page_bytes = page_bytes_, .kind = kind, .run = run};
-    return stream_->MoveAll(Direction::kWrite, frame.bytes(), kStallTimeout);
+  absl::Status WriteFrame(Frame::Kind kind, Ticket ticket, const BlockRange& range = {}) {
+    Frame frame = Frame::Make(kind, ticket, memory_.layout(), range);
+    return stream_->MoveAll(Direction::kWrite, frame.bytes(), timeout_);
   }
 
   const std::unique_ptr<Stream> stream_;
-  PageMover mover_;
-  const size_t page_bytes_;
+  const KvMemory memory_;
+  const Timeouts::Duration timeout_;
+  BlockStreamer streamer_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Outlet>> StreamLink::Dial(const std::string& address,
-                                                         const PagedMemory& memory) const {
-  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, Connect(address));
-  return std::make_unique<StreamOutlet>(std::move(stream), memory);
+absl::StatusOr<std::unique_ptr<Connection>> StreamLink::Connect(const std::string& address,
+                                                                const KvMemory& memory) const {
+  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, OpenStream(address));
+  return std::make_unique<StreamConnection>(std::move(stream), memory, timeout_);
 }
 
 }  // namespace tandem::transport

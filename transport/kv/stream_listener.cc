@@ -1,30 +1,31 @@
 // The receiving end of a stream link.
-#include "transport/intake.h"
-#include "transport/page_mover.h"
-#include "transport/serve_streams.h"
+#include "transport/kv/block_streamer.h"
+#include "transport/kv/frame_receiver.h"
+#include "transport/kv/serve_streams.h"
 
 namespace tandem::transport {
 namespace {
 
-class StreamIntake final : public Intake {
+class StreamFrameReceiver final : public FrameReceiver {
  public:
-  StreamIntake(Stream& stream, std::string_view link, TicketTable& tickets)
-      : Intake(stream, link, tickets), mover_(tickets.memory()) {}
+  StreamFrameReceiver(Stream& stream, std::string_view link, TicketTable& tickets,
+                      Timeouts::Duration timeout)
+      : FrameReceiver(stream, link, tickets, timeout), streamer_(tickets.memory(), timeout) {}
 
  private:
-  absl::Status TakePages(const PageRun& run, PageGrant* pages) override {
-    return mover_.Move(stream(), Direction::kRead, run, pages);
+  absl::Status OnBlocks(const BlockRange& range, BlockGrant* grant) override {
+    return streamer_.Move(stream(), Direction::kRead, range, grant);
   }
 
-  PageMover mover_;
+  BlockStreamer streamer_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Inlet>> StreamLink::Listen(const ListenAddress& address,
-                                                          TicketTable& tickets) const {
+absl::StatusOr<std::unique_ptr<Listener>> StreamLink::Listen(const ListenAddress& address,
+                                                             TicketTable& tickets) const {
   return ServeStreams(*this, address, [this, &tickets](Stream& stream) {
-    StreamIntake(stream, name(), tickets).Run();
+    StreamFrameReceiver(stream, name(), tickets, timeout_).Run();
   });
 }
 

@@ -1,31 +1,33 @@
-// The tcp link. The kernel copies straight from the sender's pages and into the receiver's.
+// The tcp link. The kernel copies straight from the sender's blocks and into the receiver's.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <utility>
 
-#include "transport/stream_link.h"
+#include "transport/kv/stream_link.h"
 
 namespace tandem::transport {
 namespace {
 
-class Tcp final : public StreamLink {
+class TcpLink final : public StreamLink {
  public:
+  using StreamLink::StreamLink;
+
   std::string_view name() const override { return "tcp"; }
 
-  absl::StatusOr<Listener> OpenListener(const ListenAddress& address) const override {
+  absl::StatusOr<ListeningSocket> OpenListeningSocket(const ListenAddress& address) const override {
     ASSIGN_OR_RETURN(Descriptor socket, ListenTcp(address.bind));
     ASSIGN_OR_RETURN(Address local, LocalAddress(socket));
     if (!address.advertised_host.empty()) local.host = address.advertised_host;
-    return Listener{std::move(socket), local.ToString()};
+    return ListeningSocket{std::move(socket), local.ToString()};
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> Accept(Descriptor socket) const override {
     const auto set = [&](int level, int option, int value) {
       return setsockopt(socket.get(), level, option, &value, sizeof value) == 0;
     };
-    // A commit must not wait for more to send, and a machine that vanished must be noticed.
+    // A commit must not wait for Nagle's algorithm, and keepalives notice a machine that vanished.
     constexpr int kProbeSeconds = 10;
     if (!set(IPPROTO_TCP, TCP_NODELAY, 1) || !set(SOL_SOCKET, SO_KEEPALIVE, 1) ||
         !set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds) ||
@@ -35,7 +37,7 @@ class Tcp final : public StreamLink {
     return std::make_unique<Stream>(std::move(socket));
   }
 
-  absl::StatusOr<std::unique_ptr<Stream>> Connect(const std::string& address) const override {
+  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(const std::string& address) const override {
     ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
     ASSIGN_OR_RETURN(Descriptor socket, ConnectTcp(parsed));
     return Accept(std::move(socket));
@@ -44,9 +46,8 @@ class Tcp final : public StreamLink {
 
 }  // namespace
 
-const StreamLink& TcpLink() {
-  static const Tcp kLink;
-  return kLink;
+std::shared_ptr<const StreamLink> MakeTcpLink(Timeouts::Duration timeout) {
+  return std::make_shared<TcpLink>(timeout);
 }
 
 }  // namespace tandem::transport

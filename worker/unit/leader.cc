@@ -12,46 +12,52 @@
 namespace tandem::worker {
 namespace {
 
+// How long the leader waits for the other ranks to leave before it does.
+constexpr std::chrono::seconds kLeaveTimeout{3};
+
 class LeaderServer final : public Leader {
  public:
-  LeaderServer(std::unique_ptr<Roll> roll, const WorkerOptions& options)
-      : roll_(std::move(roll)),
-        relay_(options.ranks, roll_->unit_id(),
-               [this](const auto& cause) { roll_->BreakUp(cause); }),
+  LeaderServer(std::unique_ptr<MemberList> members, const WorkerOptions& options)
+      : members_(std::move(members)),
+        relay_(options.ranks, members_->unit_id(),
+               [this](const auto& cause) { members_->BreakUp(cause); }),
         router_names_(options.routers),
-        credentials_(options.credentials) {}
+        credentials_(options.credentials),
+        timeouts_(options.timeouts) {}
 
   ~LeaderServer() override {
     if (server_ == nullptr) return;
-    relay_.AwaitRanksLeaving(std::chrono::seconds(3));
-    roll_->BreakUp("rank 0 is gone");
+    relay_.AwaitRanksLeaving(kLeaveTimeout);
+    members_->BreakUp("rank 0 is gone");
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
   absl::Status Listen(const Address& address) {
-    // gRPC does not say why it cannot, but the system does.
+    // gRPC does not say why it cannot listen, so a plain socket is tried first for its error.
     RETURN_IF_ERROR(transport::ListenTcp(address).status());
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(-1);
     builder.AddListeningPort(address.ToString(), access::GuardCluster(credentials_));
-    server_ = builder.RegisterService(&pulses_).RegisterService(&joins_).BuildAndStart();
+    server_ = builder.RegisterService(&heartbeat_service_)
+                  .RegisterService(&join_service_)
+                  .BuildAndStart();
     return server_ ? absl::OkStatus() : Unavailable("cannot listen on {}", address.ToString());
   }
 
  private:
-  struct Pulses final : cluster::UnitService::Service {
-    explicit Pulses(Roll& roll) : roll(roll) {}
+  struct HeartbeatService final : cluster::UnitService::Service {
+    explicit HeartbeatService(MemberList& members) : members(members) {}
     grpc::Status Pulse(grpc::ServerContext* /*context*/, const cluster::PulseRequest* request,
                        cluster::PulseResponse* response) override {
-      return ToGrpc(roll.Pulse(*request, *response));
+      return ToGrpc(members.OnHeartbeat(*request, *response));
     }
-    Roll& roll;
+    MemberList& members;
   };
 
-  class JoinedRank final : public cluster::JoinReactor {
+  class RankStream final : public cluster::JoinReactor {
    public:
-    explicit JoinedRank(LeaderServer& leader) : leader_(leader), relay_(leader.relay_) {}
+    explicit RankStream(LeaderServer& leader) : leader_(leader), relay_(leader.relay_) {}
 
    private:
     grpc::Status OnHello(const cluster::Hello& hello) override {
@@ -59,7 +65,7 @@ class LeaderServer final : public Leader {
       const auto unit = relay_.Join(hello, [this](auto message) { Queue(std::move(message)); });
       if (unit.ok() && unit->has_value()) {
         leader_.routers_.emplace(leader_.router_names_, Dialer::ForRouters(leader_.credentials_),
-                                 **unit, relay_.Events());
+                                 **unit, relay_.Events(), leader_.timeouts_);
       }
       return ToGrpc(unit.status());
     }
@@ -73,30 +79,31 @@ class LeaderServer final : public Leader {
     int rank_ = 0;
   };
 
-  struct Joins final : cluster::WorkerService::CallbackService {
-    explicit Joins(LeaderServer& leader) : leader(leader) {}
+  struct JoinService final : cluster::WorkerService::CallbackService {
+    explicit JoinService(LeaderServer& leader) : leader(leader) {}
     cluster::JoinReactor* Join(grpc::CallbackServerContext* /*context*/) override {
-      return (new JoinedRank(leader))->Begin();
+      return (new RankStream(leader))->Begin();
     }
     LeaderServer& leader;
   };
 
-  const std::unique_ptr<Roll> roll_;
+  const std::unique_ptr<MemberList> members_;
   Relay relay_;
   const std::vector<Address> router_names_;
   const access::Credentials credentials_;
+  const Timeouts timeouts_;
   std::optional<RouterSet> routers_;
-  Pulses pulses_{*roll_};
-  Joins joins_{*this};
+  HeartbeatService heartbeat_service_{*members_};
+  JoinService join_service_{*this};
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Leader>> Leader::Start(const Address& address,
-                                                      std::unique_ptr<Roll> roll,
+                                                      std::unique_ptr<MemberList> members,
                                                       const WorkerOptions& options) {
-  auto leader = std::make_unique<LeaderServer>(std::move(roll), options);
+  auto leader = std::make_unique<LeaderServer>(std::move(members), options);
   RETURN_IF_ERROR(leader->Listen(address));
   return leader;
 }

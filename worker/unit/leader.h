@@ -4,18 +4,19 @@
 
 #include "base/address.h"
 #include "worker/options.h"
-#include "worker/unit/roll.h"
+#include "worker/unit/member_list.h"
 
 namespace tandem::worker {
 
-// What rank 0 runs besides being a rank: the server that unit.proto describes.
+// The server that unit.proto describes, which rank 0 runs beside its work as a rank. It keeps the
+// unit's member list, and relays between the routers and the ranks.
 class Leader {
  public:
-  // `address` is numeric. The routers are dialled once all ranks have loaded their weights.
+  // `address` is numeric. It connects to the routers once all ranks have loaded their weights.
   static absl::StatusOr<std::unique_ptr<Leader>> Start(const Address& address,
-                                                       std::unique_ptr<Roll> roll,
+                                                       std::unique_ptr<MemberList> members,
                                                        const WorkerOptions& options);
-  // Gives the ranks a moment to leave, and the routers one to read what they had sent.
+  // Waits briefly for the ranks to leave, and for the routers to read their last messages.
   virtual ~Leader() = default;
 };
 

@@ -1,4 +1,4 @@
-#include "worker/unit/roll.h"
+#include "worker/unit/member_list.h"
 
 #include <absl/strings/escaping.h>
 #include <fmt/format.h>
@@ -9,8 +9,6 @@
 namespace tandem::worker {
 namespace {
 
-// Before the unit is complete, a rank that misses its pulses for this long gives up its place.
-constexpr auto kPlaceKept = 2 * kPulsePeriod;
 constexpr std::chrono::seconds kReminderPeriod{10};
 
 absl::Status CompareSettings(int rank, const cluster::Introduction& theirs,
@@ -28,15 +26,20 @@ absl::Status CompareSettings(int rank, const cluster::Introduction& theirs,
 
 }  // namespace
 
-Roll::Roll(std::string unit_id, cluster::Introduction own, bool tracing)
+MemberList::MemberList(std::string unit_id, cluster::Introduction own, bool tracing,
+                       const Timeouts& timeouts)
     : unit_id_(std::move(unit_id)),
       own_(std::move(own)),
       tracing_(tracing),
+      heartbeat_period_(RankHeartbeatPeriod(timeouts)),
+      heartbeat_timeout_(timeouts.rank_heartbeat),
+      rendezvous_timeout_(timeouts.rank_heartbeat * 2 / 5),
       ranks_(own_.mesh_addresses_size()) {}
 
-absl::Status Roll::Pulse(const cluster::PulseRequest& request, cluster::PulseResponse& response) {
+absl::Status MemberList::OnHeartbeat(const cluster::PulseRequest& request,
+                                     cluster::PulseResponse& response) {
   std::unique_lock lock(mutex_);
-  if (absl::Status status = Enter(request); !status.ok()) {
+  if (absl::Status status = Register(request); !status.ok()) {
     if (absl::IsFailedPrecondition(status)) {
       spdlog::warn("refused a rank: {}", absl::Utf8SafeCEscape(status.message()));
     }
@@ -44,17 +47,17 @@ absl::Status Roll::Pulse(const cluster::PulseRequest& request, cluster::PulseRes
   }
   if (cause_.empty()) cause_ = request.failure();
   const bool was_complete = complete_;
-  LookForSilence();
+  CheckHeartbeats();
   if (!cause_.empty() || complete_ != was_complete) changed_.notify_all();
 
   const auto has_roster = [&] { return complete_ && request.has_introduction(); };
-  changed_.wait_for(lock, kPulsePeriod, [&] { return !cause_.empty() || has_roster(); });
+  changed_.wait_for(lock, heartbeat_period_, [&] { return !cause_.empty() || has_roster(); });
   if (!cause_.empty()) return absl::AbortedError(cause_);
   if (has_roster()) *response.mutable_roster() = RosterFor(request.rank());
   return absl::OkStatus();
 }
 
-absl::Status Roll::Enter(const cluster::PulseRequest& request) {
+absl::Status MemberList::Register(const cluster::PulseRequest& request) {
   const int rank = request.rank();
   if (request.has_introduction()) {
     RETURN_IF_ERROR(CompareSettings(rank, request.introduction(), own_));
@@ -69,22 +72,24 @@ absl::Status Roll::Enter(const cluster::PulseRequest& request) {
     return FailedPrecondition("a unit of {} ranks has no rank {}", ranks_.size(), rank);
   }
   Entry& entry = ranks_[rank];
-  if (entry.life != request.life()) {
-    if (complete_ || (entry.life != 0 && Clock::now() - entry.heard < kPlaceKept)) {
+  if (entry.incarnation != request.life()) {
+    if (complete_ ||
+        (entry.incarnation != 0 && Clock::now() - entry.last_heartbeat < rendezvous_timeout_)) {
       return absl::AlreadyExistsError(fmt::format("another process is rank {}", rank));
     }
     entry = {request.life(), request.introduction()};
   }
-  entry.heard = Clock::now();
+  entry.last_heartbeat = Clock::now();
   return absl::OkStatus();
 }
 
-void Roll::LookForSilence() {
+void MemberList::CheckHeartbeats() {
   const Clock::time_point now = Clock::now();
   std::vector<int> missing;
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     const Entry& entry = ranks_[rank];
-    if (entry.life == 0 || now - entry.heard > (complete_ ? kRankSilence : kPlaceKept)) {
+    if (entry.incarnation == 0 ||
+        now - entry.last_heartbeat > (complete_ ? heartbeat_timeout_ : rendezvous_timeout_)) {
       missing.push_back(rank);
     }
   }
@@ -92,14 +97,15 @@ void Roll::LookForSilence() {
     complete_ = true;
   } else if (complete_) {
     if (!cause_.empty()) return;
-    cause_ = fmt::format("rank {} was silent for {} s", missing[0], kRankSilence.count());
+    cause_ = fmt::format("rank {} was silent for {:g} s", missing[0],
+                         std::chrono::duration<double>(heartbeat_timeout_).count());
   } else if (now - last_reminder_ > kReminderPeriod) {
     last_reminder_ = now;
     spdlog::info("waiting for these ranks: {}", fmt::join(missing, ", "));
   }
 }
 
-cluster::Roster Roll::RosterFor(int rank) const {
+cluster::Roster MemberList::RosterFor(int rank) const {
   cluster::Roster roster;
   roster.set_unit_id(unit_id_);
   roster.set_tracing(tracing_);
@@ -114,7 +120,7 @@ cluster::Roster Roll::RosterFor(int rank) const {
   return roster;
 }
 
-void Roll::BreakUp(const std::string& cause) {
+void MemberList::BreakUp(const std::string& cause) {
   const std::lock_guard lock(mutex_);
   if (cause_.empty()) cause_ = cause;
   changed_.notify_all();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -7,49 +8,61 @@
 #include <vector>
 
 #include "base/status.h"
+#include "base/timeouts.h"
 #include "tandem/cluster/unit.pb.h"
 
 namespace tandem::worker {
 
-// The leader answers a pulse after this long at the latest.
-inline constexpr std::chrono::seconds kPulsePeriod{1};
-// A rank, or a leader, that is silent for this long is gone.
-inline constexpr std::chrono::seconds kRankSilence{5};
+// A rank's heartbeat is a long poll, which the leader answers after this long at the latest: one
+// second, or less if that is needed for five heartbeats to fit into the timeout.
+inline Timeouts::Duration RankHeartbeatPeriod(const Timeouts& timeouts) {
+  return std::min<Timeouts::Duration>(std::chrono::seconds(1), timeouts.rank_heartbeat / 5);
+}
 
-// The leader's list of a unit's ranks: who has come, and whether all are alive. Thread-safe.
-class Roll {
+// The leader's list of a unit's ranks: which have joined, and whether all are alive. Thread-safe.
+class MemberList {
  public:
-  // `own` is the leader's introduction, which the others must match.
-  Roll(std::string unit_id, cluster::Introduction own, bool tracing);
+  // `own` is the leader's introduction, whose settings the other ranks must match.
+  MemberList(std::string unit_id, cluster::Introduction own, bool tracing,
+             const Timeouts& timeouts);
 
   const std::string& unit_id() const { return unit_id_; }
 
-  // As UnitService.Pulse.
-  absl::Status Pulse(const cluster::PulseRequest& request, cluster::PulseResponse& response);
-  // Only the first cause counts.
+  // Answers a rank's heartbeat, as unit.proto describes. It blocks until there is news for the
+  // rank, or for RankHeartbeatPeriod.
+  absl::Status OnHeartbeat(const cluster::PulseRequest& request, cluster::PulseResponse& response);
+  // Makes every heartbeat fail from now on. Only the first cause is reported.
   void BreakUp(const std::string& cause);
 
  private:
   using Clock = std::chrono::steady_clock;
   struct Entry {
-    uint64_t life = 0;
+    // A random number that is new at each start of the rank's process. 0 until it has joined.
+    uint64_t incarnation = 0;
     cluster::Introduction introduction;
-    Clock::time_point heard;
+    Clock::time_point last_heartbeat;
   };
 
-  absl::Status Enter(const cluster::PulseRequest& request);
-  void LookForSilence();
+  absl::Status Register(const cluster::PulseRequest& request);
+  // Notices when the unit has become complete, or has lost a rank.
+  void CheckHeartbeats();
   cluster::Roster RosterFor(int rank) const;
 
   const std::string unit_id_;
   const cluster::Introduction own_;
   const bool tracing_;
+  const Timeouts::Duration heartbeat_period_;
+  const Timeouts::Duration heartbeat_timeout_;
+  // Until the unit is complete, a rank that is silent for this long gives up its place.
+  const Timeouts::Duration rendezvous_timeout_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Entry> ranks_;
+  // Whether all ranks have joined.
   bool complete_ = false;
   Clock::time_point last_reminder_ = Clock::now();
+  // Why the unit has broken up. Empty until then.
   std::string cause_;
 };
 

@@ -12,22 +12,22 @@
 #include "base/stopwatch.h"
 #include "tandem/cluster/unit.grpc.pb.h"
 #include "tandem/cluster/worker.pb.h"
-#include "transport/gloo_mesh.h"
+#include "transport/ep/gloo_process_group.h"
 #include "transport/socket.h"
 #include "worker/unit/leader.h"
 
 namespace tandem::worker {
 namespace {
 
-constexpr std::chrono::milliseconds kRedial{200};
-// For a rank whose network to another is cut while both reach the leader.
-constexpr std::chrono::seconds kMeshPatience{60};
+constexpr std::chrono::milliseconds kRetryPeriod{200};
+// This catches a cut between two ranks that both still reach the leader, which heartbeats do not.
+constexpr std::chrono::seconds kCollectiveTimeout{60};
 
-absl::StatusOr<cluster::Introduction> Introduction(const WorkerOptions& options,
-                                                   const std::string& pool) {
+absl::StatusOr<cluster::Introduction> MakeIntroduction(const WorkerOptions& options,
+                                                       const std::string& pool) {
   ASSIGN_OR_RETURN(const engine::Identity identity, engine::Engine::Identify(options.engine));
   const engine::UnitOptions& unit = options.engine.unit;
-  const char* usual_dispatch = identity.on_gpu ? "fp8" : "bf16";
+  const char* default_dispatch = identity.on_gpu ? "fp8" : "bf16";
   cluster::Introduction introduction;
   const auto set = [&](const char* name, const auto& value) {
     (*introduction.mutable_settings())[name] = fmt::format("{}", value);
@@ -42,7 +42,7 @@ absl::StatusOr<cluster::Introduction> Introduction(const WorkerOptions& options,
   set("--redundant-experts", unit.redundant_experts);
   set("--rebalance-steps", unit.rebalance_steps);
   set("--overlap", unit.overlap);
-  set("--dispatch-dtype", unit.dispatch_dtype == "auto" ? usual_dispatch : unit.dispatch_dtype);
+  set("--dispatch-dtype", unit.dispatch_dtype == "auto" ? default_dispatch : unit.dispatch_dtype);
   set("--mtp", options.mtp ? std::to_string(*options.mtp) : "auto");
   pool == "prefill" ? set("--chunk-tokens", options.chunk_tokens)
                     : set("--max-batch", options.max_batch);
@@ -53,12 +53,12 @@ absl::StatusOr<cluster::Introduction> Introduction(const WorkerOptions& options,
 }
 
 // The leader's name may have no address until its machine is up.
-Address AwaitAddress(const Address& name) {
+Address AwaitAddress(const Address& name, Timeouts::Duration retry_period) {
   for (bool first = true;; first = false) {
     const absl::StatusOr<std::vector<Address>> addresses = transport::Resolve(name);
     if (addresses.ok()) return addresses->front();
     if (first) spdlog::warn("will keep looking for the leader: {}", Message(addresses.status()));
-    std::this_thread::sleep_for(kPulsePeriod);
+    std::this_thread::sleep_for(retry_period);
   }
 }
 
@@ -66,113 +66,119 @@ class Member final : public Membership {
  public:
   explicit Member(const WorkerOptions& options)
       : options_(options), dialer_(Dialer::ForLeader(options.credentials, options.leader->host)) {
-    pulse_.set_rank(options.rank);
-    pulse_.set_life(RandomBits() | 1);
+    heartbeat_.set_rank(options.rank);
+    heartbeat_.set_life(RandomBits() | 1);
   }
 
-  absl::Status Meet(const std::string& pool) {
-    ASSIGN_OR_RETURN(const cluster::Introduction introduction, Introduction(options_, pool));
+  absl::Status Join(const std::string& pool) {
+    ASSIGN_OR_RETURN(const cluster::Introduction introduction, MakeIntroduction(options_, pool));
     const Stopwatch stopwatch;
+    // While another process holds this rank, its unit may be about to break up, and a new leader to
+    // start. So the refusal counts only once it has lasted longer than that takes.
+    const double max_refused_seconds =
+        std::chrono::duration<double>(2 * options_.timeouts.rank_heartbeat).count();
     double refused_since = 0;
     for (std::string warned; roster_.unit_id().empty();) {
-      RETURN_IF_ERROR(Approach(introduction, pool));
+      RETURN_IF_ERROR(PrepareToJoin(introduction, pool));
       cluster::PulseResponse response;
       absl::Status status;
-      while ((status = Call(pulse_, response)).ok() && !response.has_roster()) {
+      while ((status = SendHeartbeat(heartbeat_, response)).ok() && !response.has_roster()) {
       }
       roster_ = response.roster();
       if (status.ok()) break;
-      // A unit that this rank was in before is about to break up, and a new leader to come.
       if (!absl::IsAlreadyExists(status)) refused_since = stopwatch.seconds();
       if (absl::IsFailedPrecondition(status) || absl::IsUnimplemented(status) ||
           absl::IsUnauthenticated(status) ||
-          stopwatch.seconds() - refused_since > 2 * kRankSilence.count()) {
+          stopwatch.seconds() - refused_since > max_refused_seconds) {
         const char* hint = absl::IsUnimplemented(status) ? "no unit's leader is there" : "";
         return FailedPrecondition("--leader {}: {}{}", options_.leader->ToString(), Message(status),
                                   hint);
       }
       const std::string cause = dialer_.Explain(status);
-      const bool news = warned.empty() || (cause != Message(status) && cause != warned);
-      if (stopwatch.seconds() > 2 && news) {
+      const bool changed = warned.empty() || (cause != Message(status) && cause != warned);
+      if (stopwatch.seconds() > 2 && changed) {
         spdlog::warn("cannot join the leader at {}, and will keep dialling: {}", leader_.ToString(),
                      cause);
         warned = cause;
       }
-      std::this_thread::sleep_for(kRedial);
+      std::this_thread::sleep_for(kRetryPeriod);
     }
-    pulse_.clear_introduction();
-    pulse_.set_unit_id(roster_.unit_id());
-    pulser_ = std::jthread([this](const std::stop_token& stop) { KeepPulsing(stop); });
+    heartbeat_.clear_introduction();
+    heartbeat_.set_unit_id(roster_.unit_id());
+    heartbeat_thread_ = std::jthread([this](const std::stop_token& stop) { HeartbeatLoop(stop); });
     const std::vector<std::string> addresses(roster_.mesh_addresses().begin(),
                                              roster_.mesh_addresses().end());
-    if (const absl::Status status = mesh_->Connect(addresses); !status.ok()) Fail(status);
+    if (const absl::Status status = group_->Connect(addresses); !status.ok()) Fail(status);
     return absl::OkStatus();
   }
 
   const cluster::Roster& roster() const override { return roster_; }
   const Address& leader() const override { return leader_; }
   const Dialer& dialer() const override { return dialer_; }
-  Mesh& mesh() override { return *mesh_; }
-  void BeginServing() override { mesh_->SetPatience(kMeshPatience); }
-  void EndServing() override { pulser_ = {}; }
+  ep::ProcessGroup& process_group() override { return *group_; }
+  void BeginServing() override { group_->SetTimeout(kCollectiveTimeout); }
+  void EndServing() override { heartbeat_thread_ = {}; }
 
   [[noreturn]] void Fail(const absl::Status& cause) override {
-    cluster::PulseRequest request = pulse_;
+    cluster::PulseRequest request = heartbeat_;
     request.set_failure(fmt::format("rank {}: {}", options_.rank, Message(cause)));
     cluster::PulseResponse response;
-    const absl::Status answer = Call(request, response);
+    const absl::Status answer = SendHeartbeat(request, response);
     if (absl::IsAborted(answer)) Abandon(Message(answer));
-    // The rank that this one lost may only have been quicker to notice.
+    // If the leader is gone, that is the likely root cause: the peer that this rank lost may only
+    // have noticed it sooner.
     Abandon((absl::IsUnavailable(answer) ? "rank 0 is gone; " : "") + request.failure());
   }
 
  private:
   // Finds the leader, or becomes it, and makes the introduction that names this rank's addresses.
-  absl::Status Approach(cluster::Introduction introduction, const std::string& pool) {
+  absl::Status PrepareToJoin(cluster::Introduction introduction, const std::string& pool) {
     if (server_ != nullptr) return absl::OkStatus();
-    leader_ = AwaitAddress(*options_.leader);
+    leader_ = AwaitAddress(*options_.leader, RankHeartbeatPeriod(options_.timeouts));
     if (leader_.host == "0.0.0.0" || leader_.host == "::") {
       return InvalidArgument("--leader must be an address that all ranks reach, not {}",
                              leader_.host);
     }
     RETURN_IF_ERROR(Annotate(options_.credentials.CheckClusterAddress(leader_), "--leader"));
     stub_ = cluster::UnitService::NewStub(dialer_.Open(leader_));
-    if (mesh_ != nullptr) return absl::OkStatus();
+    if (group_ != nullptr) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string host, transport::LocalHostToward(leader_));
-    ASSIGN_OR_RETURN(mesh_, transport::GlooMesh::Listen(options_.rank, options_.ranks, host));
-    for (const std::string& address : mesh_->Addresses()) introduction.add_mesh_addresses(address);
-    *pulse_.mutable_introduction() = introduction;
+    ASSIGN_OR_RETURN(group_, ep::GlooProcessGroup::Listen(options_.rank, options_.ranks, host));
+    for (const std::string& address : group_->Addresses()) introduction.add_mesh_addresses(address);
+    *heartbeat_.mutable_introduction() = introduction;
     if (options_.rank != 0) return absl::OkStatus();
-    auto roll =
-        std::make_unique<Roll>(NewWorkerId(pool), introduction, options_.engine.unit.tracing);
-    auto server = Leader::Start(leader_, std::move(roll), options_);
+    auto members = std::make_unique<MemberList>(NewWorkerId(pool), introduction,
+                                                options_.engine.unit.tracing, options_.timeouts);
+    auto server = Leader::Start(leader_, std::move(members), options_);
     RETURN_IF_ERROR(Annotate(server.status(), "--leader"));
     server_ = *std::move(server);
     return absl::OkStatus();
   }
 
-  absl::Status Call(const cluster::PulseRequest& request, cluster::PulseResponse& response,
-                    const std::stop_token& stop = {}) {
+  absl::Status SendHeartbeat(const cluster::PulseRequest& request, cluster::PulseResponse& response,
+                             const std::stop_token& stop = {}) {
     grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + kPulsePeriod + kRankSilence);
+    const Timeouts& timeouts = options_.timeouts;
+    context.set_deadline(std::chrono::system_clock::now() + RankHeartbeatPeriod(timeouts) +
+                         timeouts.rank_heartbeat);
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
     return FromGrpc(stub_->Pulse(&context, request, &response));
   }
 
-  void KeepPulsing(const std::stop_token& stop) {
+  void HeartbeatLoop(const std::stop_token& stop) {
     cluster::PulseResponse response;
     absl::Status status;
-    while (status.ok()) status = Call(pulse_, response, stop);
+    while (status.ok()) status = SendHeartbeat(heartbeat_, response, stop);
     if (stop.stop_requested()) return;
     if (absl::IsAborted(status)) Abandon(Message(status));
     Abandon(absl::IsDeadlineExceeded(status) ? "rank 0 does not answer" : "rank 0 is gone");
   }
 
   [[noreturn]] void Abandon(std::string_view cause) {
-    // Another thread that comes here waits for the end.
-    abandoning_.lock();
-    // The other ranks are being told the cause.
-    if (server_ != nullptr) std::this_thread::sleep_for(kRedial);
+    // It is never unlocked, so any other thread that comes here waits for the process to end.
+    abandon_mutex_.lock();
+    // The leader first gives its server time to tell the other ranks the cause.
+    if (server_ != nullptr) std::this_thread::sleep_for(kRetryPeriod);
     options_.abandon(Unavailable("the unit broke up: {}", cause));
     std::abort();
   }
@@ -180,21 +186,21 @@ class Member final : public Membership {
   const WorkerOptions& options_;
   const Dialer dialer_;
   Address leader_;
-  std::unique_ptr<transport::GlooMesh> mesh_;
+  std::unique_ptr<ep::GlooProcessGroup> group_;
   std::unique_ptr<Leader> server_;
   std::unique_ptr<cluster::UnitService::Stub> stub_;
-  cluster::PulseRequest pulse_;
+  cluster::PulseRequest heartbeat_;
   cluster::Roster roster_;
-  std::mutex abandoning_;
-  std::jthread pulser_;
+  std::mutex abandon_mutex_;
+  std::jthread heartbeat_thread_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Membership>> Membership::Meet(const WorkerOptions& options,
+absl::StatusOr<std::unique_ptr<Membership>> Membership::Join(const WorkerOptions& options,
                                                              const std::string& pool) {
   auto member = std::make_unique<Member>(options);
-  RETURN_IF_ERROR(member->Meet(pool));
+  RETURN_IF_ERROR(member->Join(pool));
   return member;
 }
 

@@ -38,13 +38,14 @@ void Relay::Leave(int rank) {
   const std::lock_guard lock(mutex_);
   ranks_[rank].sender = nullptr;
   left_.notify_all();
-  // If it has died while the unit drains, its silence will tell.
+  // While the unit drains, ranks leave on purpose. One that died is found by its missing
+  // heartbeats.
   if (!draining_) break_up_(fmt::format("rank {} is gone", rank));
 }
 
-void Relay::AwaitRanksLeaving(std::chrono::seconds patience) {
+void Relay::AwaitRanksLeaving(std::chrono::seconds timeout) {
   std::unique_lock lock(mutex_);
-  left_.wait_for(lock, patience, [&] {
+  left_.wait_for(lock, timeout, [&] {
     return std::ranges::none_of(ranks_, [](const Rank& rank) { return rank.sender != nullptr; });
   });
 }
@@ -65,7 +66,7 @@ RouterEvents Relay::Events() {
 
 void Relay::OnRouterJoined(const std::shared_ptr<Outbox>& router) {
   routers_.push_back(router);
-  herald_.Join(router);
+  kv_events_.Join(router);
   if (draining_) router->SendDraining();
   if (std::exchange(welcomed_, true)) return;
   cluster::RouterMessage welcome;
@@ -75,14 +76,14 @@ void Relay::OnRouterJoined(const std::shared_ptr<Outbox>& router) {
 
 void Relay::OnRouterLeft(const std::shared_ptr<Outbox>& router) {
   std::erase(routers_, router);
-  herald_.Leave(*router);
+  kv_events_.Leave(*router);
   for (auto next = attempts_.begin(); next != attempts_.end();) {
-    const auto& [number, placed] = *next++;
-    if (placed.id.router != router) continue;
+    const auto& [number, placement] = *next++;
+    if (placement.id.router != router) continue;
     cluster::RouterMessage cancel;
     cancel.mutable_cancel()->set_attempt(number);
-    Send(placed.rank, cancel);
-    Forget(number);
+    Send(placement.rank, cancel);
+    EraseAttempt(number);
   }
 }
 
@@ -105,33 +106,33 @@ void Relay::Place(const std::shared_ptr<Outbox>& router, Request& request,
 }
 
 template <typename Part>
-void Relay::PassDown(const Outbox& router, Part& part, const cluster::RouterMessage& message) {
+void Relay::ForwardToRank(const Outbox& router, Part& part, const cluster::RouterMessage& message) {
   const auto found = numbers_.find({&router, part.attempt()});
   if (found == numbers_.end()) return;
   part.set_attempt(found->second);
   Send(attempts_.at(part.attempt()).rank, message);
-  if (message.has_cancel()) Forget(part.attempt());
+  if (message.has_cancel()) EraseAttempt(part.attempt());
 }
 
 void Relay::OnRouterMessage(const std::shared_ptr<Outbox>& router, cluster::RouterMessage message) {
   if (message.has_reserve()) Place(router, *message.mutable_reserve(), message);
   if (message.has_prefill()) Place(router, *message.mutable_prefill(), message);
-  if (message.has_start()) PassDown(*router, *message.mutable_start(), message);
-  if (message.has_cancel()) PassDown(*router, *message.mutable_cancel(), message);
+  if (message.has_start()) ForwardToRank(*router, *message.mutable_start(), message);
+  if (message.has_cancel()) ForwardToRank(*router, *message.mutable_cancel(), message);
   if (message.has_drain()) Drain();
   if (message.has_vocabulary()) Broadcast(message);
 }
 
 template <typename Part>
-void Relay::PassUp(Part& part, const cluster::WorkerMessage& message, bool ends) {
+void Relay::ForwardToRouter(Part& part, const cluster::WorkerMessage& message, bool ends) {
   const auto found = attempts_.find(part.attempt());
   if (found == attempts_.end()) return;
   part.set_attempt(found->second.id.number);
   found->second.id.router->Send(message);
-  if (ends) Forget(found->first);
+  if (ends) EraseAttempt(found->first);
 }
 
-void Relay::PassTokens(const cluster::Tokens& tokens) {
+void Relay::ForwardTokens(const cluster::Tokens& tokens) {
   std::map<Outbox*, cluster::WorkerMessage> messages;
   for (const cluster::Tokens::Output& output : tokens.outputs()) {
     const auto found = attempts_.find(output.attempt());
@@ -145,11 +146,11 @@ void Relay::PassTokens(const cluster::Tokens& tokens) {
 
 void Relay::Receive(int rank, const cluster::WorkerMessage& message) {
   const std::lock_guard lock(mutex_);
-  if (message.has_tokens()) return PassTokens(message.tokens());
+  if (message.has_tokens()) return ForwardTokens(message.tokens());
   if (message.has_heartbeat()) return OnHeartbeat(ranks_[rank], message.heartbeat());
   if (message.has_draining()) return Drain();
-  if (message.has_wake() && message.wake().round() > last_woken_) {
-    last_woken_ = message.wake().round();
+  if (message.has_wake() && message.wake().round() > last_wake_round_) {
+    last_wake_round_ = message.wake().round();
     cluster::RouterMessage wake;
     *wake.mutable_wake() = message.wake();
     return Broadcast(wake);
@@ -157,11 +158,11 @@ void Relay::Receive(int rank, const cluster::WorkerMessage& message) {
   cluster::WorkerMessage copy = message;
   if (copy.has_cache_news()) {
     copy.mutable_cache_news()->set_rank(rank);
-    herald_.Announce(copy.cache_news());
+    kv_events_.Publish(copy.cache_news());
   }
-  if (copy.has_reserved()) PassUp(*copy.mutable_reserved(), copy, /*ends=*/false);
-  if (copy.has_done()) PassUp(*copy.mutable_done(), copy, /*ends=*/true);
-  if (copy.has_failed()) PassUp(*copy.mutable_failed(), copy, /*ends=*/true);
+  if (copy.has_reserved()) ForwardToRouter(*copy.mutable_reserved(), copy, /*ends=*/false);
+  if (copy.has_done()) ForwardToRouter(*copy.mutable_done(), copy, /*ends=*/true);
+  if (copy.has_failed()) ForwardToRouter(*copy.mutable_failed(), copy, /*ends=*/true);
 }
 
 void Relay::OnHeartbeat(Rank& rank, const cluster::Heartbeat& heartbeat) {
@@ -169,7 +170,8 @@ void Relay::OnHeartbeat(Rank& rank, const cluster::Heartbeat& heartbeat) {
   rank.load = {heartbeat.kv_pages_used(), heartbeat.running(), heartbeat.waiting(),
                heartbeat.expert_imbalance(), heartbeat.work()};
   if (routers_.empty()) return;
-  // A rank does not know whose requests these were. Any one router keeps the sums right.
+  // A rank does not know which router's requests these counts are of. Giving them all to one router
+  // keeps the cluster's sums right.
   Outbox& oldest = *routers_.front();
   for (const cluster::Transfer& transfer : heartbeat.transfers()) oldest.CountTransfer(transfer);
   oldest.CountDrafts(static_cast<int>(heartbeat.mtp_draft_tokens()),
@@ -186,7 +188,7 @@ void Relay::Drain() {
   Broadcast(drain);
 }
 
-void Relay::Forget(uint64_t number) {
+void Relay::EraseAttempt(uint64_t number) {
   const AttemptId id = attempts_.extract(number).mapped().id;
   numbers_.erase({id.router.get(), id.number});
 }

@@ -8,13 +8,13 @@
 #include <optional>
 #include <vector>
 
-#include "worker/cache_herald.h"
+#include "worker/kv_event_publisher.h"
 #include "worker/router_client.h"
 
 namespace tandem::worker {
 
-// Makes a unit one worker to the routers, and one router to its ranks. Thread-safe, and only
-// AwaitRanksLeaving blocks.
+// A proxy that makes a unit look like one worker to the routers, and the routers look like one
+// router to the unit's ranks. Thread-safe, and only AwaitRanksLeaving blocks.
 class Relay {
  public:
   using Sender = std::function<void(cluster::RouterMessage)>;
@@ -22,12 +22,12 @@ class Relay {
   // `break_up` gets the cause when the unit cannot go on.
   Relay(int ranks, std::string unit_id, std::function<void(const std::string&)> break_up);
 
-  // The ranks' side. Join returns the whole unit's Hello once all have come.
+  // The ranks' side. Join returns the whole unit's Hello once all ranks have joined.
   absl::StatusOr<std::optional<cluster::Hello>> Join(const cluster::Hello& hello, Sender sender);
   void Receive(int rank, const cluster::WorkerMessage& message);
   void Leave(int rank);
-  // A drained rank leaves once it has sent all that it had.
-  void AwaitRanksLeaving(std::chrono::seconds patience);
+  // Waits until all ranks have left, which a drained rank does once it has sent its last message.
+  void AwaitRanksLeaving(std::chrono::seconds timeout);
 
   // The routers' side.
   RouterEvents Events();
@@ -35,12 +35,13 @@ class Relay {
  private:
   struct Rank {
     cluster::Hello hello;
-    // Empty before it has joined and after it has left.
+    // It is empty before the rank has joined and after it has left.
     Sender sender;
     Load load;
   };
-  // An attempt has another number within the unit, since routers number theirs alike.
-  struct Placed {
+  // Where an attempt runs. It gets a new number within the unit, since different routers' numbers
+  // collide.
+  struct Placement {
     AttemptId id;
     int rank;
   };
@@ -48,19 +49,20 @@ class Relay {
   void OnRouterJoined(const std::shared_ptr<Outbox>& router);
   void OnRouterMessage(const std::shared_ptr<Outbox>& router, cluster::RouterMessage message);
   void OnRouterLeft(const std::shared_ptr<Outbox>& router);
-  // Takes a Reserve or a Prefill within `message`.
+  // `request` is the Reserve or the Prefill within `message`.
   template <typename Request>
   void Place(const std::shared_ptr<Outbox>& router, Request& request,
              const cluster::RouterMessage& message);
-  // Takes any part of `message` that names an attempt. It is dropped if the attempt is over.
+  // In these two, `part` is the part of `message` that names an attempt. The message is dropped if
+  // that attempt is over.
   template <typename Part>
-  void PassDown(const Outbox& router, Part& part, const cluster::RouterMessage& message);
+  void ForwardToRank(const Outbox& router, Part& part, const cluster::RouterMessage& message);
   template <typename Part>
-  void PassUp(Part& part, const cluster::WorkerMessage& message, bool ends);
-  void PassTokens(const cluster::Tokens& tokens);
+  void ForwardToRouter(Part& part, const cluster::WorkerMessage& message, bool ends);
+  void ForwardTokens(const cluster::Tokens& tokens);
   void OnHeartbeat(Rank& rank, const cluster::Heartbeat& heartbeat);
   void Drain();
-  void Forget(uint64_t number);
+  void EraseAttempt(uint64_t number);
   void Send(int rank, const cluster::RouterMessage& message);
   void Broadcast(const cluster::RouterMessage& message);
   Load UnitLoad() const;
@@ -74,11 +76,13 @@ class Relay {
   int joined_ = 0;
   bool welcomed_ = false;
   bool draining_ = false;
-  uint64_t last_woken_ = 0;
+  uint64_t last_wake_round_ = 0;
   // Oldest first.
   std::vector<std::shared_ptr<Outbox>> routers_;
-  CacheHerald herald_;
-  std::map<uint64_t, Placed> attempts_;
+  KvEventPublisher kv_events_;
+  // By their numbers within the unit.
+  std::map<uint64_t, Placement> attempts_;
+  // From a router and its number for an attempt, to the number within the unit.
   std::map<std::pair<const Outbox*, uint64_t>, uint64_t> numbers_;
   uint64_t last_number_ = 0;
 };

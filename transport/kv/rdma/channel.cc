@@ -1,108 +1,124 @@
-#include "transport/rdma/channel.h"
+#include "transport/kv/rdma/channel.h"
 
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
-#include "transport/rdma/choices.h"
-#include "transport/stream_link.h"
+#include "transport/kv/rdma/choices.h"
 
 namespace tandem::transport {
 
-absl::StatusOr<std::unique_ptr<Channel>> Channel::Dial(const RdmaEnd& end,
-                                                       const std::string& address) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, TcpLink().Connect(address));
-  std::unique_ptr<Channel> channel(new Channel(end, std::move(stream)));
-  ASSIGN_OR_RETURN(channel->pair_, QueuePair::Open(*end.port, channel->stream_->socket()));
-  Greeting own{.pair = channel->pair_->address()};
-  RETURN_IF_ERROR(channel->stream_->MoveAll(Direction::kWrite, own.bytes(), kStallTimeout));
-  RETURN_IF_ERROR(channel->Read(channel->peer_.bytes()));
-  if (channel->peer_.magic != Greeting::kMagic)
-    return DataLoss("the receiver speaks another protocol");
-  RETURN_IF_ERROR(channel->pair_->Connect(channel->peer_.pair));
-  RETURN_IF_ERROR(channel->pair_->Write({}, channel->peer_.region));
+absl::StatusOr<std::unique_ptr<Channel>> Channel::Connect(const RdmaContext& context,
+                                                          const std::string& address) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, context.tcp->OpenStream(address));
+  std::unique_ptr<Channel> channel(new Channel(context, std::move(stream)));
+  ASSIGN_OR_RETURN(channel->pair_,
+                   QueuePair::Open(*context.port, channel->stream_->socket(), context.timeout));
+  Handshake own{.pair = channel->pair_->address()};
+  RETURN_IF_ERROR(channel->stream_->MoveAll(Direction::kWrite, own.bytes(), context.timeout));
+  Handshake& peer = channel->peer_;
+  RETURN_IF_ERROR(channel->Read(peer.bytes()));
+  if (peer.magic != Handshake::kMagic) return DataLoss("the receiver speaks another protocol");
+  // These are used only for groups whose layout the receiver turns out to share.
+  channel->peer_offsets_ = channel->layout().Offsets(peer.pages, peer.state_slots);
+  RETURN_IF_ERROR(channel->pair_->Connect(peer.pair));
+  RETURN_IF_ERROR(channel->pair_->Write({}, peer.region));
   RETURN_IF_ERROR(channel->Flush());
   return channel;
 }
 
 absl::StatusOr<bool> Channel::Claim(Ticket ticket) {
-  // Slots are counted in 32 bits, so no sequence has more pages.
-  constexpr int32_t kMostPages = 1 << 25;
+  // Token positions are counted in 32 bits, so no sequence has more pages.
+  constexpr int32_t kMaxPages = 1 << 25;
   ticket_ = ticket;
   RETURN_IF_ERROR(WriteFrame(Frame::Kind::kClaim));
-  int32_t count = 0;
-  RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(&count, 1))));
-  if (count < 0) return false;
-  if (count > kMostPages) return DataLoss("the receiver names {} pages", count);
-  targets_.resize(count);
-  RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(targets_))));
+  std::array<int32_t, 2> reply{};
+  RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(reply))));
+  const auto [pages, state_slot] = reply;
+  if (pages == kUnknownTransfer) return false;
+  if (pages < 0 || pages > kMaxPages) return DataLoss("the receiver names {} pages", pages);
+  peer_blocks_.state_slot = state_slot;
+  peer_blocks_.pages.resize(pages);
+  RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(peer_blocks_.pages))));
   return true;
 }
 
-absl::Status Channel::Send(const PageRun& run, PageGrant& pages, const RdmaEnd::Staged* staged) {
-  // The receiver refuses it, and says why.
-  if (run.first + run.count > std::ssize(targets_)) return WriteFrame(Frame::Kind::kPages, run);
-  const int most = staged != nullptr || peer_stages() ? end_.memory.StagePages() : run.count;
-  for (int done = 0; done < run.count; done += most) {
-    RETURN_IF_ERROR(
-        SendPart({run.layer, run.first + done, std::min(most, run.count - done)}, pages, staged));
+absl::Status Channel::Send(const BlockRange& range, BlockGrant& grant,
+                           const RegisteredStaging* staging) {
+  const CacheGroup& group = layout()[range.group];
+  // The claim has compared the target model's groups, but not the drafter's.
+  const bool same_layout =
+      !group.drafter || peer_.layout_hash == layout().Hash(/*with_drafter=*/true);
+  if (!same_layout || range.first + range.count > std::ssize(peer_blocks_.In(group))) {
+    // The receiver has no place for these blocks. It refuses the frame, and reports why.
+    return WriteFrame(Frame::Kind::kBlocks, range);
+  }
+  const int max_count = staging != nullptr || peer_stages() ? StagedBlocks(group) : range.count;
+  for (int done = 0; done < range.count; done += max_count) {
+    const BlockRange part{range.group, range.first + done, std::min(max_count, range.count - done)};
+    RETURN_IF_ERROR(SendPart(part, grant, staging));
   }
   return absl::OkStatus();
 }
 
-absl::Status Channel::SendPart(const PageRun& run, PageGrant& pages,
-                               const RdmaEnd::Staged* staged) {
-  const uint64_t page_bytes = end_.memory.page_bytes;
-  std::vector<int> in_stage(run.count);
-  std::iota(in_stage.begin(), in_stage.end(), 0);
-  const auto part = [&](bool is_staged, std::span<const int> all) {
-    return is_staged ? in_stage : all.subspan(run.first, run.count);
+absl::Status Channel::SendPart(const BlockRange& range, BlockGrant& grant,
+                               const RegisteredStaging* staging) {
+  const CacheGroup& group = layout()[range.group];
+  const uint64_t block_bytes = group.block_bytes();
+  // In a staging buffer, the range's blocks lie one after another from the start.
+  std::vector<int> staged_ids(range.count);
+  std::iota(staged_ids.begin(), staged_ids.end(), 0);
+  const auto ids = [&](bool staged, const SequenceBlocks& blocks) {
+    return staged ? staged_ids : blocks.In(group).subspan(range.first, range.count);
   };
-  if (staged != nullptr)
-    RETURN_IF_ERROR(pages.CopyRun(run, *staged->stage, Stage::Direction::kToHost));
-  const LocalRegion& source = staged != nullptr ? staged->region : end_.pool.value();
-  const uint64_t from = staged != nullptr ? 0 : run.layer * end_.memory.layer_bytes();
-  const uint64_t to = run.layer * peer_.layer_bytes;
-  const auto most = static_cast<int>(end_.port->longest_write() / page_bytes);
+  if (staging != nullptr) {
+    RETURN_IF_ERROR(grant.CopyRange(range, *staging->buffer, StagingBuffer::Direction::kToHost));
+  }
+  const LocalRegion& source = staging != nullptr ? staging->region : context_.pool.value();
+  const uint64_t from = staging != nullptr ? 0 : context_.memory.offset(range.group);
+  const uint64_t to = peer_offsets_[range.group];
+  const auto max_count = static_cast<int>(
+      std::min<uint64_t>(context_.port->max_message_bytes() / block_bytes, range.count));
 
-  RETURN_IF_ERROR(WriteFrame(Frame::Kind::kPages, run));
-  for (const PageCopy& copy :
-       MergePages(part(staged != nullptr, pages.pages()), part(peer_stages(), targets_), most)) {
-    const uint64_t bytes = copy.count * page_bytes;
-    RETURN_IF_ERROR(pair_->Write(source.Part(from + copy.from * page_bytes, bytes),
-                                 peer_.region.Part(to + copy.to * page_bytes, bytes)));
+  RETURN_IF_ERROR(WriteFrame(Frame::Kind::kBlocks, range));
+  for (const BlockCopy& copy : MergeBlocks(ids(staging != nullptr, grant.blocks()),
+                                           ids(peer_stages(), peer_blocks_), max_count)) {
+    const uint64_t bytes = copy.count * block_bytes;
+    RETURN_IF_ERROR(pair_->Write(source.Part(from + copy.from * block_bytes, bytes),
+                                 peer_.region.Part(to + copy.to * block_bytes, bytes)));
   }
   if (peer_stages()) {
     RETURN_IF_ERROR(pair_->Signal());
     RETURN_IF_ERROR(Flush());
-    std::byte free{};
-    return Read({&free, 1});
+    std::byte buffer_is_free{};
+    return Read({&buffer_is_free, 1});
   }
-  return staged != nullptr ? Flush() : absl::OkStatus();
+  return staging != nullptr ? Flush() : absl::OkStatus();
 }
 
 absl::StatusOr<bool> Channel::Commit() {
   RETURN_IF_ERROR(pair_->Signal());
   RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit));
   RETURN_IF_ERROR(Flush());
-  std::byte taken{};
-  RETURN_IF_ERROR(Read({&taken, 1}));
-  return taken == std::byte{1};
+  std::byte accepted{};
+  RETURN_IF_ERROR(Read({&accepted, 1}));
+  return accepted == std::byte{1};
 }
 
-bool Channel::Closed(std::chrono::milliseconds patience) const {
+bool Channel::Closed(std::chrono::milliseconds timeout) const {
   pollfd watched{stream_->socket().get(), POLLRDHUP};
-  return poll(&watched, 1, static_cast<int>(patience.count())) > 0;
+  return poll(&watched, 1, static_cast<int>(timeout.count())) > 0;
 }
 
-absl::Status Channel::WriteFrame(Frame::Kind kind, const PageRun& run) {
-  Frame frame{.ticket = ticket_, .page_bytes = end_.memory.page_bytes, .kind = kind, .run = run};
-  return stream_->MoveAll(Direction::kWrite, frame.bytes(), kStallTimeout);
+absl::Status Channel::WriteFrame(Frame::Kind kind, const BlockRange& range) {
+  Frame frame = Frame::Make(kind, ticket_, layout(), range);
+  return stream_->MoveAll(Direction::kWrite, frame.bytes(), context_.timeout);
 }
 
 absl::Status Channel::Read(std::span<std::byte> bytes) {
-  return stream_->MoveAll(Direction::kRead, bytes, kStallTimeout);
+  return stream_->MoveAll(Direction::kRead, bytes, context_.timeout);
 }
 
 }  // namespace tandem::transport

@@ -3,51 +3,55 @@
 #include <memory>
 #include <vector>
 
-#include "transport/frames.h"
-#include "transport/rdma/link.h"
-#include "transport/stream.h"
+#include "transport/kv/frames.h"
+#include "transport/kv/rdma/link.h"
+#include "transport/kv/stream.h"
 
 namespace tandem::transport {
 
-// The sending end of one channel, as link.h describes it, for one thread. After an error it is of
-// no more use.
+// The sending end of one channel, as link.h describes it. One thread uses it. After an error it
+// must be discarded.
 class Channel {
  public:
-  // `end` must outlive it. The fabric is tried at once, since TCP may reach where RDMA does not.
-  static absl::StatusOr<std::unique_ptr<Channel>> Dial(const RdmaEnd& end,
-                                                       const std::string& address);
+  // `context` must outlive it. It tries a write at once, since TCP may reach where RDMA does not.
+  static absl::StatusOr<std::unique_ptr<Channel>> Connect(const RdmaContext& context,
+                                                          const std::string& address);
 
   // Begins a transfer. Returns false if the receiver does not expect it.
   absl::StatusOr<bool> Claim(Ticket ticket);
-  // `staged` is not null if the pool is not registered.
-  absl::Status Send(const PageRun& run, PageGrant& pages, const RdmaEnd::Staged* staged);
-  // Waits until the card has read all that was sent.
+  // `staging` is null if the sender's pool is registered.
+  absl::Status Send(const BlockRange& range, BlockGrant& grant, const RegisteredStaging* staging);
+  // Waits until the NIC has read all that was sent.
   absl::Status Flush() { return pair_->Drain(); }
   absl::StatusOr<bool> Commit();
   absl::Status Abort() { return WriteFrame(Frame::Kind::kAbort); }
 
-  // Whether the receiver has closed the channel, or does so within `patience`.
-  bool Closed(std::chrono::milliseconds patience) const;
-  // From any thread.
+  // Whether the receiver has closed the channel, or does so within `timeout`.
+  bool Closed(std::chrono::milliseconds timeout) const;
+  // Any thread may call this.
   void Interrupt() { stream_->Interrupt(); }
 
  private:
-  Channel(const RdmaEnd& end, std::unique_ptr<Stream> stream)
-      : end_(end), stream_(std::move(stream)) {}
+  Channel(const RdmaContext& context, std::unique_ptr<Stream> stream)
+      : context_(context), stream_(std::move(stream)) {}
 
-  // The run fits any stage that it goes through.
-  absl::Status SendPart(const PageRun& run, PageGrant& pages, const RdmaEnd::Staged* staged);
-  absl::Status WriteFrame(Frame::Kind kind, const PageRun& run = {});
+  // `range` must fit any staging buffer that it goes through.
+  absl::Status SendPart(const BlockRange& range, BlockGrant& grant,
+                        const RegisteredStaging* staging);
+  absl::Status WriteFrame(Frame::Kind kind, const BlockRange& range = {});
   absl::Status Read(std::span<std::byte> bytes);
-  bool peer_stages() const { return peer_.layer_bytes == 0; }
+  const CacheLayout& layout() const { return context_.memory.layout(); }
+  bool peer_stages() const { return peer_.pages == 0; }
 
-  const RdmaEnd& end_;
+  const RdmaContext& context_;
   const std::unique_ptr<Stream> stream_;
   std::unique_ptr<QueuePair> pair_;
-  Greeting peer_;
+  Handshake peer_;
+  // Where each group begins in the receiver's region. All are 0 if that is a staging buffer.
+  std::vector<size_t> peer_offsets_;
+  // The current transfer, and the receiver's blocks for it.
   Ticket ticket_{};
-  // The receiver's pages for the transfer.
-  std::vector<int> targets_;
+  SequenceBlocks peer_blocks_;
 };
 
 }  // namespace tandem::transport

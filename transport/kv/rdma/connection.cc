@@ -1,54 +1,55 @@
-// A sender's channels to one receiver.
+// The sending end of the rdma link: a sender's channels to one receiver.
 #include <algorithm>
 #include <map>
 #include <mutex>
 
-#include "transport/rdma/channel.h"
+#include "transport/kv/rdma/channel.h"
 
 namespace tandem::transport {
 namespace {
 
-constexpr size_t kMostIdleChannels = 8;
+constexpr size_t kMaxIdleChannels = 8;
 
-class RdmaOutlet final : public Outlet {
+class RdmaConnection final : public Connection {
  public:
-  RdmaOutlet(const RdmaEnd& end, std::string address) : end_(end), address_(std::move(address)) {}
+  RdmaConnection(const RdmaContext& context, std::string address)
+      : context_(context), address_(std::move(address)) {}
 
   absl::Status Open() {
-    if (!end_.pool) {
-      ASSIGN_OR_RETURN(staged_, end_.OpenStage(/*writable=*/false));
+    if (!context_.pool) {
+      ASSIGN_OR_RETURN(staging_, context_.OpenStaging(/*writable=*/false));
     }
-    if (end_.memory.stager != nullptr) {
-      ASSIGN_OR_RETURN(watch_, end_.memory.stager->OpenStage(1));
+    if (context_.memory.staging() != nullptr) {
+      ASSIGN_OR_RETURN(write_fence_, context_.memory.staging()->Allocate(1));
     }
     return AddChannel();
   }
 
-  absl::Status Send(Ticket ticket, const PageRun& run, PageGrant& pages) override {
-    if (watch_ != nullptr) RETURN_IF_ERROR(watch_->AwaitWrites());
-    return OnChannel(ticket, [&](Channel& channel) {
-      return channel.Send(run, pages, staged_ ? &*staged_ : nullptr);
+  absl::Status Send(Ticket ticket, const BlockRange& range, BlockGrant& grant) override {
+    if (write_fence_ != nullptr) RETURN_IF_ERROR(write_fence_->AwaitWrites());
+    return WithChannel(ticket, [&](Channel& channel) {
+      return channel.Send(range, grant, staging_ ? &*staging_ : nullptr);
     });
   }
 
   absl::Status Flush(Ticket ticket) override {
-    return OnChannel(ticket, [](Channel& channel) { return channel.Flush(); });
+    return WithChannel(ticket, [](Channel& channel) { return channel.Flush(); });
   }
 
   absl::StatusOr<bool> Commit(Ticket ticket) override {
-    bool taken = false;
-    RETURN_IF_ERROR(OnChannel(ticket, [&](Channel& channel) -> absl::Status {
-      ASSIGN_OR_RETURN(taken, channel.Commit());
+    bool accepted = false;
+    RETURN_IF_ERROR(WithChannel(ticket, [&](Channel& channel) -> absl::Status {
+      ASSIGN_OR_RETURN(accepted, channel.Commit());
       return absl::OkStatus();
     }));
     std::shared_ptr<Channel> channel = std::move(busy_.extract(ticket).mapped());
-    if (channel != nullptr && idle_.size() < kMostIdleChannels) idle_.push_back(std::move(channel));
-    return taken;
+    if (channel != nullptr && idle_.size() < kMaxIdleChannels) idle_.push_back(std::move(channel));
+    return accepted;
   }
 
   // The receiver destroys its end of the channel.
   absl::Status Abort(Ticket ticket) override {
-    RETURN_IF_ERROR(OnChannel(ticket, [](Channel& channel) { return channel.Abort(); }));
+    RETURN_IF_ERROR(WithChannel(ticket, [](Channel& channel) { return channel.Abort(); }));
     busy_.erase(ticket);
     return absl::OkStatus();
   }
@@ -61,25 +62,25 @@ class RdmaOutlet final : public Outlet {
   void Interrupt() override {
     const std::lock_guard lock(mutex_);
     interrupted_ = true;
-    for (const std::weak_ptr<Channel>& each : all_) {
-      if (const auto channel = each.lock()) channel->Interrupt();
+    for (const std::weak_ptr<Channel>& weak : all_) {
+      if (const auto channel = weak.lock()) channel->Interrupt();
     }
   }
 
  private:
   absl::Status AddChannel() {
-    ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel, Channel::Dial(end_, address_));
+    ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel, Channel::Connect(context_, address_));
     const std::lock_guard lock(mutex_);
     if (interrupted_) return Unavailable("the sender is closing");
-    std::erase_if(all_, [](const auto& each) { return each.expired(); });
+    std::erase_if(all_, [](const auto& weak) { return weak.expired(); });
     all_.push_back(idle_.emplace_back(std::move(channel)));
     return absl::OkStatus();
   }
 
-  // Calls `use` with the transfer's channel, unless the receiver has withdrawn the pages. It does
-  // that by closing the channel, which is no error for the other transfers.
+  // Calls `use` with the transfer's channel, unless the receiver has revoked the ticket. The
+  // receiver then closes the channel, which is not an error for the other transfers.
   template <typename Use>
-  absl::Status OnChannel(Ticket ticket, Use use) {
+  absl::Status WithChannel(Ticket ticket, Use use) {
     const auto [entry, is_new] = busy_.try_emplace(ticket);
     std::shared_ptr<Channel>& channel = entry->second;
     absl::Status status;
@@ -93,19 +94,19 @@ class RdmaOutlet final : public Outlet {
     }
     if (channel == nullptr) return absl::OkStatus();
     if (status.ok()) status = use(*channel);
-    // A card may report the destroyed queue pair just before the socket closes.
+    // A NIC may report the destroyed queue pair just before the socket closes.
     if (status.ok() || !channel->Closed(std::chrono::milliseconds(100))) return status;
     channel = nullptr;
     return absl::OkStatus();
   }
 
-  const RdmaEnd& end_;
+  const RdmaContext& context_;
   const std::string address_;
-  std::optional<RdmaEnd::Staged> staged_;
-  // Only to wait for a device's writes.
-  std::unique_ptr<Stage> watch_;
+  std::optional<RegisteredStaging> staging_;
+  // It is used only to wait for the GPU's writes, and holds no data.
+  std::unique_ptr<StagingBuffer> write_fence_;
   std::vector<std::shared_ptr<Channel>> idle_;
-  // Null for a transfer whose pages were withdrawn.
+  // The channel is null for a transfer whose ticket was revoked.
   std::map<Ticket, std::shared_ptr<Channel>> busy_;
 
   std::mutex mutex_;
@@ -115,11 +116,11 @@ class RdmaOutlet final : public Outlet {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Outlet>> DialOverRdma(const RdmaEnd& end,
-                                                     const std::string& address) {
-  auto outlet = std::make_unique<RdmaOutlet>(end, address);
-  RETURN_IF_ERROR(outlet->Open());
-  return outlet;
+absl::StatusOr<std::unique_ptr<Connection>> ConnectOverRdma(const RdmaContext& context,
+                                                            const std::string& address) {
+  auto connection = std::make_unique<RdmaConnection>(context, address);
+  RETURN_IF_ERROR(connection->Open());
+  return connection;
 }
 
 }  // namespace tandem::transport

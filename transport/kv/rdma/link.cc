@@ -1,4 +1,4 @@
-#include "transport/rdma/link.h"
+#include "transport/kv/rdma/link.h"
 
 #include <spdlog/spdlog.h>
 
@@ -7,52 +7,54 @@ namespace {
 
 class RdmaLink final : public Link {
  public:
-  RdmaLink(RdmaEnd end, bool takes_port) : end_(std::move(end)), takes_port_(takes_port) {}
+  RdmaLink(RdmaContext context, bool owns_port)
+      : context_(std::move(context)), owns_port_(owns_port) {}
 
   std::string_view name() const override { return "rdma"; }
 
-  absl::StatusOr<std::unique_ptr<Inlet>> Listen(const ListenAddress& address,
-                                                TicketTable& tickets) const override {
+  absl::StatusOr<std::unique_ptr<Listener>> Listen(const ListenAddress& address,
+                                                   TicketTable& tickets) const override {
     ListenAddress own = address;
-    if (!takes_port_) own.bind.port = 0;
-    return ListenOverRdma(end_, own, tickets);
+    if (!owns_port_) own.bind.port = 0;
+    return ListenOverRdma(context_, own, tickets);
   }
 
-  absl::StatusOr<std::unique_ptr<Outlet>> Dial(const std::string& address,
-                                               const PagedMemory& /*memory*/) const override {
-    return DialOverRdma(end_, address);
+  absl::StatusOr<std::unique_ptr<Connection>> Connect(const std::string& address,
+                                                      const KvMemory& /*memory*/) const override {
+    return ConnectOverRdma(context_, address);
   }
 
  private:
-  const RdmaEnd end_;
-  const bool takes_port_;
+  const RdmaContext context_;
+  const bool owns_port_;
 };
 
 }  // namespace
 
-absl::StatusOr<RdmaEnd::Staged> RdmaEnd::OpenStage(bool writable) const {
-  ASSIGN_OR_RETURN(auto stage, memory.stager->OpenStage(memory.StagePages() * memory.page_bytes));
-  ASSIGN_OR_RETURN(LocalRegion region, port->Register(stage->buffer(), writable));
-  return Staged{std::move(stage), std::move(region)};
+absl::StatusOr<RegisteredStaging> RdmaContext::OpenStaging(bool writable) const {
+  ASSIGN_OR_RETURN(auto buffer, memory.staging()->Allocate(StagingBytes(memory.layout())));
+  ASSIGN_OR_RETURN(LocalRegion region, port->Register(buffer->buffer(), writable));
+  return RegisteredStaging{std::move(buffer), std::move(region)};
 }
 
-absl::StatusOr<std::shared_ptr<const Link>> OpenRdmaLink(const RdmaOptions& options,
-                                                         const PagedMemory& memory, End end,
-                                                         bool takes_port) {
-  RdmaEnd own{memory};
-  ASSIGN_OR_RETURN(own.port, RdmaPort::Open(options, memory.stager));
-  const bool writable = end == End::kReceiver;
-  auto pool = memory.stager != nullptr
-                  ? own.port->RegisterOnDevice(memory.bytes, *memory.stager, writable)
-                  : own.port->Register(memory.bytes, writable);
+absl::StatusOr<std::shared_ptr<const Link>> OpenRdmaLink(const LinkOptions& options,
+                                                         const KvMemory& memory, Side side,
+                                                         bool owns_port) {
+  RdmaContext context{memory, options.timeout, MakeTcpLink(options.timeout)};
+  ASSIGN_OR_RETURN(context.port, RdmaPort::Open(options.rdma, memory.staging()));
+  const bool writable = side == Side::kReceiver;
+  auto pool = memory.staging() != nullptr
+                  ? context.port->RegisterOnDevice(memory.bytes(), *memory.staging(), writable)
+                  : context.port->Register(memory.bytes(), writable);
   if (pool.ok()) {
-    own.pool = *std::move(pool);
-  } else if (memory.stager == nullptr) {
+    context.pool = *std::move(pool);
+  } else if (memory.staging() == nullptr) {
     return pool.status();
   }
-  spdlog::info("RDMA on {}{}", own.port->Description(),
-               own.pool ? "" : "; the card cannot reach the GPU, so KV goes through pinned memory");
-  return std::make_shared<RdmaLink>(std::move(own), takes_port);
+  spdlog::info(
+      "RDMA on {}{}", context.port->Description(),
+      context.pool ? "" : "; the card cannot reach the GPU, so KV goes through pinned memory");
+  return std::make_shared<RdmaLink>(std::move(context), owns_port);
 }
 
 }  // namespace tandem::transport

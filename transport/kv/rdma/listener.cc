@@ -1,94 +1,101 @@
-// The receiving end of an rdma channel.
-#include "transport/intake.h"
-#include "transport/rdma/link.h"
-#include "transport/serve_streams.h"
+// The receiving end of an RDMA channel.
+#include "transport/kv/frame_receiver.h"
+#include "transport/kv/rdma/link.h"
+#include "transport/kv/serve_streams.h"
 
 namespace tandem::transport {
 namespace {
 
-class RdmaIntake final : public Intake {
+class RdmaFrameReceiver final : public FrameReceiver {
  public:
-  RdmaIntake(Stream& stream, TicketTable& tickets, const RdmaEnd& end)
-      : Intake(stream, "rdma", tickets), end_(end) {}
+  RdmaFrameReceiver(Stream& stream, TicketTable& tickets, const RdmaContext& context)
+      : FrameReceiver(stream, "rdma", tickets, context.timeout), context_(context) {}
 
  private:
   absl::Status Begin() override {
-    Greeting theirs;
-    RETURN_IF_ERROR(stream().MoveAll(Direction::kRead, theirs.bytes(), kStallTimeout));
-    if (theirs.magic != Greeting::kMagic) return DataLoss("the sender speaks another protocol");
-    ASSIGN_OR_RETURN(pair_, QueuePair::Open(*end_.port, stream().socket()));
+    Handshake theirs;
+    RETURN_IF_ERROR(Read(theirs.bytes()));
+    if (theirs.magic != Handshake::kMagic) return DataLoss("the sender speaks another protocol");
+    ASSIGN_OR_RETURN(pair_, QueuePair::Open(*context_.port, stream().socket(), context_.timeout));
     RETURN_IF_ERROR(pair_->Connect(theirs.pair));
     RETURN_IF_ERROR(pair_->ExpectSignal());
-    Greeting own{.pair = pair_->address()};
-    if (end_.pool) {
-      own.layer_bytes = end_.memory.layer_bytes();
-      own.region = end_.pool->ForPeer();
+    Handshake own{.pair = pair_->address(),
+                  .layout_hash = context_.memory.layout().Hash(/*with_drafter=*/true)};
+    if (context_.pool) {
+      own.region = context_.pool->ForPeer();
+      own.pages = context_.memory.pages();
+      own.state_slots = context_.memory.state_slots();
     } else {
-      ASSIGN_OR_RETURN(staged_, end_.OpenStage(/*writable=*/true));
-      own.region = staged_->region.ForPeer();
+      ASSIGN_OR_RETURN(staging_, context_.OpenStaging(/*writable=*/true));
+      own.region = staging_->region.ForPeer();
     }
-    return stream().MoveAll(Direction::kWrite, own.bytes(), kStallTimeout);
+    return Write(own.bytes());
   }
 
-  absl::Status TakeClaim(std::shared_ptr<PageGrant> pages) override {
+  absl::Status OnClaim(std::shared_ptr<BlockGrant> grant) override {
     if (claimed_ != nullptr) return DataLoss("the sender began a second transfer on one channel");
-    std::vector<int32_t> answer{-1};
     const auto stop_writes = [this] {
       pair_->Destroy();
       stream().Interrupt();
     };
-    if (pages != nullptr && pages->Lend(stop_writes)) {
-      answer[0] = pages->size();
-      answer.insert(answer.end(), pages->pages().begin(), pages->pages().end());
-      claimed_ = std::move(pages);
+    std::vector<int32_t> reply{kUnknownTransfer, 0};
+    if (grant != nullptr && grant->BeginRemoteWrites(stop_writes)) {
+      const SequenceBlocks& blocks = grant->blocks();
+      reply = {static_cast<int32_t>(blocks.pages.size()), blocks.state_slot};
+      reply.insert(reply.end(), blocks.pages.begin(), blocks.pages.end());
+      claimed_ = std::move(grant);
     }
-    return stream().MoveAll(Direction::kWrite, std::as_writable_bytes(std::span(answer)),
-                            kStallTimeout);
+    return Write(std::as_writable_bytes(std::span(reply)));
   }
 
-  absl::Status TakePages(const PageRun& run, PageGrant* pages) override {
-    if (pages == nullptr || pages != claimed_.get()) return DataLoss("the pages were not claimed");
-    if (!staged_) return absl::OkStatus();
-    if (run.count > end_.memory.StagePages()) return DataLoss("the pages do not fit the stage");
-    RETURN_IF_ERROR(TakeSignal());
-    RETURN_IF_ERROR(pages->CopyRun(run, *staged_->stage, Stage::Direction::kToDevice));
-    std::byte free{1};
-    return stream().MoveAll(Direction::kWrite, {&free, 1}, kStallTimeout);
+  absl::Status OnBlocks(const BlockRange& range, BlockGrant* grant) override {
+    if (grant == nullptr || grant != claimed_.get()) return DataLoss("the pages were not claimed");
+    if (!staging_) return absl::OkStatus();
+    if (range.count > StagedBlocks(grant->layout()[range.group])) {
+      return DataLoss("the pages do not fit the staging buffer");
+    }
+    RETURN_IF_ERROR(ConsumeSignal());
+    RETURN_IF_ERROR(
+        grant->CopyRange(range, *staging_->buffer, StagingBuffer::Direction::kToDevice));
+    std::byte buffer_is_free{1};
+    return Write({&buffer_is_free, 1});
   }
 
-  absl::Status AwaitPages() override {
-    RETURN_IF_ERROR(TakeSignal());
-    Release();
+  absl::Status AwaitBlocks() override {
+    RETURN_IF_ERROR(ConsumeSignal());
+    ReleaseClaim();
     return absl::OkStatus();
   }
 
   void Close() override {
     if (pair_ != nullptr) pair_->Destroy();
-    Release();
+    ReleaseClaim();
   }
 
-  absl::Status TakeSignal() {
+  // Waits for the sender's signal, and posts the receive for its next one.
+  absl::Status ConsumeSignal() {
     RETURN_IF_ERROR(pair_->AwaitSignal());
     return pair_->ExpectSignal();
   }
 
-  void Release() {
-    if (claimed_ != nullptr) std::exchange(claimed_, nullptr)->Return();
+  void ReleaseClaim() {
+    if (claimed_ != nullptr) std::exchange(claimed_, nullptr)->EndRemoteWrites();
   }
 
-  const RdmaEnd& end_;
-  std::optional<RdmaEnd::Staged> staged_;
+  const RdmaContext& context_;
+  std::optional<RegisteredStaging> staging_;
   std::unique_ptr<QueuePair> pair_;
-  std::shared_ptr<PageGrant> claimed_;
+  // The blocks that the sender may be writing.
+  std::shared_ptr<BlockGrant> claimed_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Inlet>> ListenOverRdma(const RdmaEnd& end,
-                                                      const ListenAddress& address,
-                                                      TicketTable& tickets) {
-  return ServeStreams(TcpLink(), address,
-                      [&](Stream& stream) { RdmaIntake(stream, tickets, end).Run(); });
+absl::StatusOr<std::unique_ptr<Listener>> ListenOverRdma(const RdmaContext& context,
+                                                         const ListenAddress& address,
+                                                         TicketTable& tickets) {
+  return ServeStreams(*context.tcp, address,
+                      [&](Stream& stream) { RdmaFrameReceiver(stream, tickets, context).Run(); });
 }
 
 }  // namespace tandem::transport

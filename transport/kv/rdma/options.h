@@ -6,19 +6,20 @@
 namespace tandem::transport {
 
 struct RdmaOptions {
-  // "NAME" or "NAME:PORT". Empty: the active port that is nearest to the memory.
+  // "NAME" or "NAME:PORT". If it is empty, the active port nearest to the memory is used.
   std::string device;
   // Chooses among ports that are equally near, so that a machine's ranks use different ones.
   int spread = 0;
-  // Unset: RoCE v2 with an IPv4 address if there is one, and on InfiniBand the first.
+  // If it is unset, RoCE v2 with an IPv4 address is preferred, and on InfiniBand the first GID.
   std::optional<int> gid_index;
-  // For InfiniBand and for RoCE: how the fabric queues KV beside other traffic.
+  // How the fabric queues KV beside other traffic: the first is for InfiniBand, the second for
+  // RoCE.
   int service_level = 0;
   int traffic_class = 0;
   int partition_index = 0;
-  // A packet is sent again after 4.096 µs times two to this power, and up to seven times.
+  // A packet is retransmitted after 4.096 µs * 2^timeout, up to seven times.
   int timeout = 18;
-  // The most writes that a connection has under way, if the card allows so many.
+  // The most outstanding writes on a queue pair, if the NIC allows so many.
   int queue_depth = 256;
 };
 

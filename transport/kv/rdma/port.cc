@@ -1,4 +1,4 @@
-#include "transport/rdma/port.h"
+#include "transport/kv/rdma/port.h"
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "transport/rdma/choices.h"
+#include "transport/kv/rdma/choices.h"
 #include "transport/socket.h"
 
 namespace tandem::transport {
@@ -31,9 +31,9 @@ std::vector<ActivePort> ActivePorts() {
     ibv_context* opened = ibv_open_device(device);
     if (opened == nullptr) continue;
     const std::shared_ptr<ibv_context> context(opened, ibv_close_device);
-    ibv_device_attr card{};
-    ibv_query_device(opened, &card);
-    for (uint8_t number = 1; number <= card.phys_port_cnt; ++number) {
+    ibv_device_attr nic{};
+    ibv_query_device(opened, &nic);
+    for (uint8_t number = 1; number <= nic.phys_port_cnt; ++number) {
       ibv_port_attr port{};
       if (ibv_query_port(opened, number, &port) == 0 && port.state == IBV_PORT_ACTIVE) {
         ports.push_back({context, number});
@@ -44,16 +44,16 @@ std::vector<ActivePort> ActivePorts() {
   return ports;
 }
 
-BusPlace PlaceOf(const std::filesystem::path& folder) {
+PciLocation LocationOf(const std::filesystem::path& folder) {
   std::error_code missing;
-  BusPlace place{std::filesystem::canonical(folder, missing)};
-  std::ifstream(folder / "numa_node") >> place.numa_node;
-  return place;
+  PciLocation location{std::filesystem::canonical(folder, missing)};
+  std::ifstream(folder / "numa_node") >> location.numa_node;
+  return location;
 }
 
-BusPlace PlaceOfMemory(const Stager* stager) {
-  if (stager != nullptr) {
-    return PlaceOf("/sys/bus/pci/devices/" + absl::AsciiStrToLower(stager->BusAddress()));
+PciLocation LocationOfMemory(const StagingAllocator* staging) {
+  if (staging != nullptr) {
+    return LocationOf("/sys/bus/pci/devices/" + absl::AsciiStrToLower(staging->BusAddress()));
   }
   unsigned node = 0;
   getcpu(nullptr, &node);
@@ -67,7 +67,7 @@ int Access(bool writable) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RdmaPort>> RdmaPort::Open(const RdmaOptions& options,
-                                                         const Stager* stager) {
+                                                         const StagingAllocator* staging) {
   std::vector<ActivePort> ports = ActivePorts();
   if (ports.empty()) return NotFound("this machine has no active RDMA port");
   std::vector<std::string> names(ports.size());
@@ -80,31 +80,33 @@ absl::StatusOr<std::unique_ptr<RdmaPort>> RdmaPort::Open(const RdmaOptions& opti
     return NotFound("no active RDMA port is {}; there are {}", options.device,
                     fmt::join(names, ", "));
   }
-  std::vector<BusPlace> places(ports.size());
-  std::ranges::transform(ports, places.begin(), [](const ActivePort& port) {
-    return PlaceOf(std::filesystem::path(port.context->device->ibdev_path) / "device");
+  std::vector<PciLocation> locations(ports.size());
+  std::ranges::transform(ports, locations.begin(), [](const ActivePort& port) {
+    return LocationOf(std::filesystem::path(port.context->device->ibdev_path) / "device");
   });
-  const ActivePort& chosen = ports[NearestCard(places, PlaceOfMemory(stager), options.spread)];
+  const ActivePort& chosen =
+      ports[NearestNic(locations, LocationOfMemory(staging), options.spread)];
   std::unique_ptr<RdmaPort> port(new RdmaPort(options, chosen.context, chosen.number));
   RETURN_IF_ERROR(Annotate(port->Prepare(), chosen.Name()));
   return port;
 }
 
 absl::Status RdmaPort::Prepare() {
-  ibv_device_attr card{};
+  ibv_device_attr nic{};
   domain_.reset(ibv_alloc_pd(context_.get()));
-  if (domain_ == nullptr || ibv_query_device(context_.get(), &card) != 0) {
+  if (domain_ == nullptr || ibv_query_device(context_.get(), &nic) != 0) {
     return SystemError("cannot use the card");
   }
-  queue_depth_ = std::min({options_.queue_depth, card.max_qp_wr, card.max_cqe - 1});
+  queue_depth_ = std::min({options_.queue_depth, nic.max_qp_wr, nic.max_cqe - 1});
   ASSIGN_OR_RETURN(at_start_, State());
   return absl::OkStatus();
 }
 
 absl::StatusOr<PortState> RdmaPort::State() const {
   ibv_port_attr attributes{};
-  if (ibv_query_port(context_.get(), number_, &attributes) != 0)
+  if (ibv_query_port(context_.get(), number_, &attributes) != 0) {
     return SystemError("cannot use the port");
+  }
   std::vector<ibv_gid_entry> table;
   for (int index = 0; index < attributes.gid_tbl_len; ++index) {
     ibv_gid_entry entry{};
@@ -134,9 +136,10 @@ absl::StatusOr<LocalRegion> RdmaPort::Register(std::span<std::byte> bytes, bool 
                            hint);
 }
 
-absl::StatusOr<LocalRegion> RdmaPort::RegisterOnDevice(std::span<std::byte> bytes, Stager& stager,
+absl::StatusOr<LocalRegion> RdmaPort::RegisterOnDevice(std::span<std::byte> bytes,
+                                                       StagingAllocator& staging,
                                                        bool writable) const {
-  if (const std::optional<Stager::DmaBuf> exported = stager.Export(bytes)) {
+  if (const std::optional<StagingAllocator::DmaBuf> exported = staging.Export(bytes)) {
     const Descriptor file(exported->descriptor);
     ibv_mr* region =
         ibv_reg_dmabuf_mr(domain(), exported->offset, bytes.size(),

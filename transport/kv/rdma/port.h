@@ -8,15 +8,15 @@
 
 #include "base/staging.h"
 #include "base/status.h"
-#include "transport/rdma/options.h"
+#include "transport/kv/rdma/options.h"
 
 namespace tandem::transport {
 
-// A thing of libibverbs', with the function that frees it.
+// Owns a libibverbs object, and has the function that frees it.
 template <typename T>
 using Verbs = std::unique_ptr<T, int (*)(T*)>;
 
-// Memory of a peer's that may be written. It travels as its bytes.
+// A peer's memory region, which this end may write. The struct is sent as its bytes.
 struct RemoteRegion {
   uint64_t address = 0;
   uint64_t bytes = 0;
@@ -25,7 +25,7 @@ struct RemoteRegion {
   RemoteRegion Part(uint64_t offset, uint64_t size) const { return {address + offset, size, key}; }
 };
 
-// Memory that the card may use. It must not outlive its port.
+// A registered memory region, which the NIC may use. It must not outlive its port.
 class LocalRegion {
  public:
   LocalRegion(Verbs<ibv_mr> region, std::span<std::byte> bytes)
@@ -47,12 +47,12 @@ struct PortState {
   ibv_gid_entry gid{};
 };
 
-// An active port of an RDMA card, with a protection domain. Thread-safe.
+// An active port of an RDMA NIC, with a protection domain. Thread-safe.
 class RdmaPort {
  public:
-  // NotFound if the machine has no such port. `stager` is null for host memory.
+  // Returns NotFound if the machine has no such port. `staging` is null for host memory.
   static absl::StatusOr<std::unique_ptr<RdmaPort>> Open(const RdmaOptions& options,
-                                                        const Stager* stager);
+                                                        const StagingAllocator* staging);
 
   // Such as "mlx5_0:1, RoCE v2, GID 3".
   std::string Description() const;
@@ -61,14 +61,14 @@ class RdmaPort {
 
   // Peers may write it if it is `writable`.
   absl::StatusOr<LocalRegion> Register(std::span<std::byte> bytes, bool writable) const;
-  // For a device's memory: as a dma-buf, or else through the kernel's peer memory module.
-  absl::StatusOr<LocalRegion> RegisterOnDevice(std::span<std::byte> bytes, Stager& stager,
-                                               bool writable) const;
+  // Registers a GPU's memory as a dma-buf, or else through the kernel's peer memory module.
+  absl::StatusOr<LocalRegion> RegisterOnDevice(std::span<std::byte> bytes,
+                                               StagingAllocator& staging, bool writable) const;
 
   const RdmaOptions& options() const { return options_; }
   ibv_pd* domain() const { return domain_.get(); }
   uint8_t number() const { return number_; }
-  uint32_t longest_write() const { return at_start_.attributes.max_msg_sz; }
+  uint32_t max_message_bytes() const { return at_start_.attributes.max_msg_sz; }
   int queue_depth() const { return queue_depth_; }
 
  private:

@@ -1,4 +1,4 @@
-#include "transport/rdma/queue_pair.h"
+#include "transport/kv/rdma/queue_pair.h"
 
 #include <poll.h>
 
@@ -6,7 +6,6 @@
 #include <cerrno>
 
 #include "base/random.h"
-#include "transport/frames.h"
 
 namespace tandem::transport {
 namespace {
@@ -21,30 +20,32 @@ absl::Status CheckVerb(int error, const char* what) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Open(const RdmaPort& port,
-                                                           const Descriptor& control) {
-  std::unique_ptr<QueuePair> made(new QueuePair(port, control));
-  ASSIGN_OR_RETURN(made->state_, port.State());
+                                                           const Descriptor& control,
+                                                           Timeouts::Duration timeout) {
+  std::unique_ptr<QueuePair> qp(new QueuePair(port, control, timeout));
+  ASSIGN_OR_RETURN(qp->state_, port.State());
   ibv_context* context = port.domain()->context;
-  made->events_.reset(ibv_create_comp_channel(context));
-  if (made->events_ == nullptr) return SystemError("cannot make a completion channel");
-  made->completions_.reset(
-      ibv_create_cq(context, port.queue_depth() + 1, nullptr, made->events_.get(), 0));
-  if (made->completions_ == nullptr) return SystemError("cannot make a completion queue");
-  ibv_qp_init_attr shape{.send_cq = made->completions_.get(),
-                         .recv_cq = made->completions_.get(),
+  qp->events_.reset(ibv_create_comp_channel(context));
+  if (qp->events_ == nullptr) return SystemError("cannot make a completion channel");
+  qp->completions_.reset(
+      ibv_create_cq(context, port.queue_depth() + 1, nullptr, qp->events_.get(), 0));
+  if (qp->completions_ == nullptr) return SystemError("cannot make a completion queue");
+  ibv_qp_init_attr shape{.send_cq = qp->completions_.get(),
+                         .recv_cq = qp->completions_.get(),
                          .cap = {.max_send_wr = static_cast<uint32_t>(port.queue_depth()),
                                  .max_recv_wr = 1,
                                  .max_send_sge = 1,
                                  .max_recv_sge = 1},
                          .qp_type = IBV_QPT_RC,
                          .sq_sig_all = 1};
-  made->pair_.reset(ibv_create_qp(port.domain(), &shape));
-  if (made->pair_ == nullptr) return SystemError("cannot make a queue pair");
-  // A random first packet keeps what was sent to an earlier pair with this number from being taken.
-  made->address_ = {made->state_.gid.gid, made->pair_->qp_num,
-                    static_cast<uint32_t>(RandomBits() & 0xFFFFFF), made->state_.attributes.lid,
-                    made->state_.attributes.active_mtu};
-  return made;
+  qp->pair_.reset(ibv_create_qp(port.domain(), &shape));
+  if (qp->pair_ == nullptr) return SystemError("cannot make a queue pair");
+  // The first PSN is random, so that late packets for an earlier queue pair with this number are
+  // dropped.
+  qp->address_ = {qp->state_.gid.gid, qp->pair_->qp_num,
+                  static_cast<uint32_t>(RandomBits() & 0xFFFFFF), qp->state_.attributes.lid,
+                  qp->state_.attributes.active_mtu};
+  return qp;
 }
 
 absl::Status QueuePair::Connect(const QueuePairAddress& peer) {
@@ -52,8 +53,8 @@ absl::Status QueuePair::Connect(const QueuePairAddress& peer) {
   const ibv_gid& own = state_.gid.gid;
   ibv_qp_attr to{
       .path_mtu = static_cast<ibv_mtu>(std::clamp<uint32_t>(peer.mtu, IBV_MTU_256, address_.mtu)),
-      .rq_psn = peer.first_packet,
-      .sq_psn = address_.first_packet,
+      .rq_psn = peer.first_psn,
+      .sq_psn = address_.first_psn,
       .dest_qp_num = peer.number,
       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
       .ah_attr = {.grh = {.dgid = peer.gid,
@@ -75,13 +76,13 @@ absl::Status QueuePair::Connect(const QueuePairAddress& peer) {
       .timeout = static_cast<uint8_t>(options.timeout),
       .retry_cnt = kRetries,
       .rnr_retry = kRetries - 1};
-  const std::pair<ibv_qp_state, int> stages[] = {
+  const std::pair<ibv_qp_state, int> transitions[] = {
       {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
       {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
       {IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                         IBV_QP_MAX_QP_RD_ATOMIC}};
-  for (const auto& [state, fields] : stages) {
+  for (const auto& [state, fields] : transitions) {
     to.qp_state = state;
     RETURN_IF_ERROR(
         CheckVerb(ibv_modify_qp(pair_.get(), &to, IBV_QP_STATE | fields), "connect a queue pair"));
@@ -99,31 +100,31 @@ absl::Status QueuePair::Write(ibv_sge from, const RemoteRegion& to) {
 absl::Status QueuePair::Signal() { return Post({.opcode = IBV_WR_RDMA_WRITE_WITH_IMM}); }
 
 absl::Status QueuePair::Post(ibv_send_wr request) {
-  RETURN_IF_ERROR(AwaitUnderWay(port_.queue_depth() - 1));
-  ++under_way_;
+  RETURN_IF_ERROR(AwaitOutstanding(port_.queue_depth() - 1));
+  ++outstanding_;
   ibv_send_wr* refused = nullptr;
   return CheckVerb(ibv_post_send(pair_.get(), &request, &refused), "post a write");
 }
 
 absl::Status QueuePair::ExpectSignal() {
-  const std::lock_guard lock(destroying_);
+  const std::lock_guard lock(destroy_mutex_);
   if (pair_ == nullptr) return absl::CancelledError("the pages were withdrawn");
-  ++under_way_;
+  ++outstanding_;
   ibv_recv_wr request{};
   ibv_recv_wr* refused = nullptr;
   return CheckVerb(ibv_post_recv(pair_.get(), &request, &refused), "post a receive");
 }
 
 void QueuePair::Destroy() {
-  const std::lock_guard lock(destroying_);
+  const std::lock_guard lock(destroy_mutex_);
   pair_.reset();
 }
 
-absl::Status QueuePair::TakeCompletions() {
+absl::Status QueuePair::PollCompletions() {
   ibv_wc done[32];
   int count = 0;
   while ((count = ibv_poll_cq(completions_.get(), std::size(done), done)) > 0) {
-    under_way_ -= count;
+    outstanding_ -= count;
     for (const ibv_wc& each : std::span(done, count)) {
       if (each.status == IBV_WC_SUCCESS) continue;
       return Unavailable("an RDMA write failed: {}", ibv_wc_status_str(each.status));
@@ -132,21 +133,22 @@ absl::Status QueuePair::TakeCompletions() {
   return count == 0 ? absl::OkStatus() : Unavailable("cannot read the completion queue");
 }
 
-absl::Status QueuePair::AwaitUnderWay(int most) {
-  while (under_way_ > most) {
-    // What completes before the request raises no event, so the queue is read after it.
+absl::Status QueuePair::AwaitOutstanding(int limit) {
+  while (outstanding_ > limit) {
+    // Completions from before this request raise no event, so the queue is polled after it.
     RETURN_IF_ERROR(CheckVerb(ibv_req_notify_cq(completions_.get(), 0), "wait for the card"));
-    RETURN_IF_ERROR(TakeCompletions());
-    if (under_way_ <= most) break;
+    RETURN_IF_ERROR(PollCompletions());
+    if (outstanding_ <= limit) break;
     pollfd watched[] = {{events_->fd, POLLIN}, {control_.get(), POLLRDHUP}};
-    const int ready = poll(watched, 2, std::chrono::milliseconds(kStallTimeout).count());
-    if (ready == 0) return Unavailable("the card did nothing for {} s", kStallTimeout.count());
+    const int ready = poll(watched, 2, static_cast<int>(timeout_.count()));
+    if (ready == 0) return Unavailable("the card did nothing for {} ms", timeout_.count());
     if (watched[1].revents != 0) return Unavailable("the peer closed the connection");
     if (watched[0].revents == 0) continue;
     ibv_cq* queue = nullptr;
     void* unused = nullptr;
-    if (ibv_get_cq_event(events_.get(), &queue, &unused) != 0)
+    if (ibv_get_cq_event(events_.get(), &queue, &unused) != 0) {
       return SystemError("the card failed");
+    }
     ibv_ack_cq_events(queue, 1);
   }
   return absl::OkStatus();
