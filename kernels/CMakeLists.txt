@@ -2,8 +2,12 @@ tandem_library(kernels GLOB *.cc check/*.cc cpu/*.cc host/*.cc reference/*.cc
                USES tandem_base absl::function_ref Threads::Threads)
 # Contraction would let the compiler round one loop's body and its remainder differently.
 target_compile_options(tandem_kernels PRIVATE -O3 -ffp-contract=off)
-# In a batch, what is inlined into a hot loop would depend on which files are its neighbours.
-set_target_properties(tandem_kernels PROPERTIES UNITY_BUILD OFF)
+# Files with hot loops are compiled alone. In a batch, what is inlined into such a loop would depend
+# on the other files of the batch.
+set(hot cpu/attention.cc cpu/gemm.cc cpu/linear.cc cpu/mla.cc cpu/packed_input.cc cpu/packing.cc
+     cpu/limits.cc cpu/split.cc host/dispatch.cc host/host_device.cc host/moe.cc host/store_kv.cc host/thread_pool.cc
+     host_matrix.cc logit_edits.cc logit_row.cc noise.cc numbers.cc sampler.cc)
+set_source_files_properties(${hot} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(cuda)
 

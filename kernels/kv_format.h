@@ -15,6 +15,11 @@ enum class KvDtype : uint8_t { kBf16, kFp8 };
 
 constexpr size_t SizeOf(KvDtype dtype) { return dtype == KvDtype::kFp8 ? 1 : 2; }
 
+// The format in which a GEMM reads a page's values. Their scales are the page's own.
+constexpr WeightFormat ValueFormat(KvDtype dtype) {
+  return dtype == KvDtype::kFp8 ? WeightFormat::kFp8 : WeightFormat::kBf16;
+}
+
 // A panel is a tile of a GEMM's right-hand side that is 32 wide along N. It is laid out as
 // [K / 2, 32, 2], so that the values for two neighbouring k are side by side.
 inline constexpr int kPanelWidth = 32;

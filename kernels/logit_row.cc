@@ -4,12 +4,12 @@
 #include <cstring>
 #include <functional>
 
-#include "kernels/types.h"
+#include "kernels/tensor.h"
 
 namespace tandem::kernels {
 namespace {
 
-// Four lanes are in every x86-64 CPU, so all of them round alike.
+// Every x86-64 CPU has vectors of four floats, so all of them round alike.
 using FourFloats = float __attribute__((vector_size(16)));
 using FourWords = uint32_t __attribute__((vector_size(16)));
 

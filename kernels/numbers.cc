@@ -1,28 +1,11 @@
 #include "kernels/numbers.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 namespace tandem::kernels {
-namespace {
-
-template <typename T>
-T LoadUnaligned(const std::byte* data, size_t index) {
-  T value;
-  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-float ScaleAt(const HostMatrix& matrix, int row, int col) {
-  return matrix.scales[ScaleIndex(row, col, matrix.cols)];
-}
-
-}  // namespace
-
 float F16ToFloat(uint16_t bits) {
   const uint32_t sign = (bits & 0x8000U) << 16;
   const uint32_t rest = (bits & 0x7FFFU) << 13;
@@ -50,39 +33,6 @@ uint8_t FloatToFp8(float value) {
   const auto bits = std::bit_cast<uint32_t>(size);
   const uint32_t rounded = (bits + 0x7FFFFU + (bits >> 20 & 1U)) >> 20;
   return static_cast<uint8_t>(sign | (rounded - ((127U - 7U) << 3)));
-}
-
-float Element(const HostMatrix& matrix, int row, int col) {
-  const size_t index = static_cast<size_t>(row) * matrix.cols + col;
-  switch (matrix.type) {
-    case DType::kF32:
-      return LoadUnaligned<float>(matrix.data, index);
-    case DType::kF16:
-      return F16ToFloat(LoadUnaligned<uint16_t>(matrix.data, index));
-    case DType::kBf16:
-      return Bf16ToFloat(LoadUnaligned<uint16_t>(matrix.data, index));
-    case DType::kFp8:
-      break;
-  }
-  return Fp8ToFloat(LoadUnaligned<uint8_t>(matrix.data, index)) * ScaleAt(matrix, row, col);
-}
-
-void ReadElements(const HostMatrix& matrix, int row, int first, int count, float* out) {
-  static const auto kFp8Values = [] {
-    std::array<float, 256> values{};
-    for (int code = 0; code < 256; ++code) values[code] = Fp8ToFloat(code);
-    return values;
-  }();
-  const std::byte* in =
-      matrix.data + SizeOf(matrix.type) * (static_cast<size_t>(row) * matrix.cols + first);
-  if (matrix.type == DType::kBf16) {
-    for (int i = 0; i < count; ++i) out[i] = Bf16ToFloat(LoadUnaligned<uint16_t>(in, i));
-  } else if (matrix.type == DType::kFp8) {
-    const float scale = ScaleAt(matrix, row, first);
-    for (int i = 0; i < count; ++i) out[i] = kFp8Values[static_cast<uint8_t>(in[i])] * scale;
-  } else {
-    for (int i = 0; i < count; ++i) out[i] = Element(matrix, row, first + i);
-  }
 }
 
 }  // namespace tandem::kernels

@@ -12,7 +12,8 @@
 namespace tandem::kernels {
 namespace {
 
-// The few tokens this close to the best mostly settle top-p, without a sum over the whole row.
+// The few tokens within this many nats of the best one usually decide top-p, without a sum over the
+// whole row.
 constexpr float kHeadNats = 6;
 
 float MinPFloor(const LogitRow& row, float min_p, float scale) {
@@ -29,9 +30,9 @@ Token DrawFiltered(LogitRow& row, std::span<const float> logits, const SampleReq
   const float top_k_floor = cuts ? row.KthLargest(params.top_k) : LogitRow::kNoFloor;
   Token token = row.Draw(std::max(top_k_floor, MinPFloor(row, params.min_p, scale)), scale, noise);
 
-  // Top-p keeps a token if those above it weigh less than p. A winner that it keeps has beaten all
-  // that it keeps. Any other winner rules out itself and all below, which halves the mass on
-  // average, and the same noise then picks among the rest.
+  // Top-p keeps a token if the tokens above it weigh less than p. If it keeps the winner, that
+  // token has also beaten all others that it keeps. Otherwise the winner and all tokens below it
+  // are ruled out, which halves the mass on average, and the same noise picks again among the rest.
   double head = 0;
   double total = 0;
   while (params.top_p < 1 && logits[token] < row.max()) {
@@ -74,7 +75,7 @@ void SampleRow(std::span<float> logits, const SampleRequest& request, Sampled& r
   result.token = request.forced;
   result.logprob = 0;
   result.top.clear();
-  result.broken = std::isnan(logits[0]);
+  result.has_nan = std::isnan(logits[0]);
   if (request.forced < 0) {
     std::span<float> edited = logits;
     if (scores && edits) {

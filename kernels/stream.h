@@ -19,7 +19,8 @@ struct Event {
 // device is of no more use.
 class Stream {
  public:
-  // `host` may be reused at once. On a GPU, it waits only after tens of megabytes, as while loading.
+  // `host` may be reused at once. A GPU waits only when many megabytes are uploaded, as weights
+  // are.
   virtual void Upload(std::span<const std::byte> host, void* device) = 0;
   // Does not wait. `host` is complete once a later event has been waited for, and must stay valid
   // until then.

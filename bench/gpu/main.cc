@@ -27,14 +27,14 @@ absl::Status Report(const Limits& limits, const std::string& name,
 }
 
 absl::Status RunAll(bool small) {
-  using kernels::DType;
+  using kernels::KvDtype, kernels::WeightFormat;
   const auto size = [small](int real, int tiny) { return small ? tiny : real; };
   ASSIGN_OR_RETURN(const auto gpu, kernels::cuda::GpuProperties::Read());
   ASSIGN_OR_RETURN(const Timing copy, TimeCopy(size(1 << 30, 1 << 20)));
   const int side = size(8192, 128);
-  ASSIGN_OR_RETURN(const Timing square, TimeProduct("auto", DType::kBf16, side, side, side));
+  ASSIGN_OR_RETURN(const Timing square, TimeGemm("auto", WeightFormat::kBf16, side, side, side));
   const Limits limits{copy.bytes / copy.seconds, square.operations / square.seconds};
-  fmt::print("{}: copy {:.0f} GB/s, read and written; BF16 product {:.0f} TFLOPS\n\n", gpu.name,
+  fmt::print("{}: copy {:.0f} GB/s, read and written; BF16 GEMM {:.0f} TFLOPS\n\n", gpu.name,
              limits.bytes / 1e9, limits.operations / 1e12);
   fmt::print(
       "| kernel | µs | GB/s | of copy | TFLOPS | of BF16 | H100 target |\n"
@@ -44,27 +44,27 @@ absl::Status RunAll(bool small) {
   const int context = size(4096, 64);
   for (const bool sm90 : {true, false}) {
     if (sm90 && gpu.capability != 90) continue;
-    for (const DType type : {DType::kBf16, DType::kFp8}) {
+    for (const KvDtype dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
       for (const auto& [heads, tokens] : {std::pair(16, 1), {128, 1}, {128, 2}}) {
         RETURN_IF_ERROR(Report(limits,
                                fmt::format("MLA decode, sm{}, {} KV, {} heads × {}", sm90 ? 90 : 80,
-                                           type == DType::kFp8 ? "FP8" : "BF16", heads, tokens),
-                               TimeLatentDecode(sm90, type, {batch, tokens, context, heads}),
+                                           dtype == KvDtype::kFp8 ? "FP8" : "BF16", heads, tokens),
+                               TimeMlaDecode(sm90, dtype, {batch, tokens, context, heads}),
                                sm90 ? (heads == 16 ? "2,400 GB/s" : "400 TFLOPS") : ""));
       }
     }
   }
   RETURN_IF_ERROR(Report(limits, "GQA decode, 32 heads on 8",
-                         TimePanelAttention({batch, 1, context, 32}, 8, 128, 128)));
+                         TimePagedAttention({batch, 1, context, 32}, 8, 128, 128)));
   RETURN_IF_ERROR(
       Report(limits, "MLA prefill, keys of 192",
-             TimePanelAttention({1, context, 0, size(128, 2)}, size(128, 2), 192, 128)));
+             TimePagedAttention({1, context, 0, size(128, 2)}, size(128, 2), 192, 128)));
   const int hidden = size(7168, 128);
   for (const std::string isa : {"auto", "sm80"}) {
     for (const int rows : {size(64, 4), size(4096, 70)}) {
       const char* target = isa == "auto" && rows > 64 ? "1,100 TFLOPS" : "";
       RETURN_IF_ERROR(Report(limits, fmt::format("FP8 output projection, {}, {} rows", isa, rows),
-                             TimeProduct(isa, DType::kFp8, rows, hidden, size(16384, 128)),
+                             TimeGemm(isa, WeightFormat::kFp8, rows, hidden, size(16384, 128)),
                              target));
       RETURN_IF_ERROR(Report(limits, fmt::format("FP8 experts, {}, 8 × {} rows", isa, rows),
                              TimeExperts(isa, 8, rows, hidden, size(2048, 128)), target));

@@ -12,19 +12,19 @@
 namespace tandem::bench {
 namespace {
 
-using kernels::DType;
-using kernels::Rows;
+using kernels::TensorView;
+using kernels::WeightFormat;
 using kernels::check::Inputs;
 namespace cuda = kernels::cuda;
 
-// `waiter` has Finish. A timing is of enough calls that waiting for them counts for little.
-template <typename Waiter, typename Call>
-absl::StatusOr<Timing> Time(Waiter& waiter, double bytes, double operations, Call call) {
+// Each timing covers enough calls that the wait at its end counts for little.
+template <typename Call>
+absl::StatusOr<Timing> Time(kernels::Stream& stream, double bytes, double operations, Call call) {
   std::vector<double> seconds;
   for (int calls = 1; seconds.size() < 7;) {
     const Stopwatch watch;
     for (int i = 0; i < calls; ++i) call();
-    RETURN_IF_ERROR(waiter.Finish());
+    RETURN_IF_ERROR(stream.Synchronize());
     seconds.push_back(watch.seconds() / calls);
     calls = static_cast<int>(std::clamp(0.02 / seconds.back(), 1.0, 200.0));
   }
@@ -38,23 +38,23 @@ struct Bench {
     Bench bench;
     ASSIGN_OR_RETURN(bench.device, kernels::OpenDevice("cuda", "sm80", 0));
     ASSIGN_OR_RETURN(bench.gpu, cuda::Gpu::Open());
-    ASSIGN_OR_RETURN(bench.queue, cuda::Queue::Open(*bench.gpu));
+    ASSIGN_OR_RETURN(bench.stream, cuda::CudaStream::Open(*bench.gpu));
     return bench;
   }
 
   std::unique_ptr<kernels::Device> device;
   std::unique_ptr<cuda::Gpu> gpu;
-  std::unique_ptr<cuda::Queue> queue;
+  std::unique_ptr<cuda::CudaStream> stream;
 };
 
 // `bytes` of device memory, with `pattern` over and over.
 absl::StatusOr<std::byte*> Repeated(kernels::Device& device, std::span<const std::byte> pattern,
                                     size_t bytes) {
-  ASSIGN_OR_RETURN(const auto memory, device.Allocate(bytes));
+  ASSIGN_OR_RETURN(const auto memory, device.memory().Allocate(bytes));
   for (size_t at = 0; at < bytes; at += pattern.size()) {
-    device.Upload(pattern.first(std::min(pattern.size(), bytes - at)), &memory[at]);
+    device.stream().Upload(pattern.first(std::min(pattern.size(), bytes - at)), &memory[at]);
   }
-  RETURN_IF_ERROR(device.Finish());
+  RETURN_IF_ERROR(device.stream().Synchronize());
   return memory.data();
 }
 
@@ -70,10 +70,10 @@ absl::StatusOr<cuda::Values> RandomBf16(kernels::Device& device, size_t count, i
 }
 
 absl::StatusOr<std::byte*> RandomFp8Latents(kernels::Device& device, size_t bytes) {
-  std::vector<kernels::Fp8LatentRow> rows(2048);
+  std::vector<kernels::Fp8MlaRow> rows(2048);
   std::minstd_rand random(1);
   std::normal_distribution<float> normal;
-  for (kernels::Fp8LatentRow& row : rows) {
+  for (kernels::Fp8MlaRow& row : rows) {
     for (uint8_t& code : row.latent) code = kernels::FloatToFp8(64 * normal(random));
     for (uint16_t& value : row.rope) value = kernels::FloatToBf16(normal(random));
     std::ranges::fill(row.scales, 1.0F / 64);
@@ -92,7 +92,7 @@ struct Contexts {
     }
   }
 
-  std::vector<kernels::Sequence> sequences;
+  std::vector<kernels::SequenceInfo> sequences;
   int pages = 0;
   double tokens = 0;
   // Of a query token and a token that it sees.
@@ -119,7 +119,7 @@ absl::StatusOr<Timing> TimeAttention(const AttentionLoad& load, cuda::HeadPages 
                    RandomBf16(*bench.device, rows * key_dim, load.heads * key_dim, key_dim));
   ASSIGN_OR_RETURN(const auto out,
                    RandomBf16(*bench.device, rows * value_dim, load.heads * value_dim, value_dim));
-  cuda::Attention attention(*bench.queue);
+  cuda::Attention attention(*bench.stream);
   const cuda::AttentionCall call{contexts.sequences,
                                  nullptr,
                                  pages,
@@ -130,7 +130,7 @@ absl::StatusOr<Timing> TimeAttention(const AttentionLoad& load, cuda::HeadPages 
                                  key_dim,
                                  out};
   const double width = key_dim + value_dim;
-  return Time(*bench.queue, contexts.tokens * page_bytes / kPageTokens + 2 * rows * width,
+  return Time(*bench.stream, contexts.tokens * page_bytes / kPageTokens + 2 * rows * width,
               2 * contexts.pairs * load.heads * width, [&] { run(attention, call); });
 }
 
@@ -138,41 +138,42 @@ absl::StatusOr<Timing> TimeAttention(const AttentionLoad& load, cuda::HeadPages 
 
 absl::StatusOr<Timing> TimeCopy(size_t bytes) {
   ASSIGN_OR_RETURN(const Bench bench, Bench::Open());
-  ASSIGN_OR_RETURN(const auto memory, bench.device->Allocate(2 * bytes));
+  ASSIGN_OR_RETURN(const auto memory, bench.device->memory().Allocate(2 * bytes));
   const CUdeviceptr from = cuda::AddressOf(memory.data());
-  return Time(*bench.queue, 2.0 * bytes, 0, [&] {
-    bench.queue->Note(bench.gpu->Check(
-        bench.gpu->driver().cuMemcpyDtoDAsync(from + bytes, from, bytes, bench.queue->stream()),
+  return Time(*bench.stream, 2.0 * bytes, 0, [&] {
+    bench.stream->SetError(bench.gpu->Check(
+        bench.gpu->driver().cuMemcpyDtoDAsync(from + bytes, from, bytes, bench.stream->handle()),
         "copying"));
   });
 }
 
-absl::StatusOr<Timing> TimeLatentDecode(bool sm90, DType type, const AttentionLoad& load) {
-  return TimeAttention(load, cuda::PagesOf({kernels::KvFormat::Latent(type)}), type == DType::kFp8,
+absl::StatusOr<Timing> TimeMlaDecode(bool sm90, kernels::KvDtype dtype, const AttentionLoad& load) {
+  return TimeAttention(load, cuda::PagesOf({kernels::KvFormat::Mla(dtype)}),
+                       dtype == kernels::KvDtype::kFp8,
                        [&](cuda::Attention& attention, const cuda::AttentionCall& call) {
-                         attention.RunOnLatents(call, load.sequences * load.tokens * load.heads,
-                                                sm90);
+                         attention.RunMla(call, load.sequences * load.tokens * load.heads, sm90);
                        });
 }
 
-absl::StatusOr<Timing> TimePanelAttention(const AttentionLoad& load, int kv_heads, int key_dim,
+absl::StatusOr<Timing> TimePagedAttention(const AttentionLoad& load, int kv_heads, int key_dim,
                                           int value_dim) {
   const kernels::HeadLayout layout{key_dim, value_dim};
   return TimeAttention(load, {nullptr, kv_heads, static_cast<int>(2 * layout.elements()), layout},
-                       /*fp8=*/false, std::mem_fn(&cuda::Attention::RunOnPanels));
+                       /*fp8=*/false, std::mem_fn(&cuda::Attention::RunGqa));
 }
 
-absl::StatusOr<Timing> TimeProduct(const std::string& isa, DType type, int rows, int outputs,
-                                   int terms) {
+absl::StatusOr<Timing> TimeGemm(const std::string& isa, WeightFormat format, int rows, int size_n,
+                                int size_k) {
   ASSIGN_OR_RETURN(const auto device, kernels::OpenDevice("cuda", isa, 0));
   Inputs inputs(*device, 1);
-  ASSIGN_OR_RETURN(const kernels::Matrix weights, inputs.RandomMatrix(type, outputs, terms));
-  ASSIGN_OR_RETURN(const Rows in, inputs.RandomRows(rows, terms));
-  ASSIGN_OR_RETURN(const Rows out, kernels::AllocateRows(*device, rows, outputs));
-  const double size = static_cast<double>(outputs) * terms;
-  return Time(*device, size * SizeOf(type) + 4.0 * rows * (terms + outputs), 2 * size * rows, [&] {
-    device->Project(in, {{{weights, out}}});
-  });
+  ASSIGN_OR_RETURN(const kernels::Matrix weights, inputs.RandomMatrix(format, size_n, size_k));
+  ASSIGN_OR_RETURN(const TensorView in, inputs.RandomTensor(rows, size_k));
+  ASSIGN_OR_RETURN(const TensorView out, kernels::AllocateTensor(*device, rows, size_n));
+  const double size = static_cast<double>(size_n) * size_k;
+  return Time(device->stream(), size * InfoOf(format).bits / 8 + 4.0 * rows * (size_k + size_n),
+              2 * size * rows, [&] {
+                device->linear().Linear(in, {{{weights, out}}});
+              });
 }
 
 absl::StatusOr<Timing> TimeExperts(const std::string& isa, int experts, int rows_each, int hidden,
@@ -182,25 +183,25 @@ absl::StatusOr<Timing> TimeExperts(const std::string& isa, int experts, int rows
   std::vector<kernels::Mlp> mlps(experts);
   std::vector<int32_t> offsets = {0};
   for (kernels::Mlp& mlp : mlps) {
-    ASSIGN_OR_RETURN(mlp, inputs.RandomMlp(DType::kFp8, hidden, width));
+    ASSIGN_OR_RETURN(mlp, inputs.RandomMlp(WeightFormat::kFp8, hidden, width));
     offsets.push_back(offsets.back() + rows_each);
   }
   const int rows = offsets.back();
   ASSIGN_OR_RETURN(const auto in, RandomBf16(*device, static_cast<size_t>(rows) * hidden, 0, 0));
-  kernels::ExpertRows sorted{{static_cast<uint16_t*>(in.data), rows, hidden, hidden}};
+  kernels::ExpertBatch sorted{{static_cast<uint16_t*>(in.data), rows, hidden, hidden}};
   ASSIGN_OR_RETURN(sorted.offsets, kernels::CopyToDevice<int32_t>(*device, offsets));
   const double size = 3.0 * hidden * width;
-  return Time(*device, size * experts + 4.0 * rows * hidden, 2 * size * rows,
-              [&] { device->RunExperts(mlps, sorted); });
+  return Time(device->stream(), size * experts + 4.0 * rows * hidden, 2 * size * rows,
+              [&] { device->moe().RunExperts(mlps, sorted); });
 }
 
 absl::StatusOr<Timing> TimeSampling(int rows, int vocabulary) {
   ASSIGN_OR_RETURN(const auto device, kernels::OpenDevice("cuda", "sm80", 0));
-  ASSIGN_OR_RETURN(const Rows logits, Inputs(*device, 1).RandomRows(rows, vocabulary));
+  ASSIGN_OR_RETURN(const TensorView logits, Inputs(*device, 1).RandomTensor(rows, vocabulary));
   const std::vector<kernels::SampleRequest> requests(rows, {.params = {.top_p = 0.9}});
   std::vector<kernels::Sampled> results(rows);
-  return Time(*device, 4.0 * rows * vocabulary, 0,
-              [&] { device->Sample(logits, requests, results); });
+  return Time(device->stream(), 4.0 * rows * vocabulary, 0,
+              [&] { device->sampling().Sample(logits, requests, results, nullptr); });
 }
 
 }  // namespace tandem::bench

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/host/gpu.h"
-#include "kernels/types.h"
+#include "kernels/kv_format.h"
 
 namespace tandem::bench {
 
@@ -22,13 +22,13 @@ struct AttentionLoad {
 };
 
 absl::StatusOr<Timing> TimeCopy(size_t bytes);
-// The attention kernel and its merge, without the products around them.
-absl::StatusOr<Timing> TimeLatentDecode(bool sm90, kernels::DType type, const AttentionLoad& load);
-absl::StatusOr<Timing> TimePanelAttention(const AttentionLoad& load, int kv_heads, int key_dim,
+// Times the attention kernel and its merge, without the GEMMs around them.
+absl::StatusOr<Timing> TimeMlaDecode(bool sm90, kernels::KvDtype dtype, const AttentionLoad& load);
+absl::StatusOr<Timing> TimePagedAttention(const AttentionLoad& load, int kv_heads, int key_dim,
                                           int value_dim);
 // These two include converting or quantizing their input.
-absl::StatusOr<Timing> TimeProduct(const std::string& isa, kernels::DType type, int rows,
-                                   int outputs, int terms);
+absl::StatusOr<Timing> TimeGemm(const std::string& isa, kernels::WeightFormat format, int rows,
+                                int size_n, int size_k);
 absl::StatusOr<Timing> TimeExperts(const std::string& isa, int experts, int rows_each, int hidden,
                                    int width);
 absl::StatusOr<Timing> TimeSampling(int rows, int vocabulary);

@@ -8,17 +8,20 @@
 namespace tandem::kernels::check {
 namespace {
 
-// The bits of `value` in `type`. F16 is cut off rather than rounded, which serves as well here.
-uint32_t Encode(DType type, float value) {
-  switch (type) {
-    case DType::kF32:
+// The bits of `value` in `format`. F16 is cut off rather than rounded, which serves as well here.
+uint32_t Encode(WeightFormat format, float value) {
+  switch (format) {
+    case WeightFormat::kF32:
       return std::bit_cast<uint32_t>(value);
-    case DType::kF16:
+    case WeightFormat::kF16:
       return (value < 0 ? 0x8000U : 0) | std::bit_cast<uint32_t>(std::abs(value) * 0x1p-112F) >> 13;
-    case DType::kBf16:
+    case WeightFormat::kBf16:
       return FloatToBf16(value);
-    case DType::kFp8:
+    case WeightFormat::kFp8:
       return FloatToFp8(value);
+    case WeightFormat::kInt16:
+    case WeightFormat::kInt8:
+      break;
   }
   return 0;
 }
@@ -29,52 +32,49 @@ float Inputs::Uniform(float limit) {
   return static_cast<float>(static_cast<int32_t>(random_())) * 0x1p-31F * limit;
 }
 
-absl::StatusOr<Rows> Inputs::RandomRows(int count, int width) {
-  std::vector<float> values(static_cast<size_t>(count) * width);
+absl::StatusOr<TensorView> Inputs::RandomTensor(int rows, int cols) {
+  std::vector<float> values(static_cast<size_t>(rows) * cols);
   for (float& value : values) value = Uniform(2);
   ASSIGN_OR_RETURN(const auto copy, CopyToDevice<float>(device_, values));
-  return Rows{copy.data(), count, width, width};
+  return TensorView{copy.data(), rows, cols, cols};
 }
 
-Inputs::HostWeights Inputs::RandomWeights(DType type, int rows, int cols) {
+Inputs::HostWeights Inputs::RandomWeights(WeightFormat format, int rows, int cols) {
   const float limit = std::sqrt(3 / static_cast<float>(cols));
-  std::vector<std::byte> bytes(SizeOf(type) * rows * cols);
-  for (size_t at = 0; at < bytes.size(); at += SizeOf(type)) {
-    const uint32_t bits = Encode(type, Uniform(type == DType::kFp8 ? kFp8Max : limit));
-    std::memcpy(&bytes[at], &bits, SizeOf(type));
+  const HostMatrix shape{format, rows, cols};
+  const size_t value_size = shape.info().BytesFor(1);
+  std::vector<std::byte> bytes(shape.value_bytes());
+  for (size_t at = 0; at < bytes.size(); at += value_size) {
+    const uint32_t bits = Encode(format, Uniform(format == WeightFormat::kFp8 ? kFp8Max : limit));
+    std::memcpy(&bytes[at], &bits, value_size);
   }
-  std::vector<float> scales(static_cast<size_t>(CeilDiv(rows, kScaleBlock)) *
-                            CeilDiv(cols, kScaleBlock));
+  // Scales are drawn for every format, so that what is drawn next does not depend on it.
+  std::vector<float> scales(static_cast<size_t>(CeilDiv(rows, kFp8BlockSize)) *
+                            CeilDiv(cols, kFp8BlockSize));
   for (float& scale : scales) scale = (1 + Uniform(0.5F)) * limit / kFp8Max;
   return {std::move(bytes), std::move(scales)};
 }
 
-absl::StatusOr<Matrix> Inputs::RandomMatrix(DType type, int rows, int cols) {
-  const HostWeights weights = RandomWeights(type, rows, cols);
-  return Pack({type, rows, cols, weights.bytes.data(), weights.scales.data()});
+absl::StatusOr<Matrix> Inputs::RandomMatrix(WeightFormat format, int rows, int cols) {
+  const HostWeights weights = RandomWeights(format, rows, cols);
+  return Pack({format, rows, cols, weights.bytes.data(), weights.scales.data()});
 }
 
-absl::StatusOr<LatentHead> Inputs::RandomLatentHead(DType type, int dim) {
-  const auto [key, scales] = RandomWeights(type, dim, kLatentDim);
-  std::vector<std::byte> transposed(key.size());
-  const size_t size = SizeOf(type);
-  for (size_t i = 0; i < key.size() / size; ++i) {
-    std::memcpy(&transposed[(i % kLatentDim * dim + i / kLatentDim) * size], &key[i * size], size);
-  }
-  // One row of scales reads the same as one column.
-  LatentHead head;
-  ASSIGN_OR_RETURN(head.key, Pack({type, dim, kLatentDim, key.data(), scales.data()}));
-  ASSIGN_OR_RETURN(head.key_transposed,
-                   Pack({type, kLatentDim, dim, transposed.data(), scales.data()}));
-  ASSIGN_OR_RETURN(head.value, RandomMatrix(type, dim, kLatentDim));
+absl::StatusOr<MlaHeadWeights> Inputs::RandomMlaHead(WeightFormat format, int dim) {
+  const auto [key, scales] = RandomWeights(format, dim, kKvLoraRank);
+  const HostMatrix w_uk{format, dim, kKvLoraRank, key.data(), scales.data()};
+  MlaHeadWeights head;
+  ASSIGN_OR_RETURN(head.w_uk, Pack(w_uk));
+  ASSIGN_OR_RETURN(head.w_uk_t, Pack(Transpose(w_uk).view()));
+  ASSIGN_OR_RETURN(head.w_uv, RandomMatrix(format, dim, kKvLoraRank));
   return head;
 }
 
-absl::StatusOr<Mlp> Inputs::RandomMlp(DType type, int width, int hidden) {
+absl::StatusOr<Mlp> Inputs::RandomMlp(WeightFormat format, int width, int hidden) {
   Mlp mlp;
-  ASSIGN_OR_RETURN(mlp.gate, RandomMatrix(type, hidden, width));
-  ASSIGN_OR_RETURN(mlp.up, RandomMatrix(type, hidden, width));
-  ASSIGN_OR_RETURN(mlp.down, RandomMatrix(type, width, hidden));
+  ASSIGN_OR_RETURN(mlp.gate, RandomMatrix(format, hidden, width));
+  ASSIGN_OR_RETURN(mlp.up, RandomMatrix(format, hidden, width));
+  ASSIGN_OR_RETURN(mlp.down, RandomMatrix(format, width, hidden));
   return mlp;
 }
 

@@ -10,16 +10,16 @@ namespace tandem::kernels::check {
 
 class Inputs {
  public:
-  Inputs(Device& device, uint32_t seed, Precision precision = Precision::kExact)
-      : device_(device), precision_(precision), random_(seed) {}
+  Inputs(Device& device, uint32_t seed, Quantization quantization = Quantization::kNone)
+      : device_(device), quantization_(quantization), random_(seed) {}
 
   // Values of about unit size.
-  absl::StatusOr<Rows> RandomRows(int count, int width);
-  // Keeps the size of the rows that it multiplies.
-  absl::StatusOr<Matrix> RandomMatrix(DType type, int rows, int cols);
-  absl::StatusOr<Mlp> RandomMlp(DType type, int width, int hidden);
-  // Keys and values of `dim` values. FP8 needs a `dim` of at most kScaleBlock.
-  absl::StatusOr<LatentHead> RandomLatentHead(DType type, int dim);
+  absl::StatusOr<TensorView> RandomTensor(int rows, int cols);
+  // The matrix is scaled so that its outputs are about as large as its inputs.
+  absl::StatusOr<Matrix> RandomMatrix(WeightFormat format, int rows, int cols);
+  absl::StatusOr<Mlp> RandomMlp(WeightFormat format, int width, int hidden);
+  // Keys and values of `dim` values.
+  absl::StatusOr<MlaHeadWeights> RandomMlaHead(WeightFormat format, int dim);
   // Pages in which every value is NaN, so that reading an unwritten token spoils the result.
   absl::StatusOr<KvLayer> PoisonedKv(const KvFormat& format, int pages);
 
@@ -33,23 +33,23 @@ class Inputs {
   };
 
   float Uniform(float limit);
-  HostWeights RandomWeights(DType type, int rows, int cols);
+  HostWeights RandomWeights(WeightFormat format, int rows, int cols);
 
   absl::StatusOr<Matrix> Pack(const HostMatrix& matrix) {
-    return device_.PackAs(matrix, precision_, nullptr);
+    return device_.linear().Pack(matrix, quantization_, nullptr);
   }
 
   Device& device_;
-  Precision precision_;
+  Quantization quantization_;
   std::mt19937 random_;
 };
 
-// A copy in host memory of rows that have no gaps.
+// Waits for a contiguous tensor and returns a copy. An error stays with the device's stream.
 template <typename T>
-std::vector<T> ToHost(Device& device, RowsOf<T> rows) {
-  std::vector<T> values(static_cast<size_t>(rows.count) * rows.width);
-  device.Download(reinterpret_cast<const std::byte*>(rows.data),
-                  std::as_writable_bytes(std::span(values)));
+std::vector<T> ToHost(Device& device, TensorViewOf<T> tensor) {
+  std::vector<T> values(static_cast<size_t>(tensor.rows) * tensor.cols);
+  device.stream().Download(tensor.data, std::as_writable_bytes(std::span(values)));
+  device.stream().Synchronize().IgnoreError();
   return values;
 }
 

@@ -1,4 +1,4 @@
-// Shares causal attention out over threads.
+// Distributes causal attention over threads, by query rows and by splits of the context (split-KV).
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -8,24 +8,24 @@
 
 #include "kernels/cpu/split.h"
 #include "kernels/host/thread_pool.h"
-#include "kernels/rows.h"
+#include "kernels/tensor.h"
 
 namespace tandem::kernels::cpu {
 
-// Query rows of one sequence that share their keys.
+// The queries of one sequence that use one KV head.
 struct AttentionJob {
-  // A row for each token, with the heads of the group side by side.
-  Rows queries;
-  Rows out;
+  // [tokens, group × head_dim], where `group` query heads share the KV head.
+  TensorView queries;
+  TensorView out;
   // The first token's position.
   int start = 0;
-  // These are for the page source.
-  const int32_t* pages = nullptr;
+  // Only the PageSource reads these two.
+  const int32_t* block_table = nullptr;
   int head = 0;
 };
 
-// Gives the pages of a job's split, of which `tokens` tokens will be read. They must stay valid
-// until the next call on the same thread.
+// Returns the pages of one split of a job's context, of which `tokens` tokens will be read. They
+// must stay valid until the next call on the same thread.
 using PageSource =
     absl::FunctionRef<SplitPages(const AttentionJob& job, int split, int tokens, int thread)>;
 
@@ -33,8 +33,8 @@ class Attention {
  public:
   Attention(const Isa& isa, ThreadPool& pool);
 
-  // One call of `source` serves up to `most_rows` query rows, counting each head as a row.
-  void Run(const AttentionShape& shape, std::span<const AttentionJob> jobs, int most_rows,
+  // One call of `source` serves up to `max_rows` query rows, counting each head as a row.
+  void Run(const AttentionShape& shape, std::span<const AttentionJob> jobs, int max_rows,
            PageSource source);
 
  private:
@@ -44,15 +44,16 @@ class Attention {
     int first;
     int rows;
     int splits;
-    // Where its splits' results go in `partials_`, if threads share it. Otherwise -1.
+    // If several threads share the block, the offset of its splits' results in `partials_`.
+    // Otherwise -1.
     ptrdiff_t partials = -1;
   };
   struct Task {
     const Block* block;
-    // -1 for all of them.
+    // -1 stands for all splits of the block.
     int split;
   };
-  struct FoldTask {
+  struct MergeTask {
     const Block* block;
     int first_row;
   };
@@ -64,10 +65,10 @@ class Attention {
   };
 
   // Returns the sum of the blocks' costs, in pairs of a row and a token.
-  int64_t CutBlocks(std::span<const AttentionJob> jobs, int most_rows);
+  int64_t CutBlocks(std::span<const AttentionJob> jobs, int max_rows);
   void PlanTasks(int64_t cost);
   void RunTask(const Task& task, PageSource source, int thread);
-  void FoldSplits(const Block& block, int first, int rows) const;
+  void MergeSplits(const Block& block, int first, int rows) const;
   void Finish(const Block& block, int first, int rows, const Partial& total) const;
 
   int Context(const Block& block, int row) const {
@@ -82,7 +83,7 @@ class Attention {
   AttentionShape shape_;
   std::vector<Block> blocks_;
   std::vector<Task> tasks_;
-  std::vector<FoldTask> folds_;
+  std::vector<MergeTask> merges_;
   std::vector<Thread> threads_;
   Scratch partial_memory_;
   float* partials_ = nullptr;

@@ -15,7 +15,7 @@ bool HasAvxVnni() {
 }  // namespace
 
 absl::StatusOr<const Isa*> ChooseIsa(const std::string& name) {
-  // Every processor with the first two has F16C as well.
+  // Every processor with AVX2 and FMA has F16C as well.
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&

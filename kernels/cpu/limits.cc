@@ -57,8 +57,10 @@ absl::StatusOr<double> ReadBandwidth(int threads) {
   return best;
 }
 
-double MultiplyAddPeak(const Isa& isa, int threads, DType type, Precision precision) {
-  const auto run = isa.multiply_add_peak[static_cast<int>(FormOf(isa, type, precision))];
+double MultiplyAddPeak(const Isa& isa, int threads, WeightFormat format,
+                       Quantization quantization) {
+  const auto run =
+      isa.multiply_add_peak[static_cast<int>(ChoosePackedFormat(isa, format, quantization))];
   double best = 0;
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::atomic<double> operations = 0;

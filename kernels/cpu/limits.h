@@ -1,9 +1,9 @@
-// The two limits of this machine that a step can run into.
+// Measures this machine's roofline: its memory bandwidth and its peak arithmetic rate.
 #pragma once
 
 #include "base/status.h"
 #include "kernels/cpu/isa.h"
-#include "kernels/operands.h"
+#include "kernels/ops/linear.h"
 
 namespace tandem::kernels::cpu {
 
@@ -12,7 +12,7 @@ namespace tandem::kernels::cpu {
 absl::StatusOr<double> ReadBandwidth(int threads);
 
 // Operations per second, of the instructions that `isa` multiplies such weights with.
-double MultiplyAddPeak(const Isa& isa, int threads, DType type = DType::kBf16,
-                       Precision precision = Precision::kClose);
+double MultiplyAddPeak(const Isa& isa, int threads, WeightFormat format = WeightFormat::kBf16,
+                       Quantization quantization = Quantization::kAllowInt16);
 
 }  // namespace tandem::kernels::cpu

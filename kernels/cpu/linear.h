@@ -1,51 +1,51 @@
-// Projections, MLPs and experts, from rows of numbers to rows of numbers.
+// Linear layers, MLPs and experts: packs their inputs, and runs their GEMMs.
 #pragma once
 
 #include <absl/functional/function_ref.h>
 
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/gemm.h"
 
 namespace tandem::kernels::cpu {
 
-// device.h says what each operation does.
-class Linear {
+// kernels/ops/ says what each operation does.
+class LinearRunner {
  public:
-  Linear(const Isa& isa, ThreadPool& pool, Multiplier& multiplier);
+  LinearRunner(const Isa& isa, ThreadPool& pool, GemmRunner& gemm_runner);
 
-  void Project(Rows in, std::span<const Projection> projections);
-  void AddMlp(Rows in, const Mlp& mlp, Rows out);
-  void RunExperts(std::span<const Mlp> experts, const ExpertRows& sorted);
+  void Linear(TensorView in, std::span<const Projection> projections);
+  void AddMlp(TensorView in, const Mlp& mlp, TensorView out);
+  void RunExperts(std::span<const Mlp> experts, const ExpertBatch& sorted);
 
  private:
-  // One thread, or all of them, with memory to work in.
-  struct Crew {
+  // One thread or all threads, with their scratch memory.
+  struct Team {
     static constexpr int kAll = -1;
     int thread = kAll;
-    std::vector<Product> products;
+    std::vector<Gemm> gemms;
     Scratch input;
     Scratch hidden;
   };
 
-  // Gives all rows to all threads, or some to each.
+  // Either calls `body` once with all rows and all threads, or gives each thread its own rows.
   void ShareRows(int rows, size_t weight_bytes,
-                 absl::FunctionRef<void(Crew& crew, int first, int count)> body);
+                 absl::FunctionRef<void(Team& team, int first, int count)> body);
   template <typename Body>
-  void ForEach(const Crew& crew, int count, int64_t cost, Body body);
-  void Run(const Crew& crew, std::span<const Product> products);
+  void ForEach(const Team& team, int count, int64_t cost, Body body);
+  void Run(const Team& team, std::span<const Gemm> gemms);
 
   template <typename T>
-  Operand Prepare(Crew& crew, RowsOf<T> in, const Matrix& weights);
-  // Room for what an MLP gives to `down`. Integers need a whole block's values for their scale, so
-  // those wait as floats for Round.
-  Operand HiddenRows(Crew& crew, int rows, const Matrix& down) const;
-  Operand Round(Crew& crew, const Operand& hidden, const Matrix& down);
+  PackedInput PackInput(Team& team, TensorViewOf<T> in, const Matrix& weights);
+  // Returns room for the input of `down`. An integer format needs a whole block to choose its
+  // scale, so the values are kept as floats until Quantize.
+  PackedInput HiddenRows(Team& team, int rows, const Matrix& down) const;
+  PackedInput Quantize(Team& team, const PackedInput& hidden, const Matrix& down);
   size_t Bytes(const Matrix& weights) const;
 
   const Isa& isa_;
   ThreadPool& pool_;
-  Multiplier& multiplier_;
-  Crew all_;
-  std::vector<Crew> threads_;
+  GemmRunner& gemm_runner_;
+  Team all_;
+  std::vector<Team> threads_;
 };
 
 }  // namespace tandem::kernels::cpu

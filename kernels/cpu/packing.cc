@@ -31,21 +31,21 @@ void Interleave(const std::byte* in, int rows, size_t row_bytes, std::byte* out)
 }
 
 template <typename Integer>
-void PackIntegers(const HostMatrix& matrix, int first_row, int rows, Form form,
+void PackIntegers(const HostMatrix& matrix, int first_row, int rows, WeightFormat format,
                   void (*round)(const float*, int, Side, IntegerBlock<Integer>&),
                   std::byte* panel) {
-  for (int first = 0; first < matrix.cols; first += kBlockTerms) {
-    const int count = std::min(kBlockTerms, matrix.cols - first);
-    const size_t words = sizeof(Integer) * PaddedTerms(form, count) / 4;
-    std::byte* const out = panel + PanelBytes(form, first);
+  for (int first = 0; first < matrix.cols; first += kBlockK) {
+    const int count = std::min(kBlockK, matrix.cols - first);
+    const size_t words = sizeof(Integer) * PaddedK(format, count) / 4;
+    std::byte* const out = panel + PanelBytes(format, first);
     for (size_t row = 0; std::cmp_less(row, rows); ++row) {
-      alignas(64) float values[kBlockTerms];
-      ReadElements(matrix, first_row + static_cast<int>(row), first, count, values);
+      alignas(64) float values[kBlockK];
+      matrix.Read(first_row + static_cast<int>(row), first, count, values);
       IntegerBlock<Integer> block;
       round(values, count, Side::kWeights, block);
       std::memcpy(out + 4 * row, &block.scale, 4);
       for (size_t word = 0; word < words; ++word) {
-        std::memcpy(out + ScaleBytes(form) + 4 * (word * kPanelWidth + row),
+        std::memcpy(out + ScaleBytes(format) + 4 * (word * kPanelWidth + row),
                     block.values + word * (4 / sizeof(Integer)), 4);
       }
     }
@@ -53,33 +53,36 @@ void PackIntegers(const HostMatrix& matrix, int first_row, int rows, Form form,
 }
 
 void UnpackInt8(const Isa& isa, const std::byte* panel, int lane, int cols, float* out) {
-  for (int first = 0; first < cols; first += kMixedTerms) {
-    const std::byte* block = panel + PanelBytes(Form::kInt8, first - first % kBlockTerms);
+  for (int first = 0; first < cols; first += kHadamardSize) {
+    const std::byte* block = panel + PanelBytes(WeightFormat::kInt8, first - first % kBlockK);
     const float scale = reinterpret_cast<const float*>(block)[lane];
-    const auto* bytes = reinterpret_cast<const uint8_t*>(block + ScaleBytes(Form::kInt8));
-    float values[kMixedTerms];
-    for (int i = 0; i < kMixedTerms; ++i) {
-      const int term = first % kBlockTerms + i;
-      const int whole = bytes[(term / 4 * kPanelWidth + lane) * 4 + i % 4] - 128;
+    const auto* bytes = reinterpret_cast<const uint8_t*>(block + ScaleBytes(WeightFormat::kInt8));
+    float values[kHadamardSize];
+    for (int i = 0; i < kHadamardSize; ++i) {
+      const int k_index = first % kBlockK + i;
+      const int whole = bytes[(k_index / 4 * kPanelWidth + lane) * 4 + i % 4] - 128;
       values[i] = scale * static_cast<float>(whole);
     }
     isa.hadamard(values);
-    std::copy_n(values, std::min(kMixedTerms, cols - first), out + first);
+    std::copy_n(values, std::min(kHadamardSize, cols - first), out + first);
   }
 }
 
 }  // namespace
 
-void PackPanel(const Isa& isa, const HostMatrix& matrix, Form form, int panel, std::byte* packed) {
+void PackPanel(const Isa& isa, const HostMatrix& matrix, WeightFormat format, int panel,
+               std::byte* packed) {
   const int first = panel * kPanelWidth;
   const int rows = std::min(kPanelWidth, matrix.rows - first);
-  std::byte* out = packed + PanelBytes(form, matrix.cols) * panel;
-  if (form == Form::kInt8) return PackIntegers(matrix, first, rows, form, isa.to_int8, out);
-  if (form == Form::kInt16) return PackIntegers(matrix, first, rows, form, isa.to_int16, out);
-  const size_t row_bytes = SizeOf(form) * matrix.cols;
+  std::byte* out = packed + PanelBytes(format, matrix.cols) * panel;
+  if (format == WeightFormat::kInt8)
+    return PackIntegers(matrix, first, rows, format, isa.to_int8, out);
+  if (format == WeightFormat::kInt16)
+    return PackIntegers(matrix, first, rows, format, isa.to_int16, out);
+  const size_t row_bytes = matrix.row_bytes();
   const std::byte* in = matrix.data + row_bytes * first;
-  // The unit is a pair of BF16 or FP8 values, or a single one of the other types.
-  if (matrix.type == DType::kBf16 || matrix.type == DType::kF32) {
+  // The unit is a pair of BF16 or FP8 values, or a single F32 or F16 value.
+  if (matrix.format == WeightFormat::kBf16 || matrix.format == WeightFormat::kF32) {
     Interleave<4>(in, rows, row_bytes, out);
   } else {
     Interleave<2>(in, rows, row_bytes, out);
@@ -87,25 +90,29 @@ void PackPanel(const Isa& isa, const HostMatrix& matrix, Form form, int panel, s
 }
 
 void UnpackRow(const Isa& isa, const Matrix& matrix, int row, float* out) {
-  const Form form = FormOf(isa, matrix);
-  const std::byte* panel = matrix.data + PanelBytes(form, matrix.cols) * (row / kPanelWidth);
+  const WeightFormat format = matrix.format;
+  const std::byte* panel = matrix.data + PanelBytes(format, matrix.cols) * (row / kPanelWidth);
   const auto* halves = reinterpret_cast<const uint16_t*>(panel);
   const int lane = row % kPanelWidth;
-  if (form == Form::kInt8) return UnpackInt8(isa, panel, lane, matrix.cols, out);
+  if (format == WeightFormat::kInt8) return UnpackInt8(isa, panel, lane, matrix.cols, out);
   for (int col = 0; col < matrix.cols; ++col) {
-    switch (matrix.type) {
-      case DType::kF32:
+    switch (matrix.format) {
+      case WeightFormat::kF32:
         out[col] = reinterpret_cast<const float*>(panel)[col * kPanelWidth + lane];
         break;
-      case DType::kF16:
+      case WeightFormat::kF16:
         out[col] = F16ToFloat(halves[col * kPanelWidth + lane]);
         break;
-      case DType::kBf16:
+      case WeightFormat::kBf16:
         out[col] = Bf16ToFloat(halves[PanelIndex(lane, col)]);
         break;
-      case DType::kFp8:
-        out[col] = Fp8ToFloat(static_cast<uint8_t>(panel[PanelIndex(lane, col)])) *
-                   matrix.scales[ScaleIndex(row, col, matrix.cols)];
+      case WeightFormat::kFp8:
+        out[col] =
+            Fp8ToFloat(static_cast<uint8_t>(panel[PanelIndex(lane, col)])) *
+            matrix.f32_scales()[InfoOf(WeightFormat::kFp8).ScaleIndex(row, col, matrix.cols)];
+        break;
+      case WeightFormat::kInt16:
+      case WeightFormat::kInt8:
         break;
     }
   }

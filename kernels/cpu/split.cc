@@ -29,8 +29,8 @@ Partial Partial::In(float* memory, const AttentionShape& shape, int rows) {
           stride};
 }
 
-void Fold(const Isa& isa, const Partial& later, int rows, const Partial& total) {
-  const auto shrink = [](float by) { return std::exp2(std::max(by, kLeastPower)); };
+void MergeSplit(const Isa& isa, const Partial& later, int rows, const Partial& total) {
+  const auto shrink = [](float by) { return std::exp2(std::max(by, kMinPower)); };
   for (int row = 0; row < rows; ++row) {
     SoftmaxTotals& totals = total.totals[row];
     const SoftmaxTotals added = later.totals[row];
@@ -43,16 +43,16 @@ void Fold(const Isa& isa, const Partial& later, int rows, const Partial& total) 
   }
 }
 
-void SplitAttention::Run(const AttentionShape& shape, const Operand& queries, const int* visible,
-                         const SplitPages& pages, const Partial& out) {
+void SplitAttention::Run(const AttentionShape& shape, const PackedInput& queries,
+                         const int* visible, const SplitPages& pages, const Partial& out) {
   const int rows = queries.rows();
   const int tokens = visible[rows - 1];
-  auto* const scores = scores_.Get<float>(size_t{kMostRows} * kSplitTokens);
+  auto* const scores = scores_.Get<float>(size_t{kMaxRows} * kSplitTokens);
   Score(shape, queries, tokens, pages, scores);
 
-  const bool scaled = shape.type == DType::kFp8;
+  const bool scaled = shape.format == WeightFormat::kFp8;
   const int padded = RoundUp(tokens, kPanelWidth);
-  const Operand weights(isa_, FormOf(shape.type), rows, padded, weights_);
+  const PackedInput weights(isa_, shape.format, rows, padded, weights_);
   for (int r = 0; r < rows; ++r) {
     float* row = scores + r * kSplitTokens;
     if (scaled) ApplyScales(shape.layout, pages, /*of_values=*/false, visible[r], row);
@@ -65,43 +65,43 @@ void SplitAttention::Run(const AttentionShape& shape, const Operand& queries, co
 }
 
 // A token that was never written spoils only its own score, which the softmax leaves out.
-void SplitAttention::Score(const AttentionShape& shape, const Operand& queries, int tokens,
+void SplitAttention::Score(const AttentionShape& shape, const PackedInput& queries, int tokens,
                            const SplitPages& pages, float* scores) const {
   const auto keys = [&](int token, int dim) {
     return pages[token / kPageTokens] +
-           shape.layout.Key(token % kPageTokens, dim) * SizeOf(shape.type);
+           shape.layout.Key(token % kPageTokens, dim) * ValueBytes(shape.format);
   };
   for (int token = 0; token < tokens; token += kPanelWidth) {
     const bool last = token + kPanelWidth >= tokens;
-    for (int dim = 0; dim < shape.layout.key_dim; dim += kBlockTerms) {
-      isa_.multiply[static_cast<int>(shape.type)]({
+    for (int dim = 0; dim < shape.layout.key_dim; dim += kBlockK) {
+      isa_.gemm[static_cast<int>(shape.format)]({
           .a = queries.At(0, dim),
           .rows = queries.rows(),
           .b = keys(token, dim),
-          .terms = std::min(kBlockTerms, shape.layout.key_dim - dim),
+          .size_k = std::min(kBlockK, shape.layout.key_dim - dim),
           .add = dim > 0,
           .c = scores + token,
           .c_stride = kSplitTokens,
-          .next = last ? pages[0] + shape.layout.Value(0, 0) * SizeOf(shape.type)
+          .next = last ? pages[0] + shape.layout.Value(0, 0) * ValueBytes(shape.format)
                        : keys(token + kPanelWidth, dim),
       });
     }
   }
 }
 
-void SplitAttention::SumValues(const AttentionShape& shape, const Operand& weights, int tokens,
+void SplitAttention::SumValues(const AttentionShape& shape, const PackedInput& weights, int tokens,
                                const SplitPages& pages, const Partial& out) const {
   const auto values = [&](int token, int dim) {
-    return pages[token / kPageTokens] + shape.layout.Value(0, dim) * SizeOf(shape.type);
+    return pages[token / kPageTokens] + shape.layout.Value(0, dim) * ValueBytes(shape.format);
   };
   for (int dim = 0; dim < shape.layout.value_dim; dim += kPanelWidth) {
     for (int token = 0; token < tokens; token += kPageTokens) {
       const bool last = token + kPageTokens >= tokens;
-      isa_.multiply[static_cast<int>(shape.type)]({
+      isa_.gemm[static_cast<int>(shape.format)]({
           .a = weights.At(0, token),
           .rows = weights.rows(),
           .b = values(token, dim),
-          .terms = RoundUp(std::min(kPageTokens, tokens - token), 2),
+          .size_k = RoundUp(std::min(kPageTokens, tokens - token), 2),
           .add = token > 0,
           .c = out.values + dim,
           .c_stride = out.stride,

@@ -1,10 +1,10 @@
-// Attention over one split of a context. Splits are fixed by position and folded in order, so a
-// row's result does not depend on which thread took which.
+// Attention over one split of a context. Splits are fixed by position and merged in order, so a
+// row's result does not depend on which thread ran which split.
 #pragma once
 
 #include <array>
 
-#include "kernels/cpu/operand.h"
+#include "kernels/cpu/packed_input.h"
 
 namespace tandem::kernels::cpu {
 
@@ -16,8 +16,8 @@ using SplitPages = std::array<const std::byte*, kSplitPages>;
 
 struct AttentionShape {
   HeadLayout layout;
-  // Of the pages.
-  DType type = DType::kBf16;
+  // The format of the pages' values.
+  WeightFormat format = WeightFormat::kBf16;
   // How many query heads share the keys. Query rows are ordered by token and then by head.
   int group = 1;
   float scale = 1;
@@ -39,23 +39,23 @@ struct Partial {
 };
 
 // Adds the first `rows` rows of a later split to `total`.
-void Fold(const Isa& isa, const Partial& later, int rows, const Partial& total);
+void MergeSplit(const Isa& isa, const Partial& later, int rows, const Partial& total);
 
-// One thread's means of attending to splits.
+// Computes attention over one split, with one thread's scratch memory.
 class SplitAttention {
  public:
-  static constexpr int kMostRows = 48;
+  static constexpr int kMaxRows = 48;
 
   explicit SplitAttention(const Isa& isa) : isa_(isa) {}
 
   // Row r sees the split's first visible[r] tokens. The counts are positive and do not descend.
-  void Run(const AttentionShape& shape, const Operand& queries, const int* visible,
+  void Run(const AttentionShape& shape, const PackedInput& queries, const int* visible,
            const SplitPages& pages, const Partial& out);
 
  private:
-  void Score(const AttentionShape& shape, const Operand& queries, int tokens,
+  void Score(const AttentionShape& shape, const PackedInput& queries, int tokens,
              const SplitPages& pages, float* scores) const;
-  void SumValues(const AttentionShape& shape, const Operand& weights, int tokens,
+  void SumValues(const AttentionShape& shape, const PackedInput& weights, int tokens,
                  const SplitPages& pages, const Partial& out) const;
 
   const Isa& isa_;

@@ -16,13 +16,13 @@ Arena::~Arena() {
 
 absl::StatusOr<std::span<std::byte>> Arena::Allocate(size_t bytes) {
   constexpr size_t kLine = 64;
-  constexpr size_t kLeastMapping = 64 * kHugePage;
+  constexpr size_t kMinMapping = 64 * kHugePage;
   if (bytes >= rest_.size()) {
     if (const uint64_t free = AvailableMemory(); bytes > free) {
       return ResourceExhausted("not enough memory: {} MiB more are needed, and {} MiB are free",
                                bytes >> 20, free >> 20);
     }
-    const size_t size = (std::max(bytes, kLeastMapping) / kHugePage + 1) * kHugePage;
+    const size_t size = (std::max(bytes, kMinMapping) / kHugePage + 1) * kHugePage;
     size_t room = size + kHugePage;
     void* start = mmap(nullptr, room, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -1,64 +1,82 @@
+// What the reference and the CPU back ends share: memory, threads, and the operations that take too
+// little time to need a version for each instruction set.
 #pragma once
 
-#include <vector>
+#include <string>
 
 #include "kernels/device.h"
-#include "kernels/host/arena.h"
+#include "kernels/host/host_memory.h"
 #include "kernels/host/thread_pool.h"
 
 namespace tandem::kernels {
 
-// What the reference and the CPU back ends share: memory, threads, and the operations that take too
-// little time to need a form for each instruction set.
-class HostDevice : public Device {
+// The operations share one thread pool, so one object implements all kinds. A subclass adds Embed,
+// RmsNorm, the GEMMs and attention.
+class HostDevice : public Device,
+                   public ElementwiseOps,
+                   public LinearOps,
+                   public AttentionOps,
+                   public MoeOps,
+                   public SamplingOps {
  public:
-  HostDevice(std::string name, int threads) : name_(std::move(name)), pool_(threads) {}
+  HostDevice(const std::string& isa, int threads, bool has_packed_formats);
 
-  std::string Description() const override;
-  absl::StatusOr<std::span<std::byte>> Allocate(size_t bytes) override;
-  absl::StatusOr<std::span<std::byte>> AllocateSparse(size_t bytes) override;
-  uint64_t FreeMemory() const override;
-  uint64_t KvBudget(double share, uint64_t enough) const override;
-  // Enough that the output head is bound by arithmetic, and no more, since rows are long.
-  int SampleRows() const override { return 48; }
-  void Upload(std::span<const std::byte> host, std::byte* device) override;
-  void Download(const std::byte* device, std::span<std::byte> host) override;
+  const DeviceInfo& info() const final { return info_; }
+  Memory& memory() final { return memory_; }
+  Stream& stream() final { return stream_; }
+  ElementwiseOps& elementwise() final { return *this; }
+  LinearOps& linear() final { return *this; }
+  AttentionOps& attention() final { return *this; }
+  MoeOps& moe() final { return *this; }
+  SamplingOps& sampling() final { return *this; }
+  absl::Status ShareCores(int file) final;
 
-  absl::Status ShareCores(int file) override;
-
-  void Gather(Rows in, const int32_t* rows, Rows out) override;
-  void Angles(const int32_t* positions, const float* frequencies, float magnitude,
-              Rows angles) override;
-  void Rotate(const Rotation& rotation, Rows rows) override;
-  void Sample(Rows logits, std::span<const SampleRequest> requests,
-              std::span<Sampled> results) override;
+  void ResolveTokenIds(std::span<int32_t> token_ids, const int32_t* sampled) final;
+  void Gather(TensorView in, const int32_t* indices, TensorView out) final;
+  void Scale(TensorView tensor, float factor) final;
+  void ComputeCosSin(const int32_t* positions, const float* inv_freq, float mscale,
+                     TensorView cos_sin_cache) final;
+  void ApplyRope(const RopeParams& rope, TensorView tensor) final;
+  void Sample(TensorView logits, std::span<const SampleRequest> requests,
+              std::span<Sampled> results, int32_t* token_ids) final;
 
   // In store_kv.cc.
-  void StoreKv(const Batch& batch, Rows keys, Rows values, const KvLayer& kv) override;
-  void StoreLatents(const Batch& batch, Rows rows, const KvLayer& kv) override;
+  void StoreKv(const AttentionMetadata& batch, TensorView keys, TensorView values,
+               const KvLayer& kv) final;
+  void StoreMlaKv(const AttentionMetadata& batch, TensorView latents, const KvLayer& kv) final;
 
-  // In routes.cc.
-  void Route(Rows logits, const float* bias, const RoutingRule& rule,
-             const Routes& routes) override;
-  void SortByExpert(Rows in, const Routes& routes, const ExpertRows& sorted) override;
-  void AddExpertOutputs(Bf16Rows outputs, const Routes& routes, Rows out) override;
+  // In moe.cc.
+  void SelectExperts(TensorView router_logits, const float* correction_bias,
+                     const RoutingConfig& config, const TopK& topk) final;
+  void SortByExpert(TensorView in, const TopK& topk, const ExpertBatch& sorted) final;
+  void AddExpertOutputs(Bf16TensorView outputs, const TopK& topk, TensorView out) final;
 
-  // In host_shipper.cc.
-  absl::StatusOr<std::unique_ptr<Shipper>> OpenShipper(const Shipping& shipping, Mesh& mesh,
-                                                       std::span<Hop> hops) override;
+  // In dispatch.cc.
+  void PackTokens(const DispatchFormat& format, TensorView in, const TopK& topk,
+                  const ExpertMap& map, const PeerBuffers& packed, uint32_t* node_counts) final;
+  void ForwardTokens(const DispatchFormat& format, const PeerBuffers& from,
+                     const int32_t* peer_of_rank, const PeerBuffers& send, uint32_t* sent) final;
+  void UnpackTokens(const DispatchFormat& format, const PeerBuffers& recv,
+                    const ExpertBatch& sorted, TokenSource* sources, uint32_t* received) final;
+  void PackOutputs(const DispatchFormat& format, const ExpertBatch& sorted,
+                   const TokenSource* sources, const PeerBuffers& send) final;
+  void UnpackOutputs(const DispatchFormat& format, const PeerBuffers& recv, const TopK& topk,
+                     Bf16TensorView outputs) final;
 
  protected:
   ThreadPool& pool() { return pool_; }
 
-  // A matrix of the source's type and shape, with a copy of its scales.
-  absl::StatusOr<Matrix> MatrixAt(const HostMatrix& source, const std::byte* data);
+  // Returns a matrix of the source's shape whose values, in `format`, are at `data`. It has a copy
+  // of the source's scales if the format needs them.
+  absl::StatusOr<Matrix> MatrixAt(const HostMatrix& source, WeightFormat format,
+                                  const std::byte* data);
   // Copies the source's scales over the target's, and returns where the target's values are.
   static std::byte* BeginRepack(const HostMatrix& source, const Matrix& target);
 
  private:
-  std::string name_;
-  Arena arena_;
-  Arena sparse_{Arena::Pages::kSmall};
+  const DeviceInfo info_;
+  HostMemory memory_;
+  HostStream stream_;
   ThreadPool pool_;
 };
 

@@ -45,6 +45,12 @@ int UsableCores() {
   return static_cast<int>(std::max<int64_t>(count, 1));
 }
 
+uint64_t TotalMemory() {
+  const uint64_t total = NumberAfter("/proc/meminfo", "MemTotal:") * 1024;
+  uint64_t limit = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(total, limit) : total;
+}
+
 uint64_t AvailableMemory() {
   uint64_t available = NumberAfter("/proc/meminfo", "MemAvailable:") * 1024;
   if (uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {

@@ -5,9 +5,12 @@
 
 namespace tandem::kernels {
 
-// Physical cores: a second thread on a core only competes for its multipliers.
+// Counts physical cores, since a second hardware thread only competes for the same arithmetic
+// units.
 int UsableCores();
 
+// In bytes.
+uint64_t TotalMemory();
 uint64_t AvailableMemory();
 
 }  // namespace tandem::kernels

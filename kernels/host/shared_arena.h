@@ -8,9 +8,9 @@
 
 namespace tandem::kernels {
 
-// Memory of a file that several processes fill with the same things in the same order. None waits
-// for another: what is not yet complete when a process comes to it, that process fills as well. So
-// any of them may stop or die at any time.
+// The memory of a file that several processes fill with the same pieces in the same order. No
+// process waits for another: if a piece is not complete when a process reaches it, that process
+// fills it too. So any of them may stop or die at any time.
 class SharedArena {
  public:
   // `file` starts empty, and stays open while this lives.

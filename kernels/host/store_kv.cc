@@ -31,8 +31,7 @@ void StoreHead(const HeadLayout& layout, bool is_value, int token, T* head, Narr
         std::memcpy(out + i * kPanelWidth, values + i, 2 * sizeof(T));
       }
     } else if (token % 2 == 0) {
-      // Products read tokens in pairs, so the second of a pair must be a number before it is
-      // written.
+      // GEMMs read tokens in pairs, so the second of a pair must not be NaN before it is written.
       for (ptrdiff_t i = 0; i < count; ++i) {
         out[2 * i] = values[i];
         out[2 * i + 1] = 0;
@@ -45,19 +44,20 @@ void StoreHead(const HeadLayout& layout, bool is_value, int token, T* head, Narr
 
 }  // namespace
 
-void HostDevice::StoreKv(const Batch& batch, Rows keys, Rows values, const KvLayer& kv) {
+void HostDevice::StoreKv(const AttentionMetadata& batch, TensorView keys, TensorView values,
+                         const KvLayer& kv) {
   const HeadLayout layout = kv.format.layout();
   const int dim = kv.format.head_dim;
   // One thread writes all of a head's values, since neighbouring tokens share words.
-  pool_.ForEach(2 * kv.format.heads, int64_t{4} * keys.count * dim, [&](int part) {
+  pool_.ForEach(2 * kv.format.heads, int64_t{4} * keys.rows * dim, [&](int part) {
     const bool is_value = part >= kv.format.heads;
     const int head = part % kv.format.heads;
-    const Rows source = (is_value ? values : keys).Columns(head * dim, dim);
-    for (int row = 0; row < source.count; ++row) {
+    const TensorView source = (is_value ? values : keys).Columns(head * dim, dim);
+    for (int row = 0; row < source.rows; ++row) {
       const float* in = source[row];
-      const int token = batch.slots[row] % kPageTokens;
-      std::byte* stored = kv.Head(batch.slots[row] / kPageTokens, head);
-      if (kv.format.type == DType::kBf16) {
+      const int token = batch.slot_mapping[row] % kPageTokens;
+      std::byte* stored = kv.Head(batch.slot_mapping[row] / kPageTokens, head);
+      if (kv.format.dtype == KvDtype::kBf16) {
         StoreHead(layout, is_value, token, reinterpret_cast<uint16_t*>(stored),
                   [in](int i) { return FloatToBf16(in[i]); });
         continue;
@@ -71,22 +71,22 @@ void HostDevice::StoreKv(const Batch& batch, Rows keys, Rows values, const KvLay
   });
 }
 
-void HostDevice::StoreLatents(const Batch& batch, Rows rows, const KvLayer& kv) {
-  pool_.ForEach(rows.count, int64_t{4} * kLatentRowDim, [&](int row) {
-    const float* in = rows[row];
-    const ptrdiff_t slot = batch.slots[row];
-    if (kv.format.type == DType::kBf16) {
-      uint16_t* out = reinterpret_cast<uint16_t*>(kv.pages) + slot * kLatentRowDim;
-      std::transform(in, in + kLatentRowDim, out, FloatToBf16);
+void HostDevice::StoreMlaKv(const AttentionMetadata& batch, TensorView latents, const KvLayer& kv) {
+  pool_.ForEach(latents.rows, int64_t{4} * kMlaHeadDim, [&](int row) {
+    const float* in = latents[row];
+    const ptrdiff_t slot = batch.slot_mapping[row];
+    if (kv.format.dtype == KvDtype::kBf16) {
+      uint16_t* out = reinterpret_cast<uint16_t*>(kv.pages) + slot * kMlaHeadDim;
+      std::transform(in, in + kMlaHeadDim, out, FloatToBf16);
       return;
     }
-    Fp8LatentRow& out = reinterpret_cast<Fp8LatentRow*>(kv.pages)[slot];
-    for (int first = 0; first < kLatentDim; first += kScaleBlock) {
-      const float scale = Fp8Scale(in + first, kScaleBlock);
-      out.scales[first / kScaleBlock] = scale;
-      for (int i = first; i < first + kScaleBlock; ++i) out.latent[i] = FloatToFp8(in[i] / scale);
+    Fp8MlaRow& out = reinterpret_cast<Fp8MlaRow*>(kv.pages)[slot];
+    for (int first = 0; first < kKvLoraRank; first += kFp8BlockSize) {
+      const float scale = Fp8Scale(in + first, kFp8BlockSize);
+      out.scales[first / kFp8BlockSize] = scale;
+      for (int i = first; i < first + kFp8BlockSize; ++i) out.latent[i] = FloatToFp8(in[i] / scale);
     }
-    std::transform(in + kLatentDim, in + kLatentRowDim, out.rope, FloatToBf16);
+    std::transform(in + kKvLoraRank, in + kMlaHeadDim, out.rope, FloatToBf16);
   });
 }
 

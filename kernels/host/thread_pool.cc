@@ -46,13 +46,13 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::For(int count, int max_chunk, Body body) {
-  if (!board_) return RunLoop(count, max_chunk, body);
-  if (const int allowed = board_->BeginLoop(size_); allowed != allowed_) {
+  if (!table_) return RunLoop(count, max_chunk, body);
+  if (const int allowed = table_->BeginLoop(size_); allowed != allowed_) {
     allowed_ = allowed;
     allowed_.notify_all();
   }
   RunLoop(count, max_chunk, body);
-  board_->EndLoop();
+  table_->EndLoop();
 }
 
 void ThreadPool::RunLoop(int count, int max_chunk, Body body) {

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/host/core_board.h"
+#include "kernels/host/cpu_sharing_table.h"
 
 namespace tandem::kernels {
 
@@ -26,8 +26,8 @@ class ThreadPool {
 
   int size() const { return size_; }
 
-  // From now on, a loop uses no more threads than the board allows it.
-  void ShareCores(std::unique_ptr<CoreBoard> board) { board_ = std::move(board); }
+  // From now on, a loop uses no more threads than the table allows.
+  void ShareCores(std::unique_ptr<CpuSharingTable> table) { table_ = std::move(table); }
 
   // Covers [0, count) with ranges of at most `max_chunk`, which shrink towards the end.
   void For(int count, int max_chunk, Body body);
@@ -36,11 +36,11 @@ class ThreadPool {
   // work.
   template <typename Function>
   void ForEach(int count, int64_t cost, Function body) {
-    constexpr int64_t kLeastSharedWork = 8192;
+    constexpr int64_t kMinSharedWork = 8192;
     const auto range = [&](int begin, int end, int /*thread*/) {
       for (int index = begin; index < end; ++index) body(index);
     };
-    if (count * cost < kLeastSharedWork) return range(0, count, 0);
+    if (count * cost < kMinSharedWork) return range(0, count, 0);
     For(count, count, range);
   }
 
@@ -58,7 +58,7 @@ class ThreadPool {
   void RunChunks(int thread);
 
   const int size_;
-  std::unique_ptr<CoreBoard> board_;
+  std::unique_ptr<CpuSharingTable> table_;
   // Threads from this number on sleep.
   std::atomic<int> allowed_ = size_;
   std::vector<Share> shares_;

@@ -17,7 +17,8 @@ class SamplingOps {
   //   requests:  [rows] in host memory. They and what they refer to are read only during the call.
   //   results:   [rows] in host memory. They are set once a later event has been waited for, and
   //              must stay where they are until then.
-  //   token_ids: [rows] in device memory, or null. It gets the tokens, for ResolveTokenIds or Embed.
+  //   token_ids: [rows] in device memory, or null. It gets the tokens, for ResolveTokenIds or
+  //   Embed.
   virtual void Sample(TensorView logits, std::span<const SampleRequest> requests,
                       std::span<Sampled> results, int32_t* token_ids) = 0;
 

@@ -15,7 +15,7 @@ Vector ReadHead(const KvLayer& kv, int page, int token, int head, bool is_value)
   Vector out(kv.format.head_dim);
   for (int dim = 0; dim < kv.format.head_dim; ++dim) {
     const size_t index = is_value ? layout.Value(token, dim) : layout.Key(token, dim);
-    if (kv.format.type == DType::kBf16) {
+    if (kv.format.dtype == KvDtype::kBf16) {
       out[dim] = Bf16ToFloat(reinterpret_cast<const uint16_t*>(stored)[index]);
     } else {
       const auto* scales = reinterpret_cast<const float*>(stored + layout.elements());
@@ -28,20 +28,20 @@ Vector ReadHead(const KvLayer& kv, int page, int token, int head, bool is_value)
 
 }  // namespace
 
-Vector Multiply(const Matrix& matrix, const Vector& x) {
+Vector MatVec(const Matrix& matrix, const Vector& x) {
   const HostMatrix host = AsHost(matrix);
   Vector out(matrix.rows);
   for (int row = 0; row < matrix.rows; ++row) {
-    for (int col = 0; col < matrix.cols; ++col) out[row] += Element(host, row, col) * x[col];
+    for (int col = 0; col < matrix.cols; ++col) out[row] += host.At(row, col) * x[col];
   }
   return out;
 }
 
 Vector ApplyMlp(const Mlp& mlp, const Vector& x) {
-  const Vector gate = Multiply(mlp.gate, x);
-  Vector hidden = Multiply(mlp.up, x);
+  const Vector gate = MatVec(mlp.gate, x);
+  Vector hidden = MatVec(mlp.up, x);
   for (size_t i = 0; i < hidden.size(); ++i) hidden[i] *= gate[i] / (1 + std::exp(-gate[i]));
-  return Multiply(mlp.down, hidden);
+  return MatVec(mlp.down, hidden);
 }
 
 Vector Attention(const Vector& query, const std::vector<Vector>& keys,
@@ -68,19 +68,19 @@ Vector ReadValue(const KvLayer& kv, int page, int token, int head) {
   return ReadHead(kv, page, token, head, /*is_value=*/true);
 }
 
-Vector ReadLatentRow(const KvLayer& kv, int page, int token) {
-  Vector out(kLatentRowDim);
-  if (kv.format.type == DType::kBf16) {
+Vector ReadMlaRow(const KvLayer& kv, int page, int token) {
+  Vector out(kMlaHeadDim);
+  if (kv.format.dtype == KvDtype::kBf16) {
     const auto* row =
-        reinterpret_cast<const uint16_t*>(kv.Head(page, 0)) + ptrdiff_t{token} * kLatentRowDim;
-    std::transform(row, row + kLatentRowDim, out.begin(), Bf16ToFloat);
+        reinterpret_cast<const uint16_t*>(kv.Head(page, 0)) + ptrdiff_t{token} * kMlaHeadDim;
+    std::transform(row, row + kMlaHeadDim, out.begin(), Bf16ToFloat);
     return out;
   }
-  const Fp8LatentRow& row = reinterpret_cast<const Fp8LatentRow*>(kv.Head(page, 0))[token];
-  for (int i = 0; i < kLatentDim; ++i) {
-    out[i] = Fp8ToFloat(row.latent[i]) * row.scales[i / kScaleBlock];
+  const Fp8MlaRow& row = reinterpret_cast<const Fp8MlaRow*>(kv.Head(page, 0))[token];
+  for (int i = 0; i < kKvLoraRank; ++i) {
+    out[i] = Fp8ToFloat(row.latent[i]) * row.scales[i / kFp8BlockSize];
   }
-  std::transform(row.rope, row.rope + kRopeDim, out.begin() + kLatentDim, Bf16ToFloat);
+  std::transform(row.rope, row.rope + kQkRopeDim, out.begin() + kKvLoraRank, Bf16ToFloat);
   return out;
 }
 

@@ -1,19 +1,19 @@
-// The formulas, on one row at a time.
+// The reference's formulas, on one row at a time.
 #pragma once
 
 #include <vector>
 
 #include "kernels/kv_format.h"
-#include "kernels/operands.h"
+#include "kernels/ops/linear.h"
 
 namespace tandem::kernels::reference {
 
 using Vector = std::vector<double>;
 
 // The reference keeps matrices as checkpoints do.
-inline HostMatrix AsHost(const Matrix& m) { return {m.type, m.rows, m.cols, m.data, m.scales}; }
+inline HostMatrix AsHost(const Matrix& m) { return {m.format, m.rows, m.cols, m.data, m.scales}; }
 
-Vector Multiply(const Matrix& matrix, const Vector& x);
+Vector MatVec(const Matrix& matrix, const Vector& x);
 Vector ApplyMlp(const Mlp& mlp, const Vector& x);
 
 // softmax(scale · query · keys) · values, over the first `count` of them.
@@ -23,6 +23,6 @@ Vector Attention(const Vector& query, const std::vector<Vector>& keys,
 // What one token has stored.
 Vector ReadKey(const KvLayer& kv, int page, int token, int head);
 Vector ReadValue(const KvLayer& kv, int page, int token, int head);
-Vector ReadLatentRow(const KvLayer& kv, int page, int token);
+Vector ReadMlaRow(const KvLayer& kv, int page, int token);
 
 }  // namespace tandem::kernels::reference

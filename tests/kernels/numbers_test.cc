@@ -34,9 +34,9 @@ TEST(Numbers, Bf16RoundsTiesToEven) {
   EXPECT_TRUE(std::isnan(RoundToBf16(std::bit_cast<float>(0x7F800001U))));
 }
 
-TEST(KvFormat, LatentRowsHaveFlashMlasSizes) {
-  EXPECT_EQ(KvFormat::Latent(DType::kFp8).page_bytes(), 64 * 656);
-  EXPECT_EQ(KvFormat::Latent(DType::kBf16).page_bytes(), 64 * 1152);
+TEST(KvFormat, MlaRowsHaveFlashMlasSizes) {
+  EXPECT_EQ(KvFormat::Mla(KvDtype::kFp8).page_bytes(), 64 * 656);
+  EXPECT_EQ(KvFormat::Mla(KvDtype::kBf16).page_bytes(), 64 * 1152);
 }
 
 }  // namespace

@@ -23,14 +23,14 @@ TEST(SelfCheck, NamesAnUnknownInstructionSet) {
   EXPECT_THAT(Message(SelfCheck("cpu", "neon").status()), testing::HasSubstr("'neon'"));
 }
 
-TEST(SelfCheck, NoticesAProductThatDropsATerm) {
+TEST(SelfCheck, NoticesAGemmThatStopsShortOfK) {
   cpu::Isa faulty = cpu::kAvx2;
-  faulty.multiply[static_cast<int>(DType::kBf16)] = [](const cpu::BlockProduct& product) {
-    cpu::BlockProduct shorter = product;
-    shorter.terms -= product.add ? 2 : 0;
-    cpu::kAvx2.multiply[static_cast<int>(DType::kBf16)](shorter);
+  faulty.gemm[static_cast<int>(WeightFormat::kBf16)] = [](const cpu::BlockGemm& gemm) {
+    cpu::BlockGemm shorter = gemm;
+    shorter.size_k -= gemm.add ? 2 : 0;
+    cpu::kAvx2.gemm[static_cast<int>(WeightFormat::kBf16)](shorter);
   };
-  const check::Shape shape{.tokens = 41, .inputs = 150, .outputs = 70};
+  const check::Shape shape{.tokens = 41, .size_k = 150, .size_n = 70};
   EXPECT_GT(check::RelativeError(check::RunMlp(*cpu::MakeDevice(faulty, 1), shape).value(),
                                  check::RunMlp(*MakeReferenceDevice(1), shape).value()),
             check::kChainTolerance);

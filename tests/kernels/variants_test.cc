@@ -16,7 +16,8 @@ namespace {
 
 using check::Shape;
 
-constexpr DType kWeightTypes[] = {DType::kF32, DType::kF16, DType::kBf16, DType::kFp8};
+constexpr WeightFormat kStoredFormats[] = {WeightFormat::kF32, WeightFormat::kF16,
+                                           WeightFormat::kBf16, WeightFormat::kFp8};
 
 class Variant : public testing::TestWithParam<const char*> {
  protected:
@@ -39,21 +40,21 @@ class Variant : public testing::TestWithParam<const char*> {
 
   const cpu::Isa& isa() const { return *isa_; }
 
-  Shape ProductShape(DType type, Precision precision = Precision::kExact) {
-    return {.type = type,
+  Shape GemmShape(WeightFormat format, Quantization quantization = Quantization::kNone) {
+    return {.format = format,
             .tokens = Between(1, 60),
-            .inputs = Between(1, 300),
-            .outputs = Between(1, 200),
+            .size_k = Between(1, 300),
+            .size_n = Between(1, 200),
             .seed = static_cast<uint32_t>(random_()),
-            .precision = precision};
+            .quantization = quantization};
   }
 
   // Close to the reference, and the same bits in other chunks and on other threads.
   void Check(check::Case run, Shape shape, double tolerance) {
-    SCOPED_TRACE(fmt::format("type {}, {} tokens, {} to {}, {}/{} heads of {}, prompt {}, seed {}",
-                             static_cast<int>(shape.type), shape.tokens, shape.inputs,
-                             shape.outputs, shape.heads, shape.kv_heads, shape.head_dim,
-                             shape.prompt_length, shape.seed));
+    SCOPED_TRACE(
+        fmt::format("format {}, {} tokens, {} to {}, {}/{} heads of {}, prompt {}, seed {}",
+                    static_cast<int>(shape.format), shape.tokens, shape.size_k, shape.size_n,
+                    shape.heads, shape.kv_heads, shape.head_dim, shape.prompt_length, shape.seed));
     const auto expected = run(*MakeReferenceDevice(2), shape).value();
     const auto whole = run(*cpu::MakeDevice(*isa_, 1), shape).value();
     EXPECT_LE(check::RelativeError(whole, expected), tolerance);
@@ -65,11 +66,11 @@ class Variant : public testing::TestWithParam<const char*> {
     }
   }
 
-  void CheckProducts(check::Case run, int rounds, double wide_tolerance, double tolerance) {
+  void CheckGemms(check::Case run, int rounds, double wide_tolerance, double tolerance) {
     for (int round = 0; round < rounds; ++round) {
-      for (const DType type : kWeightTypes) {
-        const bool wide = type == DType::kF32 || type == DType::kF16;
-        Check(run, ProductShape(type), wide ? wide_tolerance : tolerance);
+      for (const WeightFormat format : kStoredFormats) {
+        const bool wide = format == WeightFormat::kF32 || format == WeightFormat::kF16;
+        Check(run, GemmShape(format), wide ? wide_tolerance : tolerance);
       }
     }
   }
@@ -79,107 +80,114 @@ class Variant : public testing::TestWithParam<const char*> {
   std::mt19937 random_{20261226};
 };
 
-TEST_P(Variant, Embeds) { CheckProducts(check::RunEmbed, 2, 0, 0); }
+TEST_P(Variant, Embeds) { CheckGemms(check::RunEmbed, 2, 0, 0); }
 
 TEST_P(Variant, Normalizes) {
-  CheckProducts(check::RunRmsNorm, 2, check::kExactTolerance, check::kExactTolerance);
+  CheckGemms(check::RunRmsNorm, 2, check::kExactTolerance, check::kExactTolerance);
 }
 
-TEST_P(Variant, Projects) {
-  CheckProducts(check::RunProject, 6, check::kExactTolerance, check::kProductTolerance);
+TEST_P(Variant, RunsLinearLayers) {
+  CheckGemms(check::RunLinear, 6, check::kExactTolerance, check::kGemmTolerance);
 }
 
-TEST_P(Variant, ProjectsMoreRowsThanTheCacheHolds) {
-  Check(check::RunProject, {.type = DType::kFp8, .tokens = 600, .inputs = 1700, .outputs = 33},
-        check::kProductTolerance);
+TEST_P(Variant, MultipliesMoreRowsThanTheCacheHolds) {
+  Check(check::RunLinear,
+        {.format = WeightFormat::kFp8, .tokens = 600, .size_k = 1700, .size_n = 33},
+        check::kGemmTolerance);
 }
 
 TEST_P(Variant, RunsMlps) {
-  CheckProducts(check::RunMlp, 3, check::kExactTolerance, check::kChainTolerance);
+  CheckGemms(check::RunMlp, 3, check::kExactTolerance, check::kChainTolerance);
 }
 
 TEST_P(Variant, RunsExperts) {
-  CheckProducts(check::RunMixture, 2, check::kChainTolerance, check::kChainTolerance);
+  CheckGemms(check::RunMoe, 2, check::kChainTolerance, check::kChainTolerance);
 }
 
-TEST_P(Variant, KeepsBf16WeightsClose) {
-  const double tolerance = isa().bf16_rows ? check::kProductTolerance : check::kInt16Tolerance;
+TEST_P(Variant, KeepsBf16WeightsCloseInInt16) {
+  const double tolerance = isa().bf16_rows ? check::kGemmTolerance : check::kInt16Tolerance;
   for (int round = 0; round < 6; ++round) {
-    Check(check::RunProject, ProductShape(DType::kBf16, Precision::kClose), tolerance);
+    Check(check::RunLinear, GemmShape(WeightFormat::kBf16, Quantization::kAllowInt16), tolerance);
   }
-  Check(check::RunMlp, ProductShape(DType::kBf16, Precision::kClose), 3 * tolerance);
-  Check(check::RunMixture, ProductShape(DType::kBf16, Precision::kClose), check::kChainTolerance);
+  Check(check::RunMlp, GemmShape(WeightFormat::kBf16, Quantization::kAllowInt16), 3 * tolerance);
+  Check(check::RunMoe, GemmShape(WeightFormat::kBf16, Quantization::kAllowInt16),
+        check::kChainTolerance);
 }
 
 TEST_P(Variant, RoundsAnyWeightsToInt8) {
-  for (const DType type : kWeightTypes) {
+  for (const WeightFormat format : kStoredFormats) {
     // FP8's random scales make some outputs, and their errors, 1.5 times as large as the mean.
-    const double tolerance = check::kInt8Tolerance * (type == DType::kFp8 ? 1.5 : 1);
-    for (const check::Case run : {check::RunEmbed, check::RunProject, check::RunProject}) {
-      Check(run, ProductShape(type, Precision::kInt8), tolerance);
+    const double tolerance = check::kInt8Tolerance * (format == WeightFormat::kFp8 ? 1.5 : 1);
+    for (const check::Case run : {check::RunEmbed, check::RunLinear, check::RunLinear}) {
+      Check(run, GemmShape(format, Quantization::kInt8), tolerance);
     }
-    for (const check::Case run : {check::RunMlp, check::RunMixture}) {
-      Check(run, ProductShape(type, Precision::kInt8), 3 * check::kInt8Tolerance);
+    for (const check::Case run : {check::RunMlp, check::RunMoe}) {
+      Check(run, GemmShape(format, Quantization::kInt8), 3 * check::kInt8Tolerance);
     }
   }
 }
 
-// One row times the same values as weights.
-float Square(const cpu::Isa& isa, Precision precision, std::vector<float> values) {
+// Returns the dot product of `values` with themselves, as activations and as weights.
+float Square(const cpu::Isa& isa, Quantization quantization, std::vector<float> values) {
   const auto count = static_cast<int>(values.size());
   std::vector<uint16_t> weights(count);
   std::ranges::transform(values, weights.begin(), FloatToBf16);
   const auto device = cpu::MakeDevice(isa, 1);
-  const HostMatrix host{DType::kBf16, 1, count, std::as_bytes(std::span(weights)).data()};
+  const HostMatrix host{WeightFormat::kBf16, 1, count, std::as_bytes(std::span(weights)).data()};
   float out = 0;
-  device->Project({values.data(), 1, count, count},
-                  {{{device->PackAs(host, precision, nullptr).value(), {&out, 1, 1, 1}}}});
+  device->linear().Linear(
+      {values.data(), 1, count, count},
+      {{{device->linear().Pack(host, quantization, nullptr).value(), {&out, 1, 1, 1}}}});
   return out;
 }
 
-// A vector's product with itself is the largest for its length. One spike is flat once it is mixed,
-// which fills every pair of products, and flat values become a spike.
+// For its norm, a vector has the largest dot product with itself. The Hadamard transform makes one
+// spike flat, which fills every pair of multiplications, and makes flat values a spike.
 TEST_P(Variant, IntegerSumsNeverOverflow) {
-  for (const Precision precision : {Precision::kClose, Precision::kInt8}) {
+  for (const Quantization quantization : {Quantization::kAllowInt16, Quantization::kInt8}) {
     for (int equal = 1; equal <= 128; ++equal) {
       for (const float value : {1.0F, -1.0F, 0x1.FEp20F, -0x1.6Ap-20F}) {
         std::vector<float> values(128);
         std::fill_n(values.begin(), equal, value);
-        EXPECT_NEAR(Square(isa(), precision, values) / value / value, equal, 0.03 * equal)
+        EXPECT_NEAR(Square(isa(), quantization, values) / value / value, equal, 0.03 * equal)
             << equal << " values of " << value;
       }
     }
   }
 }
 
-TEST_P(Variant, IntegersKeepZeroAndShowWhatIsNoNumber) {
-  for (const Precision precision : {Precision::kClose, Precision::kInt8}) {
-    EXPECT_EQ(Square(isa(), precision, std::vector<float>(200)), 0);
+TEST_P(Variant, IntegersKeepZeroAndPropagateNan) {
+  for (const Quantization quantization : {Quantization::kAllowInt16, Quantization::kInt8}) {
+    EXPECT_EQ(Square(isa(), quantization, std::vector<float>(200)), 0);
     for (const float bad : {NAN, INFINITY}) {
       for (const int at : {0, 37, 100, 199}) {
         std::vector<float> values(200, 1);
         values[at] = bad;
-        EXPECT_FALSE(std::isfinite(Square(isa(), precision, values))) << bad << " at " << at;
+        EXPECT_FALSE(std::isfinite(Square(isa(), quantization, values))) << bad << " at " << at;
       }
     }
   }
 }
 
-TEST_P(Variant, AttendsToLatentsWithIntegerWeights) {
-  for (const Precision precision : {Precision::kClose, Precision::kInt8}) {
-    Check(check::RunLatentAttention,
-          {.tokens = 40, .heads = 3, .head_dim = 24, .prompt_length = 25, .precision = precision},
-          precision == Precision::kInt8 ? 3 * check::kInt8Tolerance : check::kChainTolerance);
+TEST_P(Variant, RunsMlaWithIntegerWeights) {
+  for (const Quantization quantization : {Quantization::kAllowInt16, Quantization::kInt8}) {
+    Check(check::RunMla,
+          {.tokens = 40,
+           .heads = 3,
+           .head_dim = 24,
+           .prompt_length = 25,
+           .quantization = quantization},
+          quantization == Quantization::kInt8 ? 3 * check::kInt8Tolerance : check::kChainTolerance);
   }
 }
 
 TEST_P(Variant, Attends) {
-  for (const DType kv_type : {DType::kBf16, DType::kFp8}) {
+  for (const KvDtype kv_dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
     for (const int head_dim : {16, 64, 80, 160}) {
       const int kv_heads = Between(1, 2);
       Check(check::RunAttention,
             {.tokens = head_dim == 16 ? 600 : Between(1, 100),
-             .kv_type = kv_type,
+             .kv_dtype = kv_dtype,
              .heads = kv_heads * Between(1, 4),
              .kv_heads = kv_heads,
              .head_dim = head_dim},
@@ -188,13 +196,13 @@ TEST_P(Variant, Attends) {
   }
 }
 
-TEST_P(Variant, AttendsToLatentsInBothForms) {
-  for (const DType type : {DType::kBf16, DType::kFp8}) {
+TEST_P(Variant, RunsMlaInBothForms) {
+  for (const KvDtype dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
     for (const auto& [tokens, heads, dim] : {std::tuple(300, 2, 32), {40, 3, 128}, {9, 70, 24}}) {
-      Check(check::RunLatentAttention,
-            {.type = type,
+      Check(check::RunMla,
+            {.format = ValueFormat(dtype),
              .tokens = tokens,
-             .kv_type = type,
+             .kv_dtype = dtype,
              .heads = heads,
              .head_dim = dim,
              .prompt_length = tokens * Between(5, 9) / 10},
@@ -215,8 +223,8 @@ TEST(Vnni, ChangesNoBit) {
   if (cpu::ChooseIsa("avx2vnni").ok()) pairs.emplace_back(&cpu::kAvx2, &cpu::kAvx2Vnni);
   if (cpu::ChooseIsa("avx512vnni").ok()) pairs.emplace_back(&cpu::kAvx512, &cpu::kAvx512Vnni);
   for (const auto& [without, with] : pairs) {
-    for (const Precision precision : {Precision::kClose, Precision::kInt8}) {
-      const Shape shape{.tokens = 30, .inputs = 300, .outputs = 150, .precision = precision};
+    for (const Quantization quantization : {Quantization::kAllowInt16, Quantization::kInt8}) {
+      const Shape shape{.tokens = 30, .size_k = 300, .size_n = 150, .quantization = quantization};
       EXPECT_TRUE(check::RunMlp(*cpu::MakeDevice(*without, 1), shape).value() ==
                   check::RunMlp(*cpu::MakeDevice(*with, 1), shape).value());
     }

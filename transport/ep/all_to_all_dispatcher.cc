@@ -1,152 +1,248 @@
-#include "engine/unit/unit_exchange.h"
+#include "transport/ep/all_to_all_dispatcher.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
+#include <utility>
 
-namespace tandem::engine {
+#include "transport/ep/all_to_all.h"
+#include "transport/ep/counters.h"
 
-using kernels::Hop;
+namespace tandem::ep {
+namespace {
 
-absl::StatusOr<std::unique_ptr<UnitExchange>> UnitExchange::Open(kernels::Device& device,
-                                                                 Mesh& mesh, const Shape& shape,
-                                                                 const Balancer& balancer,
-                                                                 Trace* trace) {
-  std::unique_ptr<UnitExchange> exchange(
-      new UnitExchange(device, shape, mesh.size(), balancer, trace));
-  RETURN_IF_ERROR(Annotate(exchange->Allocate(mesh),
-                           fmt::format("the exchange for steps of {} tokens", shape.rows)));
-  return exchange;
-}
+class Dispatcher final : public AllToAllDispatcher {
+ public:
+  Dispatcher(kernels::Device& device, ProcessGroup& group, const AllToAllOptions& options,
+             Trace* trace)
+      : device_(device),
+        group_(group),
+        options_(options),
+        format_{group.rank(),        options.ranks_per_node,    options.shape.local_experts,
+                options.shape.top_k, options.shape.hidden_size, options.fp8},
+        trace_(trace) {}
 
-// Bins have room for the worst case, so no routing can overflow them.
-absl::StatusOr<std::vector<Hop>> UnitExchange::PlanDispatch() {
-  const kernels::Shipping& form = shape_.shipping;
-  const int nodes = shape_.by_node ? ranks_ / form.ranks_per_node : 1;
-  const int near = ranks_ / nodes;
-  const int own_node = form.rank / near;
-  std::vector<Hop> hops;
-  int sent_at = ReceivedAt(shape_.layers);
-  const auto add = [&](const Swap& swap, auto bin_of) -> absl::Status {
-    std::vector<int32_t> bins(ranks_);
-    for (int rank = 0; rank < ranks_; ++rank) bins[rank] = bin_of(rank);
-    ASSIGN_OR_RETURN(const auto table, kernels::CopyToDevice<int32_t>(device_, bins));
-    hops.push_back({.swap = swap, .bin_of_rank = table.data(), .sent = counters_.At(sent_at)});
-    sent_at += swap.out.count;
+  absl::Status Allocate();
+
+  std::string backend() const override { return all_to_all_->backend(); }
+  absl::Status WarmUp(std::span<const kernels::Mlp> experts) override;
+  void BeginStep(int unit_tokens) override { unit_tokens_ = unit_tokens; }
+  void EndStep() override;
+  absl::StatusOr<DispatchStats> CollectStep() override;
+
+  void StartDispatch(int micro_batch, int layer, kernels::TensorView hidden_states,
+                     const kernels::TopK& topk, const kernels::ExpertMap& map) override;
+  kernels::ExpertBatch WaitDispatch(int micro_batch) override;
+  void StartCombine(int micro_batch) override;
+  void WaitCombine(int micro_batch, kernels::TensorView out) override;
+  void TraceStage(int micro_batch, const char* stage) override;
+
+ private:
+  struct MicroBatch {
+    // This rank's own tokens, as records.
+    kernels::PeerBuffers packed;
+    // One all-to-all, or one across nodes and then one within the node.
+    std::span<AllToAllOp> dispatch;
+    AllToAllOp* combine = nullptr;
+    // Of the layer that is under way.
+    int layer = 0;
+    kernels::TopK topk;
+  };
+
+  absl::StatusOr<std::vector<AllToAllOp>> PlanDispatch();
+  void StartAllToAll(const char* name, int micro_batch, std::span<const AllToAllOp> ops);
+  void WaitAllToAll(int micro_batch, const char* next_stage);
+
+  // The most experts that one token can have on one rank.
+  int MaxLocalChoices() const { return std::min(format_.top_k, format_.experts_per_rank); }
+
+  // The counters are, in order: PackTokens' node counts, the microseconds waited, the rows received
+  // in each layer, and the tokens sent to each peer of each dispatch operation.
+  int WaitedIndex() const { return format_.top_k + 1; }
+  int ReceivedIndex(int layer) const { return WaitedIndex() + 1 + layer; }
+  int SentIndex() const { return ReceivedIndex(options_.moe_layers); }
+
+  kernels::Device& device_;
+  ProcessGroup& group_;
+  const AllToAllOptions options_;
+  const kernels::DispatchFormat format_;
+  Trace* const trace_;
+  DeviceCounters counters_;
+  std::vector<AllToAllOp> ops_;
+  std::array<MicroBatch, kMaxMicroBatches> micro_batches_;
+  // The micro-batches share these two, which are in use only from WaitDispatch to StartCombine.
+  kernels::ExpertBatch sorted_;
+  std::span<kernels::TokenSource> sources_;
+  // [max_tokens × top_k, hidden_size]. It is in use only within WaitCombine.
+  kernels::Bf16TensorView outputs_;
+  int unit_tokens_ = 0;
+  std::unique_ptr<AllToAll> all_to_all_;
+};
+
+// The buffers have room for the worst case, so no routing can overflow them.
+absl::StatusOr<std::vector<AllToAllOp>> Dispatcher::PlanDispatch() {
+  const int ranks = group_.size();
+  const int tokens = options_.shape.max_tokens;
+  const int nodes = options_.by_node ? ranks / options_.ranks_per_node : 1;
+  const int node_size = ranks / nodes;
+  const int own_node = format_.rank / node_size;
+  std::vector<AllToAllOp> ops;
+  int sent_index = SentIndex();
+  const auto add = [&](const AllToAllBuffers& buffers, auto peer_of) -> absl::Status {
+    std::vector<int32_t> peers(ranks);
+    for (int rank = 0; rank < ranks; ++rank) peers[rank] = peer_of(rank);
+    ASSIGN_OR_RETURN(const auto table, kernels::CopyToDevice<int32_t>(device_, peers));
+    ops.push_back(
+        {.buffers = buffers, .peer_of_rank = table.data(), .sent = counters_.At(sent_index)});
+    sent_index += buffers.send.peers;
     return absl::OkStatus();
   };
   if (nodes > 1) {
-    RETURN_IF_ERROR(add({.out = {nodes, shape_.rows, form.token_bytes()},
-                         .first_rank = form.rank % near,
-                         .rank_step = near},
-                        [&](int rank) { return rank / near; }));
+    RETURN_IF_ERROR(add({.send = {nodes, tokens, format_.token_bytes()},
+                         .first_rank = format_.rank % node_size,
+                         .rank_step = node_size},
+                        [&](int rank) { return rank / node_size; }));
   }
-  if (near > 1 || nodes == 1) {
+  if (node_size > 1 || nodes == 1) {
     RETURN_IF_ERROR(
-        add({.out = {near, nodes * shape_.rows, form.token_bytes()}, .first_rank = own_node * near},
-            [&](int rank) { return rank / near == own_node ? rank % near : -1; }));
+        add({.send = {node_size, nodes * tokens, format_.token_bytes()},
+             .first_rank = own_node * node_size},
+            [&](int rank) { return rank / node_size == own_node ? rank % node_size : -1; }));
   }
-  return hops;
+  return ops;
 }
 
-absl::Status UnitExchange::Allocate(Mesh& mesh) {
-  const kernels::Shipping& form = shape_.shipping;
-  const int64_t most_rows = int64_t{ranks_} * shape_.rows * MostOutputs();
-  if (most_rows > std::numeric_limits<int>::max() / 2) {
-    return ResourceExhausted("a rank's experts may get {} rows, which is too many", most_rows);
+absl::Status Dispatcher::Allocate() {
+  const int ranks = group_.size();
+  const int tokens = options_.shape.max_tokens;
+  const int64_t max_rows = int64_t{ranks} * tokens * MaxLocalChoices();
+  if (max_rows > std::numeric_limits<int>::max() / 2) {
+    return ResourceExhausted("a rank's experts may get {} rows, which is too many", max_rows);
   }
-  ASSIGN_OR_RETURN(counters_, Counters::Allocate(device_, ReceivedAt(shape_.layers) + ranks_ + 1));
-  ASSIGN_OR_RETURN(expert_rows_.rows, kernels::AllocateRows<uint16_t>(
-                                          device_, static_cast<int>(most_rows), form.width));
-  ASSIGN_OR_RETURN(expert_rows_.offsets,
-                   kernels::AllocateArray<int32_t>(device_, form.slots_per_rank + 1));
-  ASSIGN_OR_RETURN(origins_, kernels::AllocateArray<kernels::Origin>(device_, most_rows));
+  ASSIGN_OR_RETURN(counters_, DeviceCounters::Allocate(device_, SentIndex() + ranks + 1));
+  ASSIGN_OR_RETURN(sorted_.tokens, kernels::AllocateTensor<uint16_t>(
+                                       device_, static_cast<int>(max_rows), format_.hidden_size));
+  ASSIGN_OR_RETURN(sorted_.offsets,
+                   kernels::AllocateArray<int32_t>(device_, format_.experts_per_rank + 1));
+  ASSIGN_OR_RETURN(sources_, kernels::AllocateArray<kernels::TokenSource>(device_, max_rows));
+  ASSIGN_OR_RETURN(outputs_, kernels::AllocateTensor<uint16_t>(device_, tokens * format_.top_k,
+                                                               format_.hidden_size));
 
-  ASSIGN_OR_RETURN(const std::vector<Hop> dispatch, PlanDispatch());
-  for (int lane = 0; lane < shape_.lanes; ++lane) {
-    hops_.insert(hops_.end(), dispatch.begin(), dispatch.end());
-    hops_.push_back({{.out = {ranks_, shape_.rows * MostOutputs(), form.output_bytes()}}});
+  ASSIGN_OR_RETURN(const std::vector<AllToAllOp> dispatch, PlanDispatch());
+  for (int index = 0; index < options_.micro_batches; ++index) {
+    ops_.insert(ops_.end(), dispatch.begin(), dispatch.end());
+    ops_.push_back({{.send = {ranks, tokens * MaxLocalChoices(), format_.output_bytes()}}});
   }
-  ASSIGN_OR_RETURN(shipper_, device_.OpenShipper(form, mesh, hops_));
-  for (int index = 0; index < shape_.lanes; ++index) {
-    Lane& lane = lanes_[index];
-    lane.own = {1, shape_.rows, form.token_bytes()};
-    ASSIGN_OR_RETURN(const std::span<std::byte> memory, device_.Allocate(lane.own.bytes()));
-    lane.own.data = memory.data();
-    lane.dispatch = std::span(hops_).subspan(index * (dispatch.size() + 1), dispatch.size());
-    lane.combine = lane.dispatch.data() + dispatch.size();
-    Bins from = lane.own;
-    for (Hop& hop : lane.dispatch) hop.from = std::exchange(from, hop.swap.in);
+  const AllToAll::Setup setup{device_, group_, format_, ops_};
+  ASSIGN_OR_RETURN(all_to_all_, device_.info().is_gpu ? AllToAll::OpenOnGpu(setup)
+                                                      : AllToAll::OpenOnHost(setup));
+  for (int index = 0; index < options_.micro_batches; ++index) {
+    MicroBatch& batch = micro_batches_[index];
+    batch.packed = {1, tokens, format_.token_bytes()};
+    ASSIGN_OR_RETURN(const auto memory, device_.memory().Allocate(batch.packed.bytes()));
+    batch.packed.data = memory.data();
+    batch.dispatch = std::span(ops_).subspan(index * (dispatch.size() + 1), dispatch.size());
+    batch.combine = batch.dispatch.data() + dispatch.size();
+    kernels::PeerBuffers from = batch.packed;
+    for (AllToAllOp& op : batch.dispatch) op.forward_from = std::exchange(from, op.buffers.recv);
   }
   return absl::OkStatus();
 }
 
-absl::Status UnitExchange::Rehearse(std::span<const kernels::Mlp> experts) {
-  const std::vector<int32_t> none(expert_rows_.offsets.size());
-  device_.Upload(std::as_bytes(std::span(none)),
-                 std::as_writable_bytes(expert_rows_.offsets).data());
-  device_.RunExperts(experts, expert_rows_);
-  return device_.Finish();
+absl::Status Dispatcher::WarmUp(std::span<const kernels::Mlp> experts) {
+  const std::vector<int32_t> no_tokens(sorted_.offsets.size());
+  device_.stream().Upload(std::as_bytes(std::span(no_tokens)), sorted_.offsets.data());
+  device_.moe().RunExperts(experts, sorted_);
+  return device_.stream().Synchronize();
 }
 
-void UnitExchange::Mark(const Pass& pass, const char* stage) {
+void Dispatcher::TraceStage(int micro_batch, const char* stage) {
   if (trace_ == nullptr) return;
-  if (int64_t* time = trace_->Stage(stage, pass.half)) shipper_->Stamp(time);
+  if (int64_t* time = trace_->AddStage(stage, micro_batch)) all_to_all_->StoreTime(time);
 }
 
-void UnitExchange::StartDispatch(const Pass& pass, int layer, kernels::Rows in) {
-  const Lane& lane = lanes_[pass.half];
-  shipper_->PackTokens(in, pass.work.routes, balancer_.MapOf(layer), lane.own, counters_.At(0));
-  shipper_->Start(pass.half, lane.dispatch,
-                  trace_ != nullptr ? trace_->Exchange("dispatch", pass.half) : nullptr);
+void Dispatcher::StartAllToAll(const char* name, int micro_batch, std::span<const AllToAllOp> ops) {
+  all_to_all_->Start(micro_batch, ops,
+                     trace_ != nullptr ? trace_->AddAllToAll(name, micro_batch) : nullptr);
 }
 
-kernels::ExpertRows UnitExchange::AwaitDispatch(const Pass& pass, int layer) {
-  Mark(pass, "wait");
-  shipper_->Await(pass.half, counters_.At(WaitedAt()));
-  Mark(pass, "experts");
-  // A GPU sizes its grids by this bound, which comes in few sizes so that graphs are used again.
-  kernels::ExpertRows sorted = expert_rows_;
-  const auto bound = std::bit_ceil(static_cast<unsigned>(unit_rows_)) * MostOutputs();
-  sorted.rows.count = std::min(sorted.rows.count, static_cast<int>(bound));
-  shipper_->UnpackTokens(lanes_[pass.half].dispatch.back().swap.in, sorted, origins_.data(),
-                         counters_.At(ReceivedAt(layer)));
+void Dispatcher::WaitAllToAll(int micro_batch, const char* next_stage) {
+  TraceStage(micro_batch, "wait");
+  all_to_all_->Wait(micro_batch, counters_.At(WaitedIndex()));
+  TraceStage(micro_batch, next_stage);
+}
+
+void Dispatcher::StartDispatch(int micro_batch, int layer, kernels::TensorView hidden_states,
+                               const kernels::TopK& topk, const kernels::ExpertMap& map) {
+  MicroBatch& batch = micro_batches_[micro_batch];
+  batch.layer = layer;
+  batch.topk = topk;
+  device_.moe().PackTokens(format_, hidden_states, topk, map, batch.packed, counters_.At(0));
+  StartAllToAll("dispatch", micro_batch, batch.dispatch);
+}
+
+kernels::ExpertBatch Dispatcher::WaitDispatch(int micro_batch) {
+  const MicroBatch& batch = micro_batches_[micro_batch];
+  WaitAllToAll(micro_batch, "experts");
+  // A GPU sizes its grids by this bound, which has few values so that CUDA graphs are reused.
+  const auto bound = std::bit_ceil(static_cast<unsigned>(unit_tokens_)) * MaxLocalChoices();
+  kernels::ExpertBatch sorted = sorted_;
+  sorted.tokens.rows = std::min(sorted.tokens.rows, static_cast<int>(bound));
+  device_.moe().UnpackTokens(format_, batch.dispatch.back().buffers.recv, sorted, sources_.data(),
+                             counters_.At(ReceivedIndex(batch.layer)));
   return sorted;
 }
 
-void UnitExchange::StartCombine(const Pass& pass, const kernels::ExpertRows& outputs) {
-  const Hop& hop = *lanes_[pass.half].combine;
-  shipper_->PackOutputs(outputs, origins_.data(), hop.swap.out);
-  shipper_->Start(pass.half, {&hop, 1},
-                  trace_ != nullptr ? trace_->Exchange("combine", pass.half) : nullptr);
+void Dispatcher::StartCombine(int micro_batch) {
+  const AllToAllOp& op = *micro_batches_[micro_batch].combine;
+  device_.moe().PackOutputs(format_, sorted_, sources_.data(), op.buffers.send);
+  StartAllToAll("combine", micro_batch, {&op, 1});
 }
 
-kernels::Bf16Rows UnitExchange::AwaitCombine(const Pass& pass) {
-  Mark(pass, "wait");
-  shipper_->Await(pass.half, counters_.At(WaitedAt()));
-  Mark(pass, "add");
-  const kernels::Bf16Rows outputs = pass.work.expert_rows.rows;
-  shipper_->UnpackOutputs(lanes_[pass.half].combine->swap.in, pass.work.routes, outputs);
-  return outputs;
+void Dispatcher::WaitCombine(int micro_batch, kernels::TensorView out) {
+  const MicroBatch& batch = micro_batches_[micro_batch];
+  WaitAllToAll(micro_batch, "add");
+  device_.moe().UnpackOutputs(format_, batch.combine->buffers.recv, batch.topk, outputs_);
+  device_.moe().AddExpertOutputs(outputs_, batch.topk, out);
 }
 
-void UnitExchange::Count(ExpertReport& report, std::span<uint64_t> received) {
-  const kernels::Shipping& form = shape_.shipping;
-  const std::vector<uint32_t> gains = counters_.TakeGains(device_);
-  report.exposed_seconds += gains[WaitedAt()] * 1e-6;
-  report.other_nodes += gains[0];
-  report.tokens_by_nodes.resize(form.top_k + 1);
-  for (int nodes = 1; nodes <= form.top_k; ++nodes) report.tokens_by_nodes[nodes] += gains[nodes];
-  for (int layer = 0; layer < shape_.layers; ++layer) received[layer] += gains[ReceivedAt(layer)];
-  for (const Hop& hop : lanes_[0].dispatch) {
-    for (int bin = 0; bin < hop.swap.out.count; ++bin) {
-      const int rank = hop.swap.Rank(bin);
-      if (rank == form.rank) continue;
-      const bool within = rank / form.ranks_per_node == form.rank / form.ranks_per_node;
-      (within ? report.rows_within_node : report.rows_across_nodes) +=
-          gains[hop.sent - counters_.At(0) + bin];
+void Dispatcher::EndStep() {
+  if (int64_t* time = trace_ != nullptr ? trace_->EndStep() : nullptr) all_to_all_->StoreTime(time);
+  counters_.QueueDownload();
+}
+
+absl::StatusOr<DispatchStats> Dispatcher::CollectStep() {
+  const std::vector<uint32_t> counts = counters_.TakeIncrements();
+  RETURN_IF_ERROR(all_to_all_->status());
+  DispatchStats stats;
+  stats.tokens_by_nodes.assign(counts.begin(), counts.begin() + WaitedIndex());
+  stats.other_nodes = std::exchange(stats.tokens_by_nodes[0], 0);
+  stats.exposed_seconds = counts[WaitedIndex()] * 1e-6;
+  stats.received.assign(counts.begin() + ReceivedIndex(0), counts.begin() + SentIndex());
+  // The micro-batches add to the same counters.
+  for (const AllToAllOp& op : micro_batches_[0].dispatch) {
+    for (int peer = 0; peer < op.buffers.send.peers; ++peer) {
+      const int rank = op.buffers.RankOf(peer);
+      if (rank == format_.rank) continue;
+      const bool within = rank / format_.ranks_per_node == format_.rank / format_.ranks_per_node;
+      (within ? stats.rows_within_node : stats.rows_across_nodes) +=
+          counts[op.sent - counters_.At(0) + peer];
     }
   }
+  if (trace_ != nullptr) RETURN_IF_ERROR(trace_->WriteStep());
+  return stats;
 }
 
-}  // namespace tandem::engine
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<AllToAllDispatcher>> AllToAllDispatcher::Open(
+    kernels::Device& device, ProcessGroup& group, const AllToAllOptions& options, Trace* trace) {
+  auto dispatcher = std::make_unique<Dispatcher>(device, group, options, trace);
+  RETURN_IF_ERROR(
+      Annotate(dispatcher->Allocate(),
+               fmt::format("the exchange for steps of {} tokens", options.shape.max_tokens)));
+  return dispatcher;
+}
+
+}  // namespace tandem::ep

@@ -8,22 +8,9 @@
 #include <vector>
 
 #include "base/status.h"
-#include "kernels/dispatch_format.h"
+#include "transport/ep/all_to_all_buffers.h"
 
 namespace tandem::ep {
-
-// The buffers of an all-to-all among evenly spaced ranks, the own one included. Buffer i of `send`
-// goes to RankOf(i), and buffer i of `recv`, which has the same shape, comes from there. Only the
-// filled parts travel.
-struct AllToAllBuffers {
-  kernels::PeerBuffers send;
-  kernels::PeerBuffers recv;
-  int first_rank = 0;
-  int rank_step = 1;
-
-  constexpr int RankOf(int peer) const { return first_rank + peer * rank_step; }
-  constexpr int PeerOf(int rank) const { return (rank - first_rank) / rank_step; }
-};
 
 // All ranks make the same calls in the same order, and a call blocks until this rank's part is
 // done. One thread may call AllToAll while another calls AllGatherBytes. An error names the rank

@@ -48,8 +48,8 @@ struct Avx512 {
   static __m512i Bits(Floats v) { return std::bit_cast<__m512i>(v); }
 };
 
-// Has one instruction for each of the integer products. Given their intrinsics, GCC 12 copies and
-// spills every sum in every step.
+// VNNI has one instruction for each integer dot product. With their intrinsics, GCC 12 copies and
+// spills every accumulator in every step.
 template <typename Tag>
 struct Avx512Vnni : Avx512<Tag> {
   using typename Avx512<Tag>::Floats;

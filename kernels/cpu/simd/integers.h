@@ -1,5 +1,5 @@
-// Rounds a block of floats to the integer forms, which forms.h describes. A NaN or an infinity
-// gives a scale that is no finite number, so it shows in the result.
+// Quantizes a block of floats to the integer formats of packed_layout.h. A NaN or an infinity makes
+// the scale non-finite, so it shows in the result.
 #pragma once
 
 #include "kernels/cpu/simd/vectors.h"
@@ -32,7 +32,7 @@ struct Integers {
       squares[i % 2] = S::Fma(values[i], values[i], squares[i % 2]);
       if (side == Side::kWeights) tops = V::Max(tops, Abs(values[i]));
     }
-    // Rounding lengthens a block by less than 6.
+    // Rounding adds less than 6 to a block's L2 norm.
     const float length = __builtin_sqrtf(V::Sum(squares[0] + squares[1]) + kTiny * kTiny);
     out.scale = length * (1.0F / 32760);
     out.start = 0;
@@ -52,14 +52,14 @@ struct Integers {
   }
 
   static void ToInt8(const float* in, int count, Side side, IntegerBlock<int8_t>& out) {
-    if (count > kMixedTerms) return GroupsToInt8<kBlockVectors>(in, count, side, out);
+    if (count > kHadamardSize) return GroupsToInt8<kBlockVectors>(in, count, side, out);
     GroupsToInt8<kGroupVectors>(in, count, side, out);
   }
 
  private:
   using Lanes = typename V::Lanes;
-  static constexpr int kBlockVectors = kBlockTerms / kLanes;
-  static constexpr int kGroupVectors = kMixedTerms / kLanes;
+  static constexpr int kBlockVectors = kBlockK / kLanes;
+  static constexpr int kGroupVectors = kHadamardSize / kLanes;
   // Keeps scales, and the product of two, clear of zero and of subnormal numbers.
   static constexpr float kTiny = 1e-13F;
 
@@ -95,8 +95,8 @@ struct Integers {
                                 std::make_integer_sequence<int, 4 * kLanes>{});
       V::Store(out.values + first * kLanes, side == Side::kRows ? bytes : bytes ^ 128);
     }
-    // The transform, once on each side, multiplies a product by its size.
-    out.scale = side == Side::kRows ? scale : scale / kMixedTerms;
+    // Transforming both sides multiplies their dot product by kHadamardSize.
+    out.scale = side == Side::kRows ? scale : scale / kHadamardSize;
     out.start = static_cast<int32_t>(-128 * V::Sum(__builtin_convertvector(sums, Floats)));
   }
 
@@ -149,7 +149,7 @@ struct Integers {
         group[i + kApart] = first - group[i + kApart];
       }
     }
-    if constexpr (2 * kDistance < kMixedTerms) Transform<2 * kDistance>(group);
+    if constexpr (2 * kDistance < kHadamardSize) Transform<2 * kDistance>(group);
   }
 };
 

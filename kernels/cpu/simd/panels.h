@@ -1,34 +1,37 @@
-// How each form of panel is read into vectors, and multiplied. Integers travel as the bits of
-// floats.
+// How a panel of each format is loaded into vectors, and multiplied. Integer vectors are passed as
+// the bits of float vectors.
 #pragma once
 
 #include "kernels/cpu/simd/vectors.h"
 
 namespace tandem::kernels::cpu {
 
-template <typename S, Form kForm>
+template <typename S, WeightFormat kFormat>
 struct Panel {
   using V = Vectors<S>;
   using Floats = typename S::Floats;
 
-  static constexpr bool kInteger = IsInteger(kForm);
-  static constexpr bool kDot = S::kBf16Dot && (kForm == Form::kBf16 || kForm == Form::kFp8);
-  // The form of the rows, and also the one that needs no work to read and gives the same vectors.
-  static constexpr Form kPlainForm = kInteger ? kForm : (kDot ? Form::kBf16 : Form::kF32);
-  // A step takes these terms, and one pass for each 32 bits that they have in a row.
-  static constexpr int kStepTerms = kForm == Form::kInt8 ? 4 : 2;
-  static constexpr int kPasses = kStepTerms * SizeOf(kPlainForm) / 4;
-  static constexpr int kStepBytes = kStepTerms * kPanelWidth * SizeOf(kForm);
-  static constexpr int kTileRows = kForm == Form::kInt8 ? S::kInt8TileRows : S::kTileRows;
+  static constexpr bool kInteger = IsInteger(kFormat);
+  static constexpr bool kDot =
+      S::kBf16Dot && (kFormat == WeightFormat::kBf16 || kFormat == WeightFormat::kFp8);
+  // The format of the activations. Weights in this format need no conversion, and give the same
+  // vectors.
+  static constexpr WeightFormat kPlainFormat =
+      kInteger ? kFormat : (kDot ? WeightFormat::kBf16 : WeightFormat::kF32);
+  // A step advances K by this much. It takes one pass for each 32 bits of a row of activations.
+  static constexpr int kStepK = kFormat == WeightFormat::kInt8 ? 4 : 2;
+  static constexpr int kPasses = kStepK * ValueBytes(kPlainFormat) / 4;
+  static constexpr int kStepBytes = kStepK * kPanelWidth * ValueBytes(kFormat);
+  static constexpr int kTileRows = kFormat == WeightFormat::kInt8 ? S::kInt8TileRows : S::kTileRows;
   // What the vectors are to be multiplied by.
-  static constexpr float kFactor = kForm == Form::kFp8 && !kDot ? V::kFp8Factor : 1;
+  static constexpr float kFactor = kFormat == WeightFormat::kFp8 && !kDot ? V::kFp8Factor : 1;
 
   // Sets two vectors, for the outputs from `first` on.
   [[gnu::always_inline]] static void Read(const std::byte* step, int pass, size_t first,
                                           Floats* out) {
-    if constexpr (kForm == Form::kFp8 && kDot) {
+    if constexpr (kFormat == WeightFormat::kFp8 && kDot) {
       S::Fp8ToBf16(step, out);
-    } else if constexpr (kForm == Form::kFp8) {
+    } else if constexpr (kFormat == WeightFormat::kFp8) {
       const auto codes = V::template Load<typename S::Shorts>(step + first * 2);
       V::FromFp8((pass == 0 ? codes << 8 : codes) >> 1, out);
     } else {
@@ -38,9 +41,9 @@ struct Panel {
   }
 
   [[gnu::always_inline]] static Floats MultiplyAdd(Floats row, Floats weights, Floats sums) {
-    if constexpr (kForm == Form::kInt8) {
+    if constexpr (kFormat == WeightFormat::kInt8) {
       return S::Dot8(row, weights, sums);
-    } else if constexpr (kForm == Form::kInt16) {
+    } else if constexpr (kFormat == WeightFormat::kInt16) {
       return S::Dot16(row, weights, sums);
     } else if constexpr (kDot) {
       return S::Dot(row, weights, sums);
@@ -51,10 +54,10 @@ struct Panel {
 
  private:
   [[gnu::always_inline]] static Floats ReadOne(const std::byte* step, size_t pass, size_t first) {
-    if constexpr (kForm == Form::kF16) {
+    if constexpr (kFormat == WeightFormat::kF16) {
       return S::FromF16(
           V::template Load<typename S::Halves>(step + (pass * kPanelWidth + first) * 2));
-    } else if constexpr (kForm == kPlainForm) {
+    } else if constexpr (kFormat == kPlainFormat) {
       return V::Load(step + (pass * kPanelWidth + first) * 4);
     } else {
       const auto words = V::template Load<typename S::Words>(step + first * 4);

@@ -1,4 +1,4 @@
-// The inner loops other than products. isa.h says what each one does.
+// The inner loops other than the GEMM. isa.h says what each one does.
 #pragma once
 
 #include <numbers>
@@ -30,15 +30,15 @@ struct RowLoops {
     });
   }
 
-  static void WidenLatent(const Fp8LatentRow& in, uint16_t* out) {
-    for (int i = 0; i < kLatentDim; i += 2 * kLanes) {
-      const float scale = in.scales[i / kScaleBlock] * V::kFp8Factor;
+  static void WidenLatent(const Fp8MlaRow& in, uint16_t* out) {
+    for (int i = 0; i < kKvLoraRank; i += 2 * kLanes) {
+      const float scale = in.scales[i / kFp8BlockSize] * V::kFp8Factor;
       Floats values[2];
       V::FromFp8(S::ExtendBytes(V::template Load<Halves>(in.latent + i)) << 7, values);
       V::Store(out + i, V::Narrow(values[0] * scale));
       V::Store(out + i + kLanes, V::Narrow(values[1] * scale));
     }
-    std::memcpy(out + kLatentDim, in.rope, sizeof(in.rope));
+    std::memcpy(out + kKvLoraRank, in.rope, sizeof(in.rope));
   }
 
   static void RmsNorm(const float* in, const float* weight, float epsilon, int count, float* out) {
@@ -70,14 +70,14 @@ struct RowLoops {
     }
   }
 
-  static void NarrowSums(const float* sums, int rows, uint16_t* out, ptrdiff_t stride) {
+  static void StoreSumsBf16(const float* sums, int rows, uint16_t* out, ptrdiff_t stride) {
     for (; rows > 0; --rows, sums += kPanelWidth, out += stride) {
 #pragma GCC unroll 4
       for (int i = 0; i < kPanelWidth; i += kLanes) V::Store(out + i, V::Narrow(V::Load(sums + i)));
     }
   }
 
-  static void Gate(const float* gate, int count, float* values) {
+  static void SiluMul(const float* gate, int count, float* values) {
     for (int i = 0; i < count; i += kLanes) {
       const Floats x = V::Load(gate + i);
       V::Store(values + i, x / (V::Exp(-x) + 1) * V::Load(values + i));
@@ -155,7 +155,7 @@ struct RowLoops {
   }
 
  private:
-  // Within 4 parts in a million, for x up to 0. Below kLeastPower it gives 0.
+  // Within 4 parts in a million, for x up to 0. Below kMinPower it gives 0.
   template <int kCount>
   [[gnu::always_inline]] static void PowersOfTwo(Floats (&x)[kCount]) {
     constexpr float kSeries[] = {0.0095828558F, 0.055906468F, 0.24024099F, 0.69312419F, 1};
@@ -178,7 +178,7 @@ struct RowLoops {
 #pragma GCC unroll 4
     for (int i = 0; i < kCount; ++i) {
       const auto power = std::bit_cast<typename S::Words>(x[i] + kRounder) << 23;
-      x[i] = x[i] < kLeastPower ? Floats{} : series[i] * std::bit_cast<Floats>(power);
+      x[i] = x[i] < kMinPower ? Floats{} : series[i] * std::bit_cast<Floats>(power);
     }
   }
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/rows.h"
+#include "kernels/tensor.h"
 
 #ifdef __CUDACC__
 #define TANDEM_ON_BOTH __host__ __device__
@@ -25,15 +25,15 @@ struct Kernel {
   int resident = 1;
 };
 
-// A number of rows, in device memory. Grids are sized for a bucket of such numbers, so one graph
-// serves all of them, and blocks past the number do nothing.
+// A number of rows, in device memory. Grids are sized for a bucket of such numbers, so one CUDA
+// graph serves the whole bucket. Thread blocks past the number do nothing.
 using Count = const int32_t*;
 
-// Rows without their count.
+// A TensorView without its number of rows, which would make each batch size a graph of its own.
 template <typename T>
 struct View {
   T* data = nullptr;
-  int width = 0;
+  int cols = 0;
   int stride = 0;
 
   TANDEM_ON_BOTH T* operator[](int row) const {
@@ -42,36 +42,37 @@ struct View {
 };
 
 template <typename T>
-View<T> ViewOf(RowsOf<T> rows) {
-  return {rows.data, rows.width, rows.stride};
+View<T> ViewOf(TensorViewOf<T> tensor) {
+  return {tensor.data, tensor.cols, tensor.stride};
 }
 
-// Rows of FP32 or BF16. A row may have several pieces, such as heads, `step` values apart.
+// A tensor of shape [rows, heads, dim] in FP32 or BF16. Rows are `stride` values apart, and heads
+// `step` values.
 struct Values {
   void* data = nullptr;
   bool bf16 = false;
   int stride = 0;
   int step = 0;
 
-  TANDEM_ON_BOTH ptrdiff_t Index(int row, int piece, int column) const {
-    return static_cast<ptrdiff_t>(row) * stride + static_cast<ptrdiff_t>(piece) * step + column;
+  TANDEM_ON_BOTH ptrdiff_t Index(int row, int head, int column) const {
+    return static_cast<ptrdiff_t>(row) * stride + static_cast<ptrdiff_t>(head) * step + column;
   }
 };
 
 template <typename T>
-Values ValuesOf(RowsOf<T> rows, int step = 0) {
-  return {rows.data, sizeof(T) == 2, rows.stride, step};
+Values ValuesOf(TensorViewOf<T> tensor, int step = 0) {
+  return {tensor.data, sizeof(T) == 2, tensor.stride, step};
 }
 
-// A row-major matrix, whose rows are padded with zeros to a multiple of kProductTerms.
+// A row-major matrix, whose rows are padded with zeros to a multiple of kTileK.
 struct Weights {
   const std::byte* data = nullptr;
   const float* scales = nullptr;
 };
 
-inline constexpr int kProductTerms = 64;
+inline constexpr int kTileK = 64;
 
-// A tensor map for the copy engine, as the driver encodes it.
+// A TMA descriptor, as the driver encodes it.
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };

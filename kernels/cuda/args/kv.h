@@ -21,7 +21,7 @@ struct HeadPages {
 // A block for each row.
 struct StoreKvArgs {
   Count count;
-  const int32_t* slots;
+  const int32_t* slot_mapping;
   View<float> keys;
   View<float> values;
   HeadPages pages;
@@ -30,18 +30,18 @@ struct StoreKvArgs {
 inline constexpr Kernel<StoreKvArgs> kStoreKv{"StoreKv"};
 
 // A block for each row.
-struct StoreLatentsArgs {
+struct StoreMlaKvArgs {
   Count count;
-  const int32_t* slots;
+  const int32_t* slot_mapping;
   View<float> rows;
   std::byte* pages;
   bool fp8;
 };
-inline constexpr Kernel<StoreLatentsArgs> kStoreLatents{"StoreLatents", 128};
+inline constexpr Kernel<StoreMlaKvArgs> kStoreMlaKv{"StoreMlaKv", 128};
 
 // The listed pages' rows in BF16, one page after another. A block for each page.
 struct ReadLatentsArgs {
-  const int32_t* page_list;
+  const int32_t* block_table;
   const std::byte* pages;
   bool fp8;
   uint16_t* rows;

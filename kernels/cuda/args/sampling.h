@@ -24,13 +24,13 @@ struct RowRequest {
   Token forced;
 };
 
-inline constexpr int kMostTopLogprobs = 128;
+inline constexpr int kMaxTopLogprobs = 128;
 
 struct RowResult {
   Token token;
   float logprob;
   int16_t top_count;
-  bool broken;
+  bool has_nan;
 };
 
 struct SampleArgs {
@@ -41,8 +41,10 @@ struct SampleArgs {
   View<float> edited;
   View<int32_t> marks;
   RowResult* results;
-  // kMostTopLogprobs for each row.
+  // kMaxTopLogprobs for each row.
   TokenLogprob* tops;
+  // [rows], or null.
+  int32_t* token_ids;
 };
 inline constexpr int kSampleSharedBytes = 2048;
 inline constexpr Kernel<SampleArgs> kSample{"Sample", 512};

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include TANDEM_INSTRUCTIONS
-#include "kernels/types.h"
+#include "kernels/weight_format.h"
 
 namespace tandem::kernels::cuda {
 
@@ -34,7 +34,7 @@ TANDEM_DEVICE To BitCast(const From& from) {
 
 TANDEM_DEVICE int Lane() { return Thread() % 32; }
 TANDEM_DEVICE int Warp() { return Thread() / 32; }
-TANDEM_DEVICE int Least(int a, int b) { return a < b ? a : b; }
+TANDEM_DEVICE int Min(int a, int b) { return a < b ? a : b; }
 
 TANDEM_DEVICE float FromBf16(uint32_t bits) { return BitCast<float>(bits << 16); }
 TANDEM_DEVICE uint16_t ToBf16(float value) { return static_cast<uint16_t>(PackBf16(value, 0)); }
@@ -74,7 +74,7 @@ struct Sum {
   }
 };
 
-struct Largest {
+struct Max {
   TANDEM_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
   // Of equals, the first.
   template <typename Score>

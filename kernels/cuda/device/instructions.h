@@ -127,8 +127,8 @@ TANDEM_DEVICE void LoadMatricesTransposed(int row, uint32_t (&out)[4]) {
 }
 
 // sums[16×8] += a[16×16] · b[16×8], in BF16. Lane 4r + c holds sums (r, 2c), (r, 2c + 1) and the
-// same of row r + 8. Its `a` are the pairs at term 2c of those two rows, and then at 2c + 8. Its
-// `b` are the pairs at terms 2c and 2c + 8 of column r.
+// same of row r + 8. Its `a` are the pairs at k = 2c of those two rows, and then at k = 2c + 8. Its
+// `b` are the pairs at k = 2c and k = 2c + 8 of column r.
 TANDEM_DEVICE void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
       "{%0,%1,%2,%3};"

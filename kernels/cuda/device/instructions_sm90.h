@@ -17,7 +17,7 @@ TANDEM_DEVICE void TakeRegisters() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// Lets the copy engine and wgmma see the thread's earlier stores to shared memory.
+// Lets TMA and wgmma see the thread's earlier stores to shared memory.
 TANDEM_DEVICE void FenceAsyncProxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -49,7 +49,7 @@ TANDEM_DEVICE void WaitPhase(int barrier, int phase) {
   }
 }
 
-// These start the copy engine, which counts the bytes on `barrier`.
+// These start TMA copies, which count their bytes on `barrier`.
 TANDEM_DEVICE void CopyBulk(int to, const void* from, int bytes, int barrier) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
@@ -72,7 +72,8 @@ TANDEM_DEVICE void PinRegisters(float (&sums)[kTiles][4]) {
   for (int i = 0; i < 4 * kTiles; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
 }
 
-// Products on `sums` go between these two, and nothing else may touch their registers meanwhile.
+// Each wgmma on `sums` goes between these two, and nothing else may touch their registers
+// meanwhile.
 template <int kTiles>
 TANDEM_DEVICE void BeginWgmma(float (&sums)[kTiles][4]) {
   PinRegisters(sums);

@@ -10,7 +10,7 @@ namespace tandem::kernels::cuda {
 TANDEM_DEVICE float Fp8Scale(const float* values, int count) {
   float largest = 1e-4F * kFp8Max;
   for (int i = Lane(); i < count; i += 32) largest = fmaxf(largest, fabsf(values[i]));
-  const auto bits = BitCast<uint32_t>(ReduceLanes<32>(largest, Largest()) / kFp8Max);
+  const auto bits = BitCast<uint32_t>(ReduceLanes<32>(largest, Max()) / kFp8Max);
   return BitCast<float>((bits + 0x7FFFFFU) & 0x7F800000U);
 }
 
@@ -18,7 +18,7 @@ TANDEM_DEVICE float Fp8Scale(const float* values, int count) {
 TANDEM_KERNEL(StoreKv) {
   if (BlockX() >= *p.count) return;
   const HeadLayout layout = p.pages.layout;
-  const int slot = p.slots[BlockX()];
+  const int slot = p.slot_mapping[BlockX()];
   const int token = slot % kPageTokens;
   for (int part = Warp(); part < 2 * p.pages.heads; part += Threads() / 32) {
     const bool is_value = part % 2 != 0;
@@ -35,7 +35,7 @@ TANDEM_KERNEL(StoreKv) {
     // A CPU worker reads values in pairs of tokens, so the second must be a number even before it
     // is written. If it is in this batch, it is the next row.
     const bool alone =
-        token % 2 == 0 && (BlockX() + 1 == *p.count || p.slots[BlockX() + 1] != slot + 1);
+        token % 2 == 0 && (BlockX() + 1 == *p.count || p.slot_mapping[BlockX() + 1] != slot + 1);
     for (int dim = Lane(); dim < layout.key_dim; dim += 32) {
       store(is_value ? layout.Value(token, dim) : layout.Key(token, dim), in[dim]);
       if (is_value && alone) store(layout.Value(token + 1, dim), 0);
@@ -44,23 +44,23 @@ TANDEM_KERNEL(StoreKv) {
 }
 
 // Each of the four warps takes 128 values of the latent.
-TANDEM_KERNEL(StoreLatents) {
+TANDEM_KERNEL(StoreMlaKv) {
   if (BlockX() >= *p.count) return;
   const float* in = p.rows[BlockX()];
-  const ptrdiff_t slot = p.slots[BlockX()];
+  const ptrdiff_t slot = p.slot_mapping[BlockX()];
   if (!p.fp8) {
-    uint16_t* out = reinterpret_cast<uint16_t*>(p.pages) + slot * kLatentRowDim;
-    for (int i = Thread(); i < kLatentRowDim; i += Threads()) out[i] = ToBf16(in[i]);
+    uint16_t* out = reinterpret_cast<uint16_t*>(p.pages) + slot * kMlaHeadDim;
+    for (int i = Thread(); i < kMlaHeadDim; i += Threads()) out[i] = ToBf16(in[i]);
     return;
   }
-  Fp8LatentRow& out = reinterpret_cast<Fp8LatentRow*>(p.pages)[slot];
-  const int first = Warp() * kScaleBlock;
-  const float scale = Fp8Scale(in + first, kScaleBlock);
+  Fp8MlaRow& out = reinterpret_cast<Fp8MlaRow*>(p.pages)[slot];
+  const int first = Warp() * kFp8BlockSize;
+  const float scale = Fp8Scale(in + first, kFp8BlockSize);
   if (Lane() == 0) out.scales[Warp()] = scale;
-  for (int i = first + 2 * Lane(); i < first + kScaleBlock; i += 64) {
+  for (int i = first + 2 * Lane(); i < first + kFp8BlockSize; i += 64) {
     Store(out.latent + i, PackFp8(in[i] / scale, in[i + 1] / scale));
   }
-  if (Thread() < kRopeDim) out.rope[Thread()] = ToBf16(in[kLatentDim + Thread()]);
+  if (Thread() < kQkRopeDim) out.rope[Thread()] = ToBf16(in[kKvLoraRank + Thread()]);
 }
 
 // Eight values of a latent. The scale is a power of two, so they are exact.
@@ -75,20 +75,20 @@ TANDEM_DEVICE FourWords WidenEight(TwoWords codes, float scale) {
 }
 
 TANDEM_KERNEL(ReadLatents) {
-  constexpr int kPageValues = kPageTokens * kLatentRowDim;
-  const ptrdiff_t page = p.page_list[BlockX()];
+  constexpr int kPageValues = kPageTokens * kMlaHeadDim;
+  const ptrdiff_t page = p.block_table[BlockX()];
   uint16_t* out = p.rows + static_cast<ptrdiff_t>(BlockX()) * kPageValues;
   for (int i = 8 * Thread(); i < kPageValues; i += 8 * Threads()) {
     if (!p.fp8) {
       Store(out + i, Load<FourWords>(p.pages + 2 * (page * kPageValues + i)));
       continue;
     }
-    const Fp8LatentRow& row =
-        reinterpret_cast<const Fp8LatentRow*>(p.pages)[page * kPageTokens + i / kLatentRowDim];
-    const int dim = i % kLatentRowDim;
-    Store(out + i, dim < kLatentDim
-                       ? WidenEight(Load<TwoWords>(row.latent + dim), row.scales[dim / kScaleBlock])
-                       : Load<FourWords>(row.rope + dim - kLatentDim));
+    const Fp8MlaRow& row =
+        reinterpret_cast<const Fp8MlaRow*>(p.pages)[page * kPageTokens + i / kMlaHeadDim];
+    const int dim = i % kMlaHeadDim;
+    Store(out + i, dim < kKvLoraRank ? WidenEight(Load<TwoWords>(row.latent + dim),
+                                                  row.scales[dim / kFp8BlockSize])
+                                     : Load<FourWords>(row.rope + dim - kKvLoraRank));
   }
 }
 
@@ -104,11 +104,11 @@ TANDEM_KERNEL(PackHeads) {
     const int panel = i / (kPanelWidth * layout.key_dim);
     const int token = first + panel * kPanelWidth + i / 2 % kPanelWidth;
     const int dim = i / (2 * kPanelWidth) * 2 - panel * layout.key_dim + i % 2;
-    const uint16_t* rope = p.latents + static_cast<ptrdiff_t>(token) * kLatentRowDim + kLatentDim;
+    const uint16_t* rope = p.latents + static_cast<ptrdiff_t>(token) * kMlaHeadDim + kKvLoraRank;
     if (dim < p.nope_dim) {
       out[i] = read(p.keys, token, dim);
     } else {
-      out[i] = dim < p.nope_dim + kRopeDim ? rope[dim - p.nope_dim] : 0;
+      out[i] = dim < p.nope_dim + kQkRopeDim ? rope[dim - p.nope_dim] : 0;
     }
   }
   out += layout.Value(0, 0);

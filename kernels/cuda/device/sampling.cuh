@@ -2,7 +2,7 @@
 // modulo the block's size, except where it follows a list.
 #pragma once
 
-#include "kernels/cuda/args/rows.h"
+#include "kernels/cuda/args/elementwise.h"
 #include "kernels/cuda/args/sampling.h"
 #include "kernels/cuda/device/common.cuh"
 #include "kernels/noise.h"
@@ -30,10 +30,10 @@ class Logits {
     for (int token = Thread(); token < size_; token += Threads()) {
       const float logit = (*this)[token];
       if (logit < last.score || (logit == last.score && token > last.index)) {
-        best = Largest()(best, {logit, token});
+        best = Max()(best, {logit, token});
       }
     }
-    return ReduceBlock(best, Largest());
+    return ReduceBlock(best, Max());
   }
 
   // The weight of the tokens from `floor` up, where the best one has 1.
@@ -84,14 +84,14 @@ class Logits {
       const uint64_t own_bits = RandomBits(key, token);
       const bool leads = static_cast<int>(block_bits % kBlock) == token % kBlock;
       const double scaled = (double{logit} - best_.score) * scale;
-      // The bound of GumbelNoise spares most tokens their logarithms.
+      // The bound from GumbelNoise lets most tokens skip the logarithms.
       const int bound = leads ? LeadingZeros(block_bits) + 7 : LeadingZeros(own_bits) + 1;
       if (scaled + bound * std::numbers::ln2 < winner.score) continue;
       const double noise =
           -log(exponential(block_bits) / kBlock + (leads ? 0 : exponential(own_bits)));
-      winner = Largest()(winner, {scaled + noise, token});
+      winner = Max()(winner, {scaled + noise, token});
     }
-    return ReduceBlock(winner, Largest()).index;
+    return ReduceBlock(winner, Max()).index;
   }
 
  private:
@@ -104,7 +104,7 @@ class Logits {
 TANDEM_DEVICE const float* EditLogits(const SampleArgs& p, const RowRequest& request) {
   const float* logits = p.logits[BlockX()];
   if (request.bias.count + request.mask.count + request.history.count == 0) return logits;
-  const int size = p.logits.width;
+  const int size = p.logits.cols;
   const auto* words = reinterpret_cast<const int32_t*>(p.requests);
   float* edited = p.edited[BlockX()];
   // 1 for a token of the history, plus 2 for each time that it was generated.
@@ -145,7 +145,7 @@ TANDEM_DEVICE const float* EditLogits(const SampleArgs& p, const RowRequest& req
 
 TANDEM_DEVICE int FirstAllowed(const SampleArgs& p, Words mask) {
   const int32_t* words = reinterpret_cast<const int32_t*>(p.requests) + mask.first;
-  for (int token = 0; token < Least(32 * mask.count, p.logits.width); ++token) {
+  for (int token = 0; token < Min(32 * mask.count, p.logits.cols); ++token) {
     if ((words[token / 32] >> token % 32 & 1) != 0) return token;
   }
   return 0;
@@ -153,12 +153,12 @@ TANDEM_DEVICE int FirstAllowed(const SampleArgs& p, Words mask) {
 
 TANDEM_DEVICE int ChooseToken(const SampleArgs& p, const RowRequest& request) {
   const SamplingParams& params = request.params;
-  const Logits row(EditLogits(p, request), p.logits.width);
+  const Logits row(EditLogits(p, request), p.logits.cols);
   const float largest = row.best().score;
   if (largest == kMinusInfinity) return FirstAllowed(p, request.mask);
   if (!(params.temperature > 0)) return row.best().index;
   const float scale = fminf(fmaxf(1 / params.temperature, 1e-30F), 1e30F);
-  const bool cuts = params.top_k > 0 && params.top_k < p.logits.width;
+  const bool cuts = params.top_k > 0 && params.top_k < p.logits.cols;
   const float top_k_floor = cuts ? row.KthLargest(params.top_k) : kNoFloor;
   const float min_p_floor = params.min_p > 0 ? largest + logf(params.min_p) / scale : kNoFloor;
   int token = row.Draw(fmaxf(top_k_floor, fminf(min_p_floor, largest)), scale, request.noise_key);
@@ -177,21 +177,23 @@ TANDEM_KERNEL(Sample) {
   const RowRequest& request = p.requests[BlockX()];
   RowResult result{request.forced >= 0 ? request.forced : ChooseToken(p, request), 0, 0, false};
   if (request.top_logprobs >= 0) {
-    const Logits row(p.logits[BlockX()], p.logits.width);
+    const Logits row(p.logits[BlockX()], p.logits.cols);
     const float log_mass = logf(row.Mass(kNoFloor, 1));
     const auto logprob = [&](float logit) {
       return fmaxf(logit - row.best().score - log_mass, kLowestLogprob);
     };
-    result.logprob = logprob(result.token < p.logits.width ? row[result.token] : kMinusInfinity);
+    result.logprob = logprob(result.token < p.logits.cols ? row[result.token] : kMinusInfinity);
     for (Ranked<float> next = row.best();
          result.top_count < request.top_logprobs && next.score > kMinusInfinity;
          next = row.BestAfter(next)) {
-      const int at = BlockX() * kMostTopLogprobs + result.top_count++;
+      const int at = BlockX() * kMaxTopLogprobs + result.top_count++;
       if (Thread() == 0) p.tops[at] = {next.index, logprob(next.score)};
     }
   }
-  result.broken = (BitCast<uint32_t>(p.logits[BlockX()][0]) & 0x7FFFFFFFU) > 0x7F800000U;
-  if (Thread() == 0) p.results[BlockX()] = result;
+  result.has_nan = (BitCast<uint32_t>(p.logits[BlockX()][0]) & 0x7FFFFFFFU) > 0x7F800000U;
+  if (Thread() != 0) return;
+  p.results[BlockX()] = result;
+  if (p.token_ids != nullptr) p.token_ids[BlockX()] = result.token;
 }
 
 }  // namespace tandem::kernels::cuda

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "kernels/cuda/host/attention_plan.h"
-#include "kernels/cuda/host/queue.h"
+#include "kernels/cuda/host/cuda_stream.h"
 
 namespace tandem::kernels::cuda {
 
 struct AttentionCall {
   // In host memory.
-  std::span<const Sequence> sequences;
+  std::span<const SequenceInfo> sequences;
   // The rest is as in AttentionArgs, but `scale` is for natural exponents.
-  const int32_t* page_list;
+  const int32_t* block_table;
   HeadPages pages;
   bool fp8;
   int group;
@@ -27,11 +27,11 @@ inline HeadPages PagesOf(const KvLayer& kv) {
 // It keeps its last plan, so a step should use one of these for each kind of call.
 class Attention {
  public:
-  explicit Attention(Queue& queue) : queue_(queue) {}
+  explicit Attention(CudaStream& stream) : stream_(stream) {}
 
-  void RunOnPanels(const AttentionCall& call);
+  void RunGqa(const AttentionCall& call);
   // `query_rows` is the number of rows that `call.queries` has room for.
-  void RunOnLatents(const AttentionCall& call, int query_rows, bool sm90);
+  void RunMla(const AttentionCall& call, int query_rows, bool sm90);
 
  private:
   // `resident` blocks fit an SM. Sets `grid`.
@@ -39,11 +39,11 @@ class Attention {
                      Grid& grid);
   void Merge(const AttentionArgs& args, Grid grid);
 
-  Queue& queue_;
+  CudaStream& stream_;
   // What the plan on the device was made from.
   std::vector<int32_t> planned_;
   AttentionArgs plan_{};
-  Scratch part_begins_, pieces_, merges_, partial_values_, partial_logs_;
+  Scratch part_begins_, items_, merges_, partial_values_, partial_lse_;
 };
 
 }  // namespace tandem::kernels::cuda

@@ -1,26 +1,27 @@
-// Shares attention out over a GPU's blocks, so that all end together however uneven the contexts
-// are. A step's layers all use one plan.
+// Distributes attention over a GPU's thread blocks, so that they finish together however uneven the
+// contexts are. All layers of a step use one plan.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "kernels/cuda/args/attention.h"
-#include "kernels/operands.h"
+#include "kernels/ops/attention.h"
 
 namespace tandem::kernels::cuda {
 
 // The fields of AttentionArgs with the same names.
 struct AttentionPlan {
   std::vector<int32_t> part_begins;
-  std::vector<Piece> pieces;
+  std::vector<WorkItem> items;
   std::vector<Merge> merges;
 };
 
-// In pages: what a piece costs besides its context.
-inline constexpr int kPieceCost = 4;
+// The fixed cost of a work item, in pages of context.
+inline constexpr int kItemCost = 4;
 
-// A piece has at most `tokens` of a sequence's rows. Partials are numbered below 2 × `parts`.
-AttentionPlan PlanAttention(std::span<const Sequence> sequences, int tokens, int parts);
+// A work item has at most `tokens` of a sequence's query tokens. Partial results are numbered below
+// 2 × `parts`.
+AttentionPlan PlanAttention(std::span<const SequenceInfo> sequences, int tokens, int parts);
 
 }  // namespace tandem::kernels::cuda

@@ -49,8 +49,8 @@ absl::Status CommandList::Run(const Gpu& gpu, CUstream main) const {
 }
 
 absl::Status GraphCache::Run(const CommandList& list, CUstream stream) {
-  constexpr size_t kMostGraphs = 256;
-  if (graphs_.size() > kMostGraphs) graphs_.clear();
+  constexpr size_t kMaxGraphs = 256;
+  if (graphs_.size() > kMaxGraphs) graphs_.clear();
   const auto [entry, first_time] = graphs_.try_emplace(list.key());
   // Running it plainly once also lets the libraries set themselves up.
   if (first_time) return list.Run(gpu_, stream);

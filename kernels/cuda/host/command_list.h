@@ -1,5 +1,5 @@
-// Launches that are written down before they run. Equal lists have equal keys, so a list that comes
-// again can be replayed as a graph.
+// A list of launches that is built before it runs. Equal lists have equal keys, so a list that
+// comes again can be replayed as a CUDA graph.
 #pragma once
 
 #include <functional>
@@ -27,7 +27,7 @@ class CommandList {
 
   void AddLaunch(const char* name, CUfunction function, Grid grid, int threads,
                  std::span<const std::byte> args);
-  // `args` must settle all that `call` does.
+  // `args` stands for the call in the key, so it must determine all that `call` does.
   void AddCall(LibraryCall call, std::span<const std::byte> args);
   // Later commands go to this stream. Null stands for the one that Run is given.
   void SetStream(CUstream stream) { stream_ = stream; }
@@ -54,7 +54,7 @@ class CommandList {
   CUstream stream_ = nullptr;
 };
 
-// Runs lists, from their second time on as graphs.
+// Runs command lists. A list is captured as a CUDA graph the second time that it comes.
 class GraphCache {
  public:
   explicit GraphCache(const Gpu& gpu) : gpu_(gpu) {}

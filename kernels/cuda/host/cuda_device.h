@@ -6,7 +6,7 @@ namespace tandem::kernels::cuda {
 
 // What a device uses beyond the portable kernels. All three need Hopper.
 struct Features {
-  bool sm90_latents = false;
+  bool sm90_mla = false;
   bool cublas = false;
   bool cutlass = false;
 };

@@ -69,10 +69,10 @@ const Driver& Gpu::driver() const {
   return driver_;
 }
 
-Gpu::MemoryUse Gpu::Memory() const {
-  MemoryUse use{.held = held_};
-  driver().cuMemGetInfo(&use.free, &use.total);
-  return use;
+MemoryUsage Gpu::Usage() const {
+  MemoryUsage usage{.held = held_};
+  driver().cuMemGetInfo(&usage.free, &usage.total);
+  return usage;
 }
 
 absl::StatusOr<Owned<std::byte>> Gpu::Allocate(size_t bytes) {
@@ -80,11 +80,11 @@ absl::StatusOr<Owned<std::byte>> Gpu::Allocate(size_t bytes) {
   const CUresult result = driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     const auto mib = [](size_t size) { return static_cast<double>(size) / (1 << 20); };
-    const MemoryUse use = Memory();
+    const MemoryUsage usage = Usage();
     return ResourceExhausted(
         "{} has too little memory: {:.1f} MiB are needed beyond the {:.1f} MiB that this worker "
         "holds, and {:.1f} MiB of {:.0f} MiB are free",
-        properties_.name, mib(bytes), mib(use.held), mib(use.free), mib(use.total));
+        properties_.name, mib(bytes), mib(usage.held), mib(usage.free), mib(usage.total));
   }
   RETURN_IF_ERROR(Check(result, "allocating GPU memory"));
   held_ += bytes;
@@ -101,11 +101,11 @@ absl::StatusOr<Owned<std::byte>> Gpu::AllocatePinned(size_t bytes) {
                           [this](std::byte* data) { driver().cuMemFreeHost(data); });
 }
 
-absl::StatusOr<Owned<CUstream_st>> Gpu::MakeStream(bool urgent) {
+absl::StatusOr<Owned<CUstream_st>> Gpu::MakeStream(bool high_priority) {
   CUstream made = nullptr;
-  RETURN_IF_ERROR(
-      Check(driver().cuStreamCreateWithPriority(&made, CU_STREAM_NON_BLOCKING, urgent ? -1 : 0),
-            "making a stream"));
+  RETURN_IF_ERROR(Check(
+      driver().cuStreamCreateWithPriority(&made, CU_STREAM_NON_BLOCKING, high_priority ? -1 : 0),
+      "making a stream"));
   return Owned<CUstream_st>(made, [this](CUstream stream) { driver().cuStreamDestroy(stream); });
 }
 

@@ -11,13 +11,14 @@
 
 #include "kernels/cuda/args/kernel.h"
 #include "kernels/cuda/host/driver.h"
+#include "kernels/memory.h"
 
 namespace tandem::kernels::cuda {
 
 // The image of device/module.cu.
 extern "C" const char tandem_cuda_image[];  // NOLINT(readability-identifier-naming)
 
-// A thing of the driver's. It must not outlive its Gpu.
+// A resource of the driver. It must not outlive its Gpu.
 template <typename T>
 using Owned = std::unique_ptr<T, std::function<void(T*)>>;
 
@@ -34,10 +35,10 @@ struct GpuProperties {
   static absl::StatusOr<GpuProperties> Read();
 };
 
-// Thread-safe, but for Function.
+// Thread-safe, except for Function.
 class Gpu {
  public:
-  // Of those that CUDA_VISIBLE_DEVICES leaves.
+  // Counts the GPUs that CUDA_VISIBLE_DEVICES leaves visible.
   static int Count();
   // Which of them the process uses, modulo their number.
   static void Choose(int index);
@@ -51,26 +52,22 @@ class Gpu {
     return driver_.Check(result, what);
   }
 
-  struct MemoryUse {
-    size_t free = 0;
-    size_t total = 0;
-    // Through Allocate.
-    size_t held = 0;
-  };
-  MemoryUse Memory() const;
+  // `held` counts what has come from Allocate.
+  MemoryUsage Usage() const;
 
   absl::StatusOr<Owned<std::byte>> Allocate(size_t bytes);
   absl::StatusOr<Owned<std::byte>> AllocatePinned(size_t bytes);
-  // It does not wait for other streams. An urgent one's blocks start before theirs.
-  absl::StatusOr<Owned<CUstream_st>> MakeStream(bool urgent = false);
+  // The stream does not synchronize with other streams.
+  absl::StatusOr<Owned<CUstream_st>> MakeStream(bool high_priority = false);
   absl::StatusOr<Owned<CUevent_st>> MakeEvent();
-  // On a stream of its own, and waits for that alone.
+  // Copies on a stream of its own, and waits only for that stream.
   absl::Status CopyNow(std::span<const std::byte> host, const void* device);
 
   // A kernel that may use all of a block's shared memory.
   absl::StatusOr<CUfunction> Function(const char* name);
 
-  // For BF16 rows with no gaps, in boxes of 64 columns with the 128-byte swizzle.
+  // Makes a TMA descriptor for contiguous BF16 rows, in boxes of 64 columns with the 128-byte
+  // swizzle.
   absl::StatusOr<TensorMap> MapRows(const void* data, uint64_t rows, int width, int box_rows) const;
 
  private:

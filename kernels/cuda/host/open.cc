@@ -22,12 +22,12 @@ struct Trial {
   double tolerance;
 };
 
-// Each runs in whole and in broken buckets of rows.
-constexpr Shape Dense(DType type) {
-  return {.type = type, .tokens = 77, .chunk = 64, .inputs = 1024, .outputs = 320};
+// Each of these shapes runs with a full bucket of rows and with a partial one.
+constexpr Shape Dense(WeightFormat format) {
+  return {.format = format, .tokens = 77, .chunk = 64, .size_k = 1024, .size_n = 320};
 }
-constexpr Shape Latents(DType type) {
-  return {.tokens = 150, .chunk = 70, .kv_type = type, .heads = 3, .head_dim = 32};
+constexpr Shape Mla(KvDtype dtype) {
+  return {.tokens = 150, .chunk = 70, .kv_dtype = dtype, .heads = 3, .head_dim = 32};
 }
 
 absl::Status Agrees(const Features& features, std::span<const Trial> trials) {
@@ -35,9 +35,9 @@ absl::Status Agrees(const Features& features, std::span<const Trial> trials) {
   ASSIGN_OR_RETURN(const auto portable, MakeDevice({}));
   for (const Trial& trial : trials) {
     ASSIGN_OR_RETURN(const auto actual, trial.run(*tried, trial.shape));
-    RETURN_IF_ERROR(tried->Finish());
+    RETURN_IF_ERROR(tried->stream().Synchronize());
     ASSIGN_OR_RETURN(const auto expected, trial.run(*portable, trial.shape));
-    RETURN_IF_ERROR(portable->Finish());
+    RETURN_IF_ERROR(portable->stream().Synchronize());
     if (const double error = check::RelativeError(actual, expected); error > trial.tolerance) {
       return Internal("it differs from the portable kernel by {:g}, and {:g} is allowed", error,
                       trial.tolerance);
@@ -54,18 +54,17 @@ bool Passes(const char* name, const Features& features, std::initializer_list<Tr
 
 Features HopperFeatures() {
   constexpr Shape kExperts{
-      .type = DType::kFp8, .tokens = 77, .chunk = 75, .inputs = 256, .outputs = 384};
+      .format = WeightFormat::kFp8, .tokens = 77, .chunk = 75, .size_k = 256, .size_n = 384};
   return {
-      .sm90_latents =
-          Passes("Hopper's latent attention", {.sm90_latents = true},
-                 {{check::RunLatentAttention, Latents(DType::kFp8), check::kChainTolerance},
-                  {check::RunLatentAttention, Latents(DType::kBf16), check::kChainTolerance}}),
+      .sm90_mla = Passes("Hopper's latent attention", {.sm90_mla = true},
+                         {{check::RunMla, Mla(KvDtype::kFp8), check::kChainTolerance},
+                          {check::RunMla, Mla(KvDtype::kBf16), check::kChainTolerance}}),
       .cublas = Passes("cuBLASLt", {.cublas = true},
-                       {{check::RunProject, Dense(DType::kBf16), check::kProductTolerance},
-                        {check::RunProject, Dense(DType::kFp8), check::kFp8InputTolerance},
-                        {check::RunMlp, Dense(DType::kBf16), check::kChainTolerance}}),
+                       {{check::RunLinear, Dense(WeightFormat::kBf16), check::kGemmTolerance},
+                        {check::RunLinear, Dense(WeightFormat::kFp8), check::kFp8InputTolerance},
+                        {check::RunMlp, Dense(WeightFormat::kBf16), check::kChainTolerance}}),
       .cutlass = Passes("CUTLASS", {.cutlass = true},
-                        {{check::RunMixture, kExperts, 3 * check::kFp8InputTolerance}}),
+                        {{check::RunMoe, kExperts, 3 * check::kFp8InputTolerance}}),
   };
 }
 
@@ -86,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& isa) {
   const bool hopper = gpu.capability == 90;
   if (isa == "sm90" && !hopper)
     return FailedPrecondition("--isa sm90 does not run on {}", gpu.name);
-  if (isa != "auto" || !hopper) return MakeDevice({.sm90_latents = isa == "sm90"});
+  if (isa != "auto" || !hopper) return MakeDevice({.sm90_mla = isa == "sm90"});
   static const Features features = HopperFeatures();
   return MakeDevice(features);
 }

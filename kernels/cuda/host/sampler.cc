@@ -7,7 +7,7 @@
 
 namespace tandem::kernels::cuda {
 
-void Sampler::Encode(std::span<const SampleRequest> requests) {
+void CudaSampler::Encode(std::span<const SampleRequest> requests) {
   words_.resize(sizeof(RowRequest) * requests.size());
   const auto append = [&](auto values) {
     const std::span<const std::byte> bytes = std::as_bytes(values);
@@ -18,8 +18,8 @@ void Sampler::Encode(std::span<const SampleRequest> requests) {
   for (size_t row = 0; row < requests.size(); ++row) {
     const SampleRequest& request = requests[row];
     const SamplingParams& params = request.params;
-    if (request.top_logprobs > kMostTopLogprobs) {
-      queue_.Note(Unimplemented("a GPU gives at most {} best tokens", kMostTopLogprobs));
+    if (request.top_logprobs > kMaxTopLogprobs) {
+      stream_.SetError(Unimplemented("a GPU gives at most {} best tokens", kMaxTopLogprobs));
     }
     const RowRequest encoded{params,
                              GumbelNoise(params.seed, params.choice, request.position).key(),
@@ -33,39 +33,50 @@ void Sampler::Encode(std::span<const SampleRequest> requests) {
   }
 }
 
-void Sampler::Run(Rows logits, std::span<const SampleRequest> requests,
-                  std::span<Sampled> results) {
+void CudaSampler::Sample(TensorView logits, std::span<const SampleRequest> requests,
+                         std::span<Sampled> results, int32_t* token_ids) {
   Encode(requests);
-  const size_t most = Bucket(logits.count);
-  const int width = logits.width;
+  const size_t max_rows = Bucket(logits.rows);
+  const int vocab_size = logits.cols;
   SampleArgs args{
       nullptr,
       ViewOf(logits),
-      reinterpret_cast<const RowRequest*>(requests_memory_.Fill<std::byte>(queue_, words_)),
-      {edited_.Get<float>(queue_, most * width), width, width},
-      {marks_.Get<int32_t>(queue_, most * width), width, width},
-      results_memory_.Get<RowResult>(queue_, most),
-      tops_memory_.Get<TokenLogprob>(queue_, most * kMostTopLogprobs)};
-  args.count = queue_.CountOf(logits.count);
-  queue_.Launch(kSample, {.x = static_cast<int>(most), .shared_bytes = kSampleSharedBytes}, args);
-  queue_.Send(/*may_be_graph=*/true);
+      reinterpret_cast<const RowRequest*>(requests_memory_.Fill<std::byte>(stream_, words_)),
+      {edited_.Get<float>(stream_, max_rows * vocab_size), vocab_size, vocab_size},
+      {marks_.Get<int32_t>(stream_, max_rows * vocab_size), vocab_size, vocab_size},
+      results_memory_.Get<RowResult>(stream_, max_rows),
+      tops_memory_.Get<TokenLogprob>(stream_, max_rows * kMaxTopLogprobs),
+      token_ids};
+  args.count = stream_.CountOf(logits.rows);
+  stream_.Launch(kSample, {.x = static_cast<int>(max_rows), .shared_bytes = kSampleSharedBytes},
+                 args);
+  const auto wants_top = [](const SampleRequest& request) { return request.top_logprobs > 0; };
+  DownloadResults(args, std::ranges::any_of(requests, wants_top), results);
+}
 
-  const bool wants_tops = std::ranges::any_of(
-      requests, [](const SampleRequest& each) { return each.top_logprobs > 0; });
-  results_.resize(requests.size());
-  tops_.resize(wants_tops ? requests.size() * kMostTopLogprobs : 0);
-  queue_.Download(args.results, std::as_writable_bytes(std::span(results_)));
-  queue_.Download(args.tops, std::as_writable_bytes(std::span(tops_)));
-  if (!queue_.Finish().ok()) return;
-  for (size_t row = 0; row < results.size(); ++row) {
-    results[row].token = results_[row].token;
-    results[row].logprob = results_[row].logprob;
-    results[row].broken = results_[row].broken;
-    results[row].top.clear();
-    for (int i = 0; i < results_[row].top_count; ++i) {
-      results[row].top.push_back(tops_[row * kMostTopLogprobs + i]);
+// Downloads complete in order, so the second one finds each list of best tokens with its size.
+void CudaSampler::DownloadResults(const SampleArgs& args, bool with_top_logprobs,
+                                  std::span<Sampled> results) {
+  stream_.DownloadTo(args.results, sizeof(RowResult) * results.size(),
+                     [results](const std::byte* bytes) {
+                       const auto* row = reinterpret_cast<const RowResult*>(bytes);
+                       for (Sampled& result : results) {
+                         result.token = row->token;
+                         result.logprob = row->logprob;
+                         result.has_nan = row->has_nan;
+                         result.top.resize(row->top_count);
+                         ++row;
+                       }
+                     });
+  if (!with_top_logprobs) return;
+  const size_t top_bytes = sizeof(TokenLogprob) * kMaxTopLogprobs * results.size();
+  stream_.DownloadTo(args.tops, top_bytes, [results](const std::byte* bytes) {
+    const auto* row = reinterpret_cast<const TokenLogprob*>(bytes);
+    for (Sampled& result : results) {
+      std::copy_n(row, result.top.size(), result.top.begin());
+      row += kMaxTopLogprobs;
     }
-  }
+  });
 }
 
 }  // namespace tandem::kernels::cuda

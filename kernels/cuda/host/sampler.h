@@ -1,25 +1,26 @@
+// Launches the sampling kernel. Only tokens and requested log-probabilities come back to the host.
 #pragma once
 
 #include "kernels/cuda/args/sampling.h"
-#include "kernels/cuda/host/queue.h"
+#include "kernels/cuda/host/cuda_stream.h"
+#include "kernels/ops/sampling.h"
 
 namespace tandem::kernels::cuda {
 
-// Ends a step. Only tokens and requested log-probabilities come back to the host.
-class Sampler {
+class CudaSampler final : public SamplingOps {
  public:
-  explicit Sampler(Queue& queue) : queue_(queue) {}
+  explicit CudaSampler(CudaStream& stream) : stream_(stream) {}
 
-  void Run(Rows logits, std::span<const SampleRequest> requests, std::span<Sampled> results);
+  void Sample(TensorView logits, std::span<const SampleRequest> requests,
+              std::span<Sampled> results, int32_t* token_ids) override;
 
  private:
-  // Sets `words_`.
+  // Sets `words_` to the requests, followed by their biases, masks and histories.
   void Encode(std::span<const SampleRequest> requests);
+  void DownloadResults(const SampleArgs& args, bool with_top_logprobs, std::span<Sampled> results);
 
-  Queue& queue_;
+  CudaStream& stream_;
   std::vector<std::byte> words_;
-  std::vector<RowResult> results_;
-  std::vector<TokenLogprob> tops_;
   Scratch requests_memory_, edited_, marks_, results_memory_, tops_memory_;
 };
 

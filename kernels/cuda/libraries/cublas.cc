@@ -55,26 +55,25 @@ class CublasLt final : public Cublas {
     return prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
   }
 
-  LibraryCall Prepare(const CublasProduct& product) override {
-    const Matrix& weights = product.weights;
-    const auto [entry, is_new] =
-        plans_.try_emplace({weights.type, weights.rows, weights.cols, product.rows,
-                            product.out.bf16, product.out.stride});
+  LibraryCall Prepare(const CublasGemm& gemm) override {
+    const Matrix& weights = gemm.weights;
+    const auto [entry, is_new] = plans_.try_emplace(
+        {weights.format, weights.rows, weights.cols, gemm.rows, gemm.out.bf16, gemm.out.stride});
     if (is_new) {
-      entry->second = MakePlan(product);
+      entry->second = MakePlan(gemm);
       if (!entry->second.ok()) {
-        spdlog::warn("a portable kernel multiplies {} rows by {}×{}: {}", product.rows,
-                     weights.rows, weights.cols, Message(entry->second.status()));
+        spdlog::warn("a portable kernel multiplies {} rows by {}×{}: {}", gemm.rows, weights.rows,
+                     weights.cols, Message(entry->second.status()));
       }
     }
     if (!entry->second.ok()) return nullptr;
-    return [this, &plan = *entry->second, product](CUstream stream) {
-      RETURN_IF_ERROR(SetScales(plan, product));
+    return [this, &plan = *entry->second, gemm](CUstream stream) {
+      RETURN_IF_ERROR(SetScales(plan, gemm));
       const float alpha = 1;
-      const float beta = product.add ? 1 : 0;
+      const float beta = gemm.add ? 1 : 0;
       return Check(lt_.cublasLtMatmul(
-          handle_.get(), plan.operation.get(), &alpha, product.weights.data, plan.weights.get(),
-          product.in, plan.in.get(), &beta, product.out.data, plan.out.get(), product.out.data,
+          handle_.get(), plan.operation.get(), &alpha, gemm.weights.data, plan.weights.get(),
+          gemm.in, plan.in.get(), &beta, gemm.out.data, plan.out.get(), gemm.out.data,
           plan.out.get(), &plan.algorithm, workspace_.get(), kWorkspaceBytes, stream));
     };
   }
@@ -100,10 +99,10 @@ class CublasLt final : public Cublas {
     return Check(lt_.cublasLtMatmulDescSetAttribute(plan.operation.get(), name, &value, sizeof(T)));
   }
 
-  absl::Status SetScales(const Plan& plan, const CublasProduct& product) const {
-    if (product.weights.type != DType::kFp8) return absl::OkStatus();
-    RETURN_IF_ERROR(Set(plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weights.scales));
-    return Set(plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.in_scales);
+  absl::Status SetScales(const Plan& plan, const CublasGemm& gemm) const {
+    if (gemm.weights.format != WeightFormat::kFp8) return absl::OkStatus();
+    RETURN_IF_ERROR(Set(plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.weights.scales));
+    return Set(plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.in_scales);
   }
 
   absl::StatusOr<Layout> MakeLayout(cudaDataType type, int length, int count, int pitch) const {
@@ -112,9 +111,9 @@ class CublasLt final : public Cublas {
     return Layout(layout, lt_.cublasLtMatrixLayoutDestroy);
   }
 
-  absl::StatusOr<Plan> MakePlan(const CublasProduct& product) const {
-    const Matrix& weights = product.weights;
-    const bool fp8 = weights.type == DType::kFp8;
+  absl::StatusOr<Plan> MakePlan(const CublasGemm& gemm) const {
+    const Matrix& weights = gemm.weights;
+    const bool fp8 = weights.format == WeightFormat::kFp8;
     cublasLtMatmulDesc_t operation = nullptr;
     RETURN_IF_ERROR(
         Check(lt_.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
@@ -126,12 +125,12 @@ class CublasLt final : public Cublas {
       RETURN_IF_ERROR(Set<int32_t>(plan, CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
                                    CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F));
     }
-    RETURN_IF_ERROR(SetScales(plan, product));
+    RETURN_IF_ERROR(SetScales(plan, gemm));
     const cudaDataType type = fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
-    ASSIGN_OR_RETURN(plan.weights, MakeLayout(type, product.pitch, weights.rows, product.pitch));
-    ASSIGN_OR_RETURN(plan.in, MakeLayout(type, product.pitch, product.rows, product.pitch));
-    ASSIGN_OR_RETURN(plan.out, MakeLayout(product.out.bf16 ? CUDA_R_16BF : CUDA_R_32F, weights.rows,
-                                          product.rows, product.out.stride));
+    ASSIGN_OR_RETURN(plan.weights, MakeLayout(type, gemm.pitch, weights.rows, gemm.pitch));
+    ASSIGN_OR_RETURN(plan.in, MakeLayout(type, gemm.pitch, gemm.rows, gemm.pitch));
+    ASSIGN_OR_RETURN(plan.out, MakeLayout(gemm.out.bf16 ? CUDA_R_16BF : CUDA_R_32F, weights.rows,
+                                          gemm.rows, gemm.out.stride));
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     RETURN_IF_ERROR(Check(lt_.cublasLtMatmulAlgoGetHeuristic(
@@ -146,7 +145,7 @@ class CublasLt final : public Cublas {
   const Owned<std::byte> workspace_;
   Owned<std::remove_pointer_t<cublasLtHandle_t>> handle_;
   Owned<std::remove_pointer_t<cublasLtMatmulPreference_t>> preference_;
-  std::map<std::tuple<DType, int, int, int, bool, int>, absl::StatusOr<Plan>> plans_;
+  std::map<std::tuple<WeightFormat, int, int, int, bool, int>, absl::StatusOr<Plan>> plans_;
 };
 
 }  // namespace

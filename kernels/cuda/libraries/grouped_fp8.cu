@@ -38,9 +38,9 @@ using Mainloop = cutlass::gemm::collective::CollectiveBuilder<
     cute::tuple<ColumnMajor*, WeightScales*>, 16, float, Tile, Cluster,
     cutlass::gemm::collective::StageCountAutoCarveout<sizeof(Epilogue::SharedStorage)>,
     cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperativeFP8Blockwise>::CollectiveOp;
-using Product = cutlass::gemm::kernel::GemmUniversal<cutlass::gemm::GroupProblemShape<Size>,
-                                                     Mainloop, Epilogue>;
-using Launcher = cutlass::gemm::device::GemmUniversalAdapter<Product>;
+using Gemm = cutlass::gemm::kernel::GemmUniversal<cutlass::gemm::GroupProblemShape<Size>, Mainloop,
+                                                  Epilogue>;
+using Launcher = cutlass::gemm::device::GemmUniversalAdapter<Gemm>;
 
 // CUTLASS reads an array of each of these, with an entry for each group.
 struct Tables {
@@ -50,9 +50,9 @@ struct Tables {
   const float** in_scales;
   const float** weight_scales;
   Bf16** out;
-  Product::InternalStrideA* in_strides;
-  Product::InternalStrideB* weight_strides;
-  Product::InternalStrideD* out_strides;
+  Gemm::InternalStrideA* in_strides;
+  Gemm::InternalStrideB* weight_strides;
+  Gemm::InternalStrideD* out_strides;
   InScales* in_scale_layouts;
   WeightScales* weight_scale_layouts;
   // CUTLASS's own workspace follows them.
@@ -74,16 +74,16 @@ Tables TablesOf(const GroupedFp8& p) {
 __global__ void FillTables(GroupedFp8 p, Tables t) {
   for (int g = threadIdx.x; g < p.groups; g += blockDim.x) {
     const ptrdiff_t first = p.offsets[g];
-    const Size size{p.offsets[g + 1] - p.offsets[g], p.outputs, p.terms};
+    const Size size{p.offsets[g + 1] - p.offsets[g], p.size_n, p.size_k};
     t.sizes[g] = size;
-    t.in[g] = reinterpret_cast<const Fp8*>(p.in) + first * p.terms;
+    t.in[g] = reinterpret_cast<const Fp8*>(p.in) + first * p.size_k;
     t.weights[g] = reinterpret_cast<const Fp8*>(p.weights[g].data);
-    t.in_scales[g] = p.in_scales + first * (p.terms / 128);
+    t.in_scales[g] = p.in_scales + first * (p.size_k / 128);
     t.weight_scales[g] = p.weights[g].scales;
-    t.out[g] = static_cast<Bf16*>(p.out) + first * p.outputs;
-    t.in_strides[g] = {p.terms, {}, {}};
-    t.weight_strides[g] = {p.terms, {}, {}};
-    t.out_strides[g] = {p.outputs, {}, {}};
+    t.out[g] = static_cast<Bf16*>(p.out) + first * p.size_n;
+    t.in_strides[g] = {p.size_k, {}, {}};
+    t.weight_strides[g] = {p.size_k, {}, {}};
+    t.out_strides[g] = {p.size_n, {}, {}};
     t.in_scale_layouts[g] = Scales::tile_atom_to_shape_SFA(size);
     t.weight_scale_layouts[g] = Scales::tile_atom_to_shape_SFB(size);
   }

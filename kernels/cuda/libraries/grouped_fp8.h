@@ -1,4 +1,4 @@
-// The experts' products through CUTLASS, on Hopper. The host never learns the groups' sizes.
+// The experts' grouped GEMM through CUTLASS, on Hopper. The host never learns the groups' sizes.
 #pragma once
 
 #include <cuda.h>
@@ -7,17 +7,17 @@
 
 namespace tandem::kernels::cuda {
 
-// Group g multiplies the rows from offsets[g] to offsets[g + 1] with weights[g]. `outputs` and
-// `terms` are multiples of 128, and no rows have gaps.
+// Group g multiplies the rows from offsets[g] to offsets[g + 1] with weights[g]. N and K are
+// multiples of 128, and all tensors are contiguous.
 struct GroupedFp8 {
   const uint8_t* in;
-  // As [row][block of terms].
+  // [rows, K / 128]
   const float* in_scales;
   const int32_t* offsets;
   const Weights* weights;
   int groups;
-  int outputs;
-  int terms;
+  int size_n;
+  int size_k;
   int multiprocessors;
   // BF16.
   void* out;

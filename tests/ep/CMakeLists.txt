@@ -1,0 +1,1 @@
+tandem_test(ep USES tandem_ep)
