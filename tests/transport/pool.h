@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/kv_memory.h"
+#include "transport/socket.h"
 
 namespace tandem::transport {
 
@@ -28,7 +29,7 @@ class FakeGpu final : public StagingAllocator {
   explicit FakeGpu(const KvMemory& host)
       : host_(host.bytes()),
         device_(static_cast<std::byte*>(
-            mmap(nullptr, host_.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
+            mmap(nullptr, host_.size(), PROT_NONE, MAP_SHARED, empty_file_.get(), 0))),
         memory_(host.layout(), {device_, host_.size()}, host.pages(), host.state_slots(), this) {
     TANDEM_CHECK(device_ != MAP_FAILED);
   }
@@ -73,6 +74,9 @@ class FakeGpu final : public StagingAllocator {
   };
 
   const std::span<std::byte> host_;
+  // The addresses lie past the end of this file. Protection alone would not do, since the kernel
+  // overrides it when it registers memory for a NIC to read.
+  const Descriptor empty_file_{memfd_create("fake-gpu", MFD_CLOEXEC)};
   std::byte* const device_;
   const KvMemory memory_;
 };
