@@ -42,13 +42,16 @@ class Worker {
   void Post(cluster::RouterMessage message) { events_.received(outbox_, std::move(message)); }
 
   // Returns whether it took a step.
-  bool RunOnce(std::vector<cluster::WorkerMessage>& sent) {
+  bool RunOnce() {
     const bool stepped = loop_.RunOnce(/*wait=*/false).value().stepped;
     // With a message there, Take does not wait. Counts pile up until a heartbeat takes them.
     ++iterations_ % 64 == 0 ? outbox_->SendHeartbeat() : outbox_->Send({});
-    outbox_->Take({}, sent);
+    outbox_->Take({}, sent_);
     return stepped;
   }
+
+  // What the last RunOnce has sent. Each stream has its own list, as in a RouterClient.
+  std::span<const cluster::WorkerMessage> sent() const { return sent_; }
 
   void SendKv() {
     for (const auto& peer : sender_->peers()) {
@@ -79,6 +82,7 @@ class Worker {
   worker::StepLoop loop_;
   const worker::RouterEvents events_ = loop_.Events();
   const std::shared_ptr<worker::Outbox> outbox_ = std::make_shared<worker::Outbox>();
+  std::vector<cluster::WorkerMessage> sent_;
   int iterations_ = 0;
 };
 
@@ -105,12 +109,12 @@ class FakeRouter {
     }
     for (int iteration = 0; ended_ < workload_.clients; ++iteration) {
       for (const int index : std::exchange(awake_, {})) {
-        if (decode_[index].RunOnce(sent_)) awake_.insert(index);
-        for (const cluster::WorkerMessage& message : sent_) OnDecode(message);
+        if (decode_[index].RunOnce()) awake_.insert(index);
+        for (const cluster::WorkerMessage& message : decode_[index].sent()) OnDecode(message);
       }
-      prefill_.RunOnce(sent_);
+      prefill_.RunOnce();
       prefill_.SendKv();
-      for (const cluster::WorkerMessage& message : sent_) OnPrefill(message);
+      for (const cluster::WorkerMessage& message : prefill_.sent()) OnPrefill(message);
       if (iteration == 0) at_peak();
     }
     TANDEM_CHECK(tokens_ == workload_.clients * workload_.answer);
@@ -162,7 +166,6 @@ class FakeRouter {
   std::deque<Worker> decode_;
   Worker prefill_;
   std::set<int> awake_;
-  std::vector<cluster::WorkerMessage> sent_;
   uint64_t next_attempt_ = 0;
   int tokens_ = 0;
   int ended_ = 0;

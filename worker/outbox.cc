@@ -1,8 +1,19 @@
 #include "worker/outbox.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tandem::worker {
+namespace {
+
+// A message with a prompt's log-probabilities can be very large, so its memory is not kept.
+bool IsWorthRecycling(const cluster::WorkerMessage& message) {
+  return message.has_tokens() &&
+         std::ranges::all_of(message.tokens().outputs(),
+                             [](const auto& output) { return output.prompt_logprobs().empty(); });
+}
+
+}  // namespace
 
 void Outbox::Send(cluster::WorkerMessage message) {
   {
@@ -16,6 +27,11 @@ void Outbox::SendDraining() {
   cluster::WorkerMessage message;
   message.mutable_draining();
   Send(std::move(message));
+}
+
+cluster::WorkerMessage Outbox::NewTokensMessage() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(spare_tokens_, {});
 }
 
 void Outbox::CountTransfer(cluster::Transfer transfer) {
@@ -43,8 +59,15 @@ void Outbox::Close() {
 
 bool Outbox::Take(std::chrono::steady_clock::time_point deadline,
                   std::vector<cluster::WorkerMessage>& messages) {
+  cluster::WorkerMessage spare;
+  if (const auto found = std::ranges::find_if(messages, IsWorthRecycling);
+      found != messages.end()) {
+    spare.Swap(&*found);
+    spare.mutable_tokens()->Clear();
+  }
   messages.clear();
   std::unique_lock lock(mutex_);
+  if (spare.has_tokens()) spare_tokens_.Swap(&spare);
   changed_.wait_until(lock, deadline, [&] { return closed_ || !messages_.empty(); });
   messages.swap(messages_);
   return !closed_;

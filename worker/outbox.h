@@ -18,6 +18,9 @@ class Outbox {
  public:
   void Send(cluster::WorkerMessage message);
   void SendDraining();
+  // Returns an empty message to fill with a step's tokens. It reuses the memory of an earlier one
+  // if it can, which saves two allocations for each sequence of each step.
+  cluster::WorkerMessage NewTokensMessage();
 
   // These go into the next heartbeat.
   void CountTransfer(cluster::Transfer transfer);
@@ -29,7 +32,7 @@ class Outbox {
   void Close();
 
   // Waits until there are messages or `deadline` has come, and sets `messages` to all there are.
-  // Returns false if these are the last.
+  // Returns false if these are the last. What `messages` held before is recycled.
   bool Take(std::chrono::steady_clock::time_point deadline,
             std::vector<cluster::WorkerMessage>& messages);
 
@@ -37,6 +40,7 @@ class Outbox {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<cluster::WorkerMessage> messages_;
+  cluster::WorkerMessage spare_tokens_;
   cluster::Heartbeat counts_;
   bool closed_ = false;
 };

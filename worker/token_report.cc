@@ -20,7 +20,9 @@ cluster::Tokens::Output& TokenReport::Add(const AttemptId& attempt,
                                           bool with_logprobs) {
   auto entry =
       std::ranges::find(messages_, attempt.router, &decltype(messages_)::value_type::first);
-  if (entry == messages_.end()) entry = messages_.insert(entry, {attempt.router, {}});
+  if (entry == messages_.end()) {
+    entry = messages_.emplace(entry, attempt.router, attempt.router->NewTokensMessage());
+  }
   cluster::Tokens::Output& output = *entry->second.mutable_tokens()->add_outputs();
   output.set_attempt(attempt.number);
   for (const engine::Sampled& sampled : tokens) {

@@ -41,5 +41,20 @@ TEST(TokenReport, EachRouterGetsOneMessageWithItsOwnTokens) {
             Lines{"tokens { outputs { attempt: 1 tokens: 7 logprobs { logprob: -1 } } }"});
 }
 
+TEST(TokenReport, ARecycledMessageKeepsNothingOfItsLastUse) {
+  const auto router = std::make_shared<Outbox>();
+  const std::vector<engine::Sampled> tokens{{.token = 7, .logprob = -1}, {.token = 8}};
+  TokenReport report;
+  report.Add({router, 1}, tokens, /*with_logprobs=*/true).add_drafts(5);
+  report.Add({router, 2}, tokens, /*with_logprobs=*/true);
+  report.Send();
+  std::vector<cluster::WorkerMessage> messages;
+  router->Take(/*deadline=*/{}, messages);
+  router->Take(/*deadline=*/{}, messages);
+  report.Add({router, 3}, std::span(tokens).last(1), /*with_logprobs=*/false);
+  report.Send();
+  EXPECT_EQ(Sent(*router), Lines{"tokens { outputs { attempt: 3 tokens: 8 } }"});
+}
+
 }  // namespace
 }  // namespace tandem::worker
