@@ -1,6 +1,7 @@
 #include "tests/simulation/hash_model.h"
 
 #include <algorithm>
+#include <bitset>
 #include <numeric>
 #include <utility>
 
@@ -11,8 +12,10 @@ namespace {
 
 // The state group or the drafter's group comes after these.
 constexpr int kLayers = 2;
+constexpr int kMaxPages = 64;
 
 CacheLayout LayoutOf(const ModelTraits& traits) {
+  TANDEM_CHECK(traits.pages <= kMaxPages);
   TANDEM_CHECK(!traits.drafter || traits.state_slots == 0);
   std::vector<CacheGroup> groups(kLayers, {.format = "tokens", .row_bytes = sizeof(Token)});
   if (traits.state_slots > 0) groups.push_back({CacheGroup::Kind::kState, "sum", sizeof(Token)});
@@ -126,9 +129,20 @@ void HashModel::AwaitWrites() {
   while (!queue_.empty()) ComputeOldest();
 }
 
+// A page that is freed under a running step spoils an answer only if a link writes to it just then,
+// which no schedule of whole loop iterations brings about. So this catches the freeing itself.
+void HashModel::CheckStillLeased(const Step& step) {
+  std::bitset<kMaxPages> pages;
+  for (const Input& input : step.inputs) {
+    for (const engine::PageId page : input.pages) pages.set(static_cast<size_t>(page));
+  }
+  TANDEM_CHECK(static_cast<int>(pages.count()) <= kv_.pool().used());
+}
+
 void HashModel::ComputeOldest() {
   const std::shared_ptr<Step> step = std::move(queue_.front());
   queue_.pop_front();
+  CheckStillLeased(*step);
   for (Input& input : step->inputs) {
     if (input.previous_sample >= 0) {
       input.tokens[0] = last_computed_->results.at(input.previous_sample).token;

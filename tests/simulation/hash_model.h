@@ -75,6 +75,7 @@ class HashModel final : public engine::Engine, private engine::Drafter {
   absl::StatusOr<std::unique_ptr<engine::StepHandle>> Propose(
       std::span<const engine::DraftRequest> requests) override;
 
+  void CheckStillLeased(const Step& step);
   void ComputeOldest();
   Token& Row(std::span<const engine::PageId> pages, int group, int position);
   void ReadHistory(std::span<const engine::PageId> pages, int length);
