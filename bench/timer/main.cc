@@ -22,7 +22,7 @@
 #include "bench/timer/workloads.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/limits.h"
-#include "transport/gloo_mesh.h"
+#include "transport/ep/gloo_process_group.h"
 
 namespace tandem::bench {
 namespace {
@@ -35,12 +35,12 @@ absl::StatusOr<double> Measure(const std::string& line, const engine::EngineOpti
   if (name == "bandwidth") return kernels::cpu::ReadBandwidth(options.threads);
   if (name == "peak") {
     ASSIGN_OR_RETURN(const auto* isa, kernels::cpu::ChooseIsa(options.isa));
-    using kernels::DType, kernels::Precision;
+    using kernels::Quantization, kernels::WeightFormat;
     std::string weights;
     words >> weights;
-    return kernels::cpu::MultiplyAddPeak(*isa, options.threads,
-                                         weights == "fp8" ? DType::kFp8 : DType::kBf16,
-                                         weights == "int8" ? Precision::kInt8 : Precision::kClose);
+    return kernels::cpu::MultiplyAddPeak(
+        *isa, options.threads, weights == "fp8" ? WeightFormat::kFp8 : WeightFormat::kBf16,
+        weights == "int8" ? Quantization::kInt8 : Quantization::kAllowInt16);
   }
   if (int tokens = 0; name == "prefill" && words >> tokens) return workloads.Prefill(tokens);
   if (std::string link; name == "left" && words >> link) {
@@ -83,14 +83,14 @@ absl::Status Run(std::span<char*> arguments) {
                .tracing = switches.contains("trace"),
                .trace_file = switches["trace"]}};
   const int ranks = std::max(1, std::atoi(switches["ranks"].c_str()));
-  ASSIGN_OR_RETURN(const auto meshes, transport::GlooMesh::InOneProcess(ranks));
+  ASSIGN_OR_RETURN(const auto groups, ep::GlooProcessGroup::InOneProcess(ranks));
   std::vector<std::unique_ptr<engine::Engine>> engines(ranks);
   std::vector<std::optional<Workloads>> workloads(ranks);
   RETURN_IF_ERROR(OnEachRank(ranks, [&](int rank) -> absl::Status {
     engine::EngineOptions own = options;
-    own.unit.mesh = meshes[rank].get();
+    own.unit.group = groups[rank].get();
     ASSIGN_OR_RETURN(engines[rank], engine::Engine::Load(own));
-    workloads[rank].emplace(*engines[rank]);
+    workloads[rank].emplace(*engines[rank], *groups[rank]);
     return absl::OkStatus();
   }));
   std::cout << engines[0]->info().device << '\n' << std::flush;

@@ -10,7 +10,7 @@ namespace tandem::bench {
 
 class Workloads {
  public:
-  explicit Workloads(engine::Engine& engine) : engine_(engine) {}
+  Workloads(engine::Engine& engine, ep::ProcessGroup& group) : engine_(engine), group_(group) {}
 
   // One prompt, in chunks of the default size.
   absl::StatusOr<double> Prefill(int tokens);
@@ -29,13 +29,15 @@ class Workloads {
   absl::StatusOr<double> Decode(const Decoding& work);
 
  private:
+  absl::Status Step(const engine::StepInput& input);
+  absl::Status Draft(std::span<const engine::DraftRequest> requests);
   std::vector<Token> RandomTokens(int count);
   // Computes one page of KV and copies it, since a step's time does not depend on what KV holds.
   absl::Status FillContext(std::span<const engine::PageId> pages);
 
   engine::Engine& engine_;
+  ep::ProcessGroup& group_;
   std::mt19937 random_{1};
-  std::vector<engine::Sampled> sampled_;
 };
 
 }  // namespace tandem::bench

@@ -8,7 +8,7 @@
 #include "cli/system/hub.h"
 #include "cli/system/output.h"
 #include "cli/system/signals.h"
-#include "engine/checkpoint/config.h"
+#include "engine/config/families.h"
 
 namespace tandem::cli {
 

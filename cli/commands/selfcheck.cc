@@ -4,7 +4,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/system/output.h"
-#include "transport/selfcheck.h"
+#include "transport/kv/selfcheck.h"
 
 namespace tandem::cli {
 
@@ -25,7 +25,7 @@ absl::Status RunSelfCheck(const Settings& settings) {
   transport::LinkOptions options = settings.worker.link;
   for (const std::string link : {"rdma", "shm", "tcp"}) {
     options.choice = link;
-    const absl::Status status = transport::TryLink(options);
+    const absl::Status status = transport::SelfCheckLink(options);
     if (absl::IsNotFound(status) && options.rdma.device.empty()) continue;
     add(link + " link", status.ok(), status.ok() ? "pages arrive intact" : Message(status));
   }

@@ -11,7 +11,7 @@
 #include <cstdlib>
 
 #include "cli/system/process.h"
-#include "engine/checkpoint/config.h"
+#include "engine/config/families.h"
 
 namespace tandem::cli {
 namespace {

@@ -1,6 +1,7 @@
 // Whole models on the CUDA back end, against transformers.
 #include "tests/cuda/support.h"
 #include "tests/engine/support/generated_case.h"
+#include "tests/engine/support/overlapped_steps.h"
 
 namespace tandem::engine {
 namespace {
@@ -9,12 +10,13 @@ using kernels::cuda::Emulation;
 
 using GpuModel = kernels::cuda::OnEachTier;
 
-TEST_P(GpuModel, EachArchitectureMatchesTransformers) {
+TEST_P(GpuModel, EachFamilyMatchesTransformers) {
   // The emulation is slow, so there the cases take turns with the KV formats.
   int turn = 0;
-  for (const char* name : {"llama3", "qwen2", "qwen3", "v2_groups", "kimi_k2"}) {
+  for (const char* name : {"llama3", "qwen2", "qwen3", "v2_groups", "kimi_k2", "granitemoe",
+                           "granitemoe_fp8", "qwen3_moe", "qwen3_moe_fp8"}) {
     const GeneratedCase expected(name);
-    // The tiers differ only in latent attention.
+    // The tiers differ only in MLA.
     if (GetParam() == "sm90" && name[0] != 'k') continue;
     const std::string own_turn = turn++ % 2 == 0 ? "bf16" : "fp8";
     for (const std::string kv_dtype : {"bf16", "fp8"}) {
@@ -37,14 +39,12 @@ TEST_P(GpuStep, IsOneGraphForABucketOfBatchSizesWithOneWait) {
   const Token tokens[] = {0, 833, 624, 289, 636, 645, 791, 15};
   const SampleRequest request{.position = 1, .params = {.temperature = 0}, .top_logprobs = 0};
   const auto step = [&](Engine& on, size_t batch) {
-    std::vector<SequenceStep> steps;
+    std::vector<SequenceInput> steps;
     for (size_t i = 0; i < batch; ++i) {
       steps.push_back(
           {{tokens + (i + batch) % 8, 1}, 0, 0, lease.pages().subspan(i, 1), {&request, 1}});
     }
-    std::vector<Sampled> results;
-    ThrowIfError(on.Step(steps, results, nullptr));
-    return results;
+    return RunStep(on, {steps});
   };
   // The first step makes its tables and scratch memory, and a list is a graph from its second time
   // on.
@@ -60,6 +60,20 @@ TEST_P(GpuStep, IsOneGraphForABucketOfBatchSizesWithOneWait) {
     EXPECT_EQ(control.bytes_to_host - before.bytes_to_host, 12 * batch);
     const std::vector<Sampled> expected = step(*cpu, batch);
     for (int i = 0; i < batch; ++i) EXPECT_NEAR(results[i].logprob, expected[i].logprob, 0.1);
+  }
+}
+
+TEST_P(GpuStep, TakesItsTokensFromAStepThatHasNotFinished) {
+  const auto engine = LoadPoisoned({.model = kTinyV3, .isa = GetParam()});
+  ASSERT_TRUE(engine->info().asynchronous);
+  // Two chat prompts, after which the model is sure of its next tokens.
+  const std::vector<Text> prompts = {{{0, 833, 624, 289, 636, 645, 791, 15, 834}, 9},
+                                     {{0, 833, 624, 289, 636, 645, 791, 15}, 8}};
+  const SampleRequest greedy{.params = {.temperature = 0}};
+  const auto answers = GenerateOverlapped(*engine, prompts, 3, greedy);
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    EXPECT_EQ(Generation{answers[i]}.tokens(),
+              Generate(*engine, prompts[i].tokens, 3, greedy, 0).tokens());
   }
 }
 

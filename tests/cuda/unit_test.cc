@@ -1,4 +1,4 @@
-// The exchange of a unit of one rank. On a real GPU it goes through NCCL if it can; test_cuda.py
+// The all-to-all of a unit of one rank. On a real GPU it goes through NCCL if it can; test_cuda.py
 // has several.
 #include "tests/cuda/support.h"
 #include "tests/engine/support/driver.h"
@@ -27,8 +27,7 @@ TEST_P(GpuUnit, ASplitStepIsOneGraphAndAgreesWithTheCpu) {
       if (round < 3 || Emulation() == nullptr) continue;
       EXPECT_EQ(Emulation()->kernel_launches, before.kernel_launches);
       EXPECT_EQ(Emulation()->graph_launches - before.graph_launches, 1);
-      // For the tokens, and after them for the counters.
-      EXPECT_EQ(Emulation()->stream_waits - before.stream_waits, 2);
+      EXPECT_EQ(Emulation()->stream_waits - before.stream_waits, 1);
     }
     EXPECT_LT(error.value(), 0.05) << dtype;
     EXPECT_EQ(gpu->TakeExpertReport().tokens_by_nodes, cpu->TakeExpertReport().tokens_by_nodes);

@@ -31,8 +31,14 @@ std::vector<Shape> Shapes() {
       {.name = "qwen3", .model = Generated("qwen3"), .length = 300},
       {.name = "v2_lite", .model = Generated("v2-lite"), .length = 2200},
       {.name = "kimi_k2", .model = Generated("kimi-k2"), .length = 300},
+      {.name = "granitemoe", .model = Generated("granitemoe"), .length = 300},
+      {.name = "qwen3_moe_fp8", .model = Generated("qwen3-moe-fp8"), .length = 300},
       {.name = "tiny_v3", .model = kTinyV3, .length = 600},
       {.name = "qwen3_int8", .model = Generated("qwen3"), .length = 300, .weights = "int8"},
+      {.name = "granitemoe_int8",
+       .model = Generated("granitemoe"),
+       .length = 300,
+       .weights = "int8"},
       {.name = "tiny_v3_int8", .model = kTinyV3, .length = 300, .weights = "int8"},
       {"wide_qwen3",
        Generated("qwen3"),
@@ -56,9 +62,9 @@ struct Progress {
 
   int done() const { return static_cast<int>(results.size()); }
 
-  // Up to `most` tokens. Pages are taken late, so that those of different texts alternate.
-  SequenceStep NextStep(std::mt19937& random, int most) {
-    const int count = std::min(1 + static_cast<int>(random() % most), text.size() - done());
+  // Up to `max_tokens` tokens. Pages are taken late, so that those of different texts alternate.
+  SequenceInput NextStep(std::mt19937& random, int max_tokens) {
+    const int count = std::min(1 + static_cast<int>(random() % max_tokens), text.size() - done());
     tokens.assign(text.tokens.begin() + done(), text.tokens.begin() + done() + count);
     if (done() + count >= text.prompt_length) tokens.resize(count + random() % 3, 7);
     samples = Requests(kSeeded, done() + 1, done() + count);
@@ -81,11 +87,11 @@ std::vector<std::vector<std::string>> Interleaved(Engine& engine, const std::vec
   while (!running.empty()) {
     std::ranges::shuffle(running, random);
     const int share = EngineOptions().max_step_tokens / static_cast<int>(running.size()) - 2;
-    const int most = std::min(std::array{1, 2, 9, 150}[random() % 4], share);
-    std::vector<SequenceStep> steps;
+    const int max_tokens = std::min(std::array{1, 2, 9, 150}[random() % 4], share);
+    std::vector<SequenceInput> steps;
     steps.reserve(running.size());
-    for (Progress* one : running) steps.push_back(one->NextStep(random, most));
-    ThrowIfError(engine.Step(steps, results, {}));
+    for (Progress* one : running) steps.push_back(one->NextStep(random, max_tokens));
+    results = RunStep(engine, {steps});
     size_t next = 0;
     for (Progress* one : running) {
       for (size_t i = 0; i < one->samples.size(); ++i) one->results.push_back(results.at(next++));
@@ -156,15 +162,14 @@ TEST_P(Exactness, PagesCopiedAsEachLayerIsReportedServeAnotherEngine) {
     }
   };
   const std::span tokens(text.tokens);
-  std::vector<Sampled> results;
-  const SequenceStep prompt{tokens.first(text.prompt_length), 0, text.prompt_length, from.pages()};
-  ThrowIfError(prefill->Step({&prompt, 1}, results, copy));
-  ASSERT_EQ(layers, prefill->kv().layout().layers);
+  const SequenceInput prompt{tokens.first(text.prompt_length), 0, text.prompt_length, from.pages()};
+  RunStep(*prefill, {.sequences = {&prompt, 1}, .on_cache_written = copy});
+  ASSERT_EQ(layers, prefill->kv().layout().size());
 
   const auto samples = Requests(kSeeded, text.prompt_length + 1, text.size());
-  const SequenceStep rest{tokens.subspan(text.prompt_length), text.prompt_length,
-                          text.prompt_length, to.pages(), samples};
-  ThrowIfError(decode->Step({&rest, 1}, results, {}));
+  const SequenceInput rest{tokens.subspan(text.prompt_length), text.prompt_length,
+                           text.prompt_length, to.pages(), samples};
+  const std::vector<Sampled> results = RunStep(*decode, {{&rest, 1}});
   EXPECT_EQ(Describe(results), Describe(SampleAlong(*prefill, text, kSeeded, text.prompt_length)));
   for (int layer = 0; layer < layers; ++layer) {
     const auto page = decode->kv().Page(layer, unused.pages()[0]);

@@ -1,4 +1,4 @@
-// Each architecture against transformers, on the checkpoints of tests/data/generated.
+// Each family against transformers, on the checkpoints of tests/data/generated.
 #include "tests/engine/support/generated_case.h"
 
 namespace tandem::engine {
@@ -23,8 +23,21 @@ TEST_P(GeneratedModel, MatchesTransformers) {
 INSTANTIATE_TEST_SUITE_P(, GeneratedModel,
                          testing::Values("llama3", "llama_linear", "qwen2", "qwen2_yarn", "qwen3",
                                          "v2_lite", "v2_lite_long", "v2_groups", "kimi_k2",
-                                         "kimi_k2_long", "kimi_k2_unusual"),
+                                         "kimi_k2_long", "kimi_k2_unusual", "granitemoe",
+                                         "granitemoe_fp8", "qwen3_moe", "qwen3_moe_fp8",
+                                         "qwen3_moe_mixed", "qwen3_attn_factor"),
                          [](const auto& info) { return info.param; });
+
+// Rounding both weights and activations to 8 bits about doubles the error of BF16 arithmetic.
+// test_granite.py holds int8 to a tighter bound on a real model.
+TEST(GeneratedModels, MixturesWithInt8WeightsStayNearTransformers) {
+  for (const char* name : {"granitemoe", "granitemoe_fp8", "qwen3_moe", "qwen3_moe_fp8"}) {
+    const GeneratedCase expected(name);
+    const double error = expected.Error("auto", "bf16", json::object(), "int8");
+    RecordProperty(name, std::to_string(error / expected.Tolerance("bf16")));
+    EXPECT_LT(error, 3 * expected.Tolerance("bf16")) << name;
+  }
+}
 
 TEST(GeneratedModels, AWrongSettingIsFarOutsideTheTolerance) {
   const std::vector<std::pair<std::string, json>> faults = {
@@ -34,6 +47,11 @@ TEST(GeneratedModels, AWrongSettingIsFarOutsideTheTolerance) {
       {"v2_groups", {{"topk_method", "greedy"}}},
       {"kimi_k2", {{"routed_scaling_factor", 2}}},
       {"kimi_k2", {{"rope_interleave", false}}},
+      {"granitemoe", {{"embedding_multiplier", 1}}},
+      {"granitemoe", {{"attention_multiplier", 1}}},
+      {"granitemoe", {{"residual_multiplier", 1}}},
+      {"granitemoe", {{"logits_scaling", 1}}},
+      {"qwen3_moe", {{"norm_topk_prob", false}}},
       // YaRN's ramp moved by a few pairs, and nothing else.
       {"kimi_k2_long", {{"original_max_position_embeddings", 8192}}},
       {"v2_lite_long", {{"original_max_position_embeddings", 8192}}},

@@ -60,11 +60,11 @@ TEST(Load, NamesTheOptionAtFault) {
   }
 }
 
-TEST(Load, LatentKvTakesFlashMlasBytesAndIsFp8ByDefault) {
+TEST(Load, MlaKvTakesFlashMlasBytesAndIsFp8ByDefault) {
   for (const auto& [kv_dtype, row] : {std::pair("auto", 656), {"fp8", 656}, {"bf16", 1152}}) {
     const auto engine =
         LoadPoisoned({.model = kTinyV3, .kv_dtype = kv_dtype, .kv_memory = 10'000'000});
-    EXPECT_EQ(engine->kv().layout().page_bytes, 64 * row) << kv_dtype;
+    EXPECT_EQ(engine->kv().layout()[0].block_bytes(), 64 * row) << kv_dtype;
     EXPECT_EQ(engine->kv().pool().total(), 10'000'000 / (3 * 64 * row)) << kv_dtype;
   }
 }
@@ -74,10 +74,10 @@ TEST(Load, DenseKvIsBf16ByDefault) {
     return LoadPoisoned({.model = Generated("llama3"), .kv_dtype = kv_dtype})->kv().layout();
   };
   // Keys and values of one head of 32.
-  EXPECT_EQ(layout("auto").page_bytes, 64 * 2 * 32 * 2);
-  EXPECT_EQ(layout("auto").format, layout("bf16").format);
-  EXPECT_NE(layout("fp8").format, layout("bf16").format);
-  EXPECT_LT(layout("fp8").page_bytes, layout("bf16").page_bytes * 6 / 10);
+  EXPECT_EQ(layout("auto")[0].block_bytes(), 64 * 2 * 32 * 2);
+  EXPECT_EQ(layout("auto").format(), layout("bf16").format());
+  EXPECT_NE(layout("fp8").format(), layout("bf16").format());
+  EXPECT_LT(layout("fp8")[0].block_bytes(), layout("bf16")[0].block_bytes() * 6 / 10);
 }
 
 TEST(Load, Fp8WeightsStayOneByteEachAndProgressIsReported) {
@@ -90,6 +90,35 @@ TEST(Load, Fp8WeightsStayOneByteEachAndProgressIsReported) {
   EXPECT_TRUE(std::ranges::is_sorted(shares));
   EXPECT_GE(shares.front(), 0);
   EXPECT_EQ(shares.back(), 1);
+}
+
+// Disk caches are filed by these. The values of the first six are those that the release which
+// introduced the disk cache computes.
+TEST(Load, FingerprintsNeverChange) {
+  const std::pair<std::string, std::string> models[] = {
+      {Generated("llama3"), "17cf5b6de2c63db7"},
+      {Generated("qwen2"), "971e8a39776353be"},
+      {Generated("qwen3"), "eb426b5fb721613d"},
+      {Generated("v2-lite"), "aaf3c6fbe8b5b51a"},
+      {Generated("kimi-k2"), "248e2b33434d0a88"},
+      {kTinyV3, "5c79376cd07ee87b"},
+      {Generated("granitemoe"), "f768620911bc33e7"},
+      {Generated("qwen3-moe-mixed"), "242b49bdd38021fb"}};
+  for (const auto& [model, fingerprint] : models) {
+    EXPECT_EQ(Engine::Identify({.model = model, .device = "cpu"}).value().fingerprint, fingerprint)
+        << model;
+  }
+}
+
+TEST(Load, TheFingerprintFollowsEachOfGranitesMultipliers) {
+  const auto fingerprint = [](const json& changes) {
+    const ScratchModel model(Generated("granitemoe"), changes);
+    return Engine::Identify({.model = model.path(), .device = "cpu"}).value().fingerprint;
+  };
+  for (const char* key :
+       {"embedding_multiplier", "attention_multiplier", "residual_multiplier", "logits_scaling"}) {
+    EXPECT_NE(fingerprint({{key, 1.25}}), fingerprint(json::object())) << key;
+  }
 }
 
 TEST(Load, TheFingerprintFollowsTheSettingsAndTheWeights) {

@@ -1,4 +1,4 @@
-// What Engine::Step and Engine::Draft refuse.
+// What Engine::Launch and Drafter::Propose refuse.
 #include <limits>
 
 #include "tests/engine/support/driver.h"
@@ -10,11 +10,12 @@ namespace {
 class BadStep : public testing::Test {
  protected:
   // Runs `bad` after a sound sequence, and expects that neither leaves a trace.
-  void ExpectRefused(const SequenceStep& bad) {
-    const std::array steps = {SequenceStep{Tokens(3), 0, 3, other_.pages()}, bad};
-    const absl::Status status = engine_->Step(steps, results_, [](int) { ADD_FAILURE(); });
+  void ExpectRefused(const SequenceInput& bad) {
+    const std::array steps = {SequenceInput{Tokens(3), 0, 3, other_.pages()}, bad};
+    const StepInput input{.sequences = steps, .on_cache_written = [](int) { ADD_FAILURE(); }};
+    const absl::Status status = engine_->Launch(input, engine_->Describe(input)).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
-    const std::span<std::byte> memory = engine_->kv().memory();
+    const std::span<std::byte> memory = engine_->kv().memory().bytes();
     EXPECT_EQ(std::ranges::count(memory, kPoison), std::ssize(memory));
   }
 
@@ -35,7 +36,6 @@ class BadStep : public testing::Test {
   const std::unique_ptr<Engine> engine_ = Load();
   const PageLease lease_ = engine_->kv().pool().Reserve(128).value();
   const PageLease other_ = engine_->kv().pool().Reserve(64).value();
-  std::vector<Sampled> results_;
 };
 
 TEST_F(BadStep, ATokenOutsideTheVocabulary) {
@@ -65,19 +65,28 @@ TEST_F(BadStep, ASampleOutsideTheStep) {
   }
 }
 
+TEST_F(BadStep, APlaceholderForASampleThatWasNotTaken) {
+  ExpectRefused({.tokens = Tokens(1), .block_table = lease_.pages(), .previous_sample = 0});
+}
+
 TEST_F(BadStep, ADraftThatDoesNotFitTheStep) {
-  const Token outside = 1024;
-  const SequenceStep step{Tokens(64), 0, 64, lease_.pages()};
-  for (const SequenceDraft& draft : {
-           SequenceDraft{1, Tokens(64), lease_.pages(), 1},
-           SequenceDraft{-1, Tokens(64), lease_.pages(), 1},
-           SequenceDraft{0, Tokens(65), lease_.pages(), 1},
-           SequenceDraft{0, Tokens(64), lease_.pages().first(1), 2},
-           SequenceDraft{0, {&outside, 1}, lease_.pages(), 1},
+  const std::array<Token, 2> outside = {5, 1024};
+  const SequenceInput step{Tokens(64), 0, 64, lease_.pages()};
+  RunStep(*engine_, {{&step, 1}, /*max_drafts=*/2});
+  for (const DraftRequest& draft : {
+           DraftRequest{1, Tokens(65), lease_.pages(), 1},
+           DraftRequest{-1, Tokens(65), lease_.pages(), 1},
+           DraftRequest{0, Tokens(66), lease_.pages(), 1},
+           DraftRequest{0, Tokens(1), lease_.pages(), 1},
+           DraftRequest{0, Tokens(65), lease_.pages().first(1), 2},
+           DraftRequest{0, Tokens(65), lease_.pages(), 3},
+           DraftRequest{0, outside, lease_.pages(), 1},
        }) {
-    ThrowIfError(engine_->Step({&step, 1}, results_, {}));
-    EXPECT_FALSE(engine_->Draft({&draft, 1}, results_).ok());
+    EXPECT_TRUE(absl::IsInvalidArgument(engine_->drafter()->Propose({&draft, 1}).status()));
   }
+  const DraftRequest sound{0, Tokens(65), lease_.pages(), 2};
+  EXPECT_EQ(RunDrafter(*engine_, {&sound, 1}).size(), 2);
+  EXPECT_TRUE(absl::IsFailedPrecondition(engine_->drafter()->Propose({&sound, 1}).status()));
 }
 
 }  // namespace

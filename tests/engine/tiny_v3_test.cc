@@ -25,7 +25,7 @@ std::vector<json> ReadLines(const std::string& name, size_t count) {
   return lines;
 }
 
-// Whether transformers too gives this guess instead of its usual one, when rounding tips a tie.
+// Whether transformers too gives this draft instead of its usual one, when rounding tips a tie.
 bool IsCloseCall(size_t answer, size_t draft, Token token) {
   static const json calls =
       ReadJsonObject(std::filesystem::path(kTinyV3) / "close_calls.json").value()["close_calls"];
@@ -62,9 +62,9 @@ TEST_P(TinyV3, GivesEveryAnswerAndAcceptsEveryDraft) {
     }
     int accepted = 0;
     for (int step = 0; step + accepted < length - 1; ++step) {
-      const Token guess = ours.guesses.at(step)[0].token;
-      if (IsCloseCall(index, step + accepted, guess)) continue;
-      ASSERT_EQ(guess, expected["draft_ids"][step + accepted++]);
+      const Token draft = ours.proposed.at(step)[0].token;
+      if (IsCloseCall(index, step + accepted, draft)) continue;
+      ASSERT_EQ(draft, expected["draft_ids"][step + accepted++]);
     }
     EXPECT_EQ(ours.accepted, accepted);
   }
@@ -72,24 +72,22 @@ TEST_P(TinyV3, GivesEveryAnswerAndAcceptsEveryDraft) {
   EXPECT_LT(error.value(), kTinyV3Tolerance);
 }
 
-// Two guesses after each of the answer's tokens but the last, with one token in each step.
-std::vector<std::vector<Sampled>> GuessesAlong(Engine& engine, const json& expected) {
+// Two drafts after each of the answer's tokens but the last, with one token in each step.
+std::vector<std::vector<Sampled>> DraftsAlong(Engine& engine, const json& expected) {
   std::vector<Token> tokens = expected["prompt_ids"];
   const int prompt_length = static_cast<int>(tokens.size());
   for (const Token token : expected["answer_ids"]) tokens.push_back(token);
   const int length = static_cast<int>(tokens.size());
   const PageLease lease = engine.kv().pool().Reserve(length).value();
-  std::vector<std::vector<Sampled>> guesses;
-  std::vector<Sampled> none;
+  std::vector<std::vector<Sampled>> proposed;
   for (int start = 0, end = prompt_length; end < length - 1; start = end++) {
-    const SequenceStep step{std::span(tokens).subspan(start, end - start), start, prompt_length,
-                            lease.pages()};
-    ThrowIfError(engine.Step({&step, 1}, none, {}));
-    const SequenceDraft draft{0, std::span(tokens).subspan(start + 1, end - start), lease.pages(),
-                              2, kGreedy};
-    ThrowIfError(engine.Draft({&draft, 1}, guesses.emplace_back()));
+    const SequenceInput step{std::span(tokens).subspan(start, end - start), start, prompt_length,
+                             lease.pages()};
+    RunStep(engine, {{&step, 1}, /*max_drafts=*/2});
+    const DraftRequest draft{0, std::span(tokens).first(end + 1), lease.pages(), 2, kGreedy};
+    proposed.push_back(RunDrafter(engine, {&draft, 1}));
   }
-  return guesses;
+  return proposed;
 }
 
 TEST_P(TinyV3, TheMtpLayerMatchesTransformers) {
@@ -98,21 +96,21 @@ TEST_P(TinyV3, TheMtpLayerMatchesTransformers) {
   MeanError first;
   MeanError second;
   for (size_t answer = 0; answer < answers.size(); ++answer) {
-    const auto guesses = GuessesAlong(*engine_, answers[answer]);
+    const auto proposed = DraftsAlong(*engine_, answers[answer]);
     const json& once = expected[answer]["first"];
     const json& again = expected[answer]["second"];
-    ASSERT_EQ(guesses.size(), once["top_ids"].size());
-    for (size_t i = 0; i < guesses.size(); ++i) {
-      if (IsCloseCall(answer, i, guesses[i].at(0).token)) continue;
-      ASSERT_EQ(guesses[i].at(0).token, answers[answer]["draft_ids"][i]);
-      first.Add(guesses[i].at(0), once["top_ids"][i], once["top_logprobs"][i]);
-      second.Add(guesses[i].at(1), again["top_ids"][i], again["top_logprobs"][i]);
+    ASSERT_EQ(proposed.size(), once["top_ids"].size());
+    for (size_t i = 0; i < proposed.size(); ++i) {
+      if (IsCloseCall(answer, i, proposed[i].at(0).token)) continue;
+      ASSERT_EQ(proposed[i].at(0).token, answers[answer]["draft_ids"][i]);
+      first.Add(proposed[i].at(0), once["top_ids"][i], once["top_logprobs"][i]);
+      second.Add(proposed[i].at(1), again["top_ids"][i], again["top_logprobs"][i]);
     }
   }
   RecordProperty("first", std::to_string(first.value()));
   RecordProperty("second", std::to_string(second.value()));
   EXPECT_LT(first.value(), kTinyV3Tolerance);
-  // With FP8 KV, transformers' own second guesses move by 0.085.
+  // With FP8 KV, transformers' own second drafts move by 0.085.
   EXPECT_LT(second.value(), std::get<1>(GetParam()) == "fp8" ? 0.1 : kTinyV3Tolerance);
 }
 
@@ -132,36 +130,37 @@ INSTANTIATE_TEST_SUITE_P(
     , TinyV3, testing::Combine(testing::ValuesIn(UsableIsas()), testing::Values("bf16", "fp8")),
     [](const auto& info) { return std::get<0>(info.param) + "_" + std::get<1>(info.param); });
 
-// The share of a story's tokens that the MTP layer guesses, when it guesses at every position.
-double GuessedShare(Engine& engine, const SampleRequest& like) {
+// The share of a story's tokens that the MTP layer drafts rightly, when it drafts at every
+// position.
+double DraftedShare(Engine& engine, const SampleRequest& like) {
   constexpr int kLength = 100;
   std::vector<Token> tokens = StoryPrompt();
   const int prompt_length = static_cast<int>(tokens.size());
   const PageLease lease = engine.kv().pool().Reserve(prompt_length + kLength).value();
   std::vector<Sampled> results;
-  std::vector<Sampled> guesses;
+  std::vector<Sampled> proposed;
   int right = 0;
   for (int start = 0, end = prompt_length; end < prompt_length + kLength; start = end++) {
     const auto samples = Requests(like, end, end);
-    const SequenceStep step{std::span(tokens).subspan(start), start, prompt_length, lease.pages(),
-                            samples};
-    ThrowIfError(engine.Step({&step, 1}, results, {}));
+    const SequenceInput step{std::span(tokens).subspan(start), start, prompt_length, lease.pages(),
+                             samples};
+    results = RunStep(engine, {{&step, 1}, /*max_drafts=*/1});
     tokens.push_back(results.at(0).token);
-    right += !guesses.empty() && guesses[0].token == tokens.back() ? 1 : 0;
-    const SequenceDraft draft{0, std::span(tokens).subspan(start + 1), lease.pages(), 1, like};
-    ThrowIfError(engine.Draft({&draft, 1}, guesses));
+    right += !proposed.empty() && proposed[0].token == tokens.back() ? 1 : 0;
+    const DraftRequest draft{0, tokens, lease.pages(), 1, like};
+    proposed = RunDrafter(engine, {&draft, 1});
   }
   return right / (kLength - 1.0);
 }
 
-TEST(TinyV3Stories, SampledGuessesAreRightAsOftenAsWithTransformers) {
+TEST(TinyV3Stories, SampledDraftsAreRightAsOftenAsWithTransformers) {
   constexpr int kStories = 32;
   const auto engine = LoadPoisoned({.model = kTinyV3, .mtp = true});
   for (const auto& [temperature, expected] : {std::pair(1.0F, 0.840), std::pair(1.7F, 0.638)}) {
     double share = 0;
     for (uint64_t seed = 0; seed < kStories; ++seed) {
       share +=
-          GuessedShare(*engine, {.params = {.temperature = temperature, .seed = seed}}) / kStories;
+          DraftedShare(*engine, {.params = {.temperature = temperature, .seed = seed}}) / kStories;
     }
     RecordProperty(fmt::format("at_{}", temperature), std::to_string(share));
     EXPECT_NEAR(share, expected, 0.03) << temperature;

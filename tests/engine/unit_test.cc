@@ -21,10 +21,10 @@ Lines WorkOf(int rank, Engine& engine) {
   const Text text = RandomText(random, vocabulary, 20 + 50 * rank, 15 + 50 * rank);
   Lines lines = Describe(SampleAlong(engine, text, like, text.size() / 3));
   const Generation generation =
-      Generate(engine, text.tokens, 6 + rank, like, engine.info().has_mtp ? 2 - rank % 2 : 0);
+      Generate(engine, text.tokens, 6 + rank, like, engine.drafter() != nullptr ? 2 - rank % 2 : 0);
   std::ranges::copy(Describe(generation.answer), std::back_inserter(lines));
-  for (const auto& guesses : generation.guesses) {
-    std::ranges::copy(Describe(guesses), std::back_inserter(lines));
+  for (const auto& proposed : generation.proposed) {
+    std::ranges::copy(Describe(proposed), std::back_inserter(lines));
   }
   return lines;
 }
@@ -55,11 +55,12 @@ TEST(Unit, GivesTheBitsOfOneRankUnderAnyLayout) {
   }
 }
 
-TEST(Unit, ServesEachArchitecture) {
-  for (const char* name : {"v2-lite", "kimi-k2", "qwen3"}) {
+TEST(Unit, ServesEachFamily) {
+  for (const char* name : {"v2-lite", "kimi-k2", "qwen3", "granitemoe", "granitemoe-fp8",
+                           "qwen3-moe", "qwen3-moe-fp8", "qwen3-moe-mixed"}) {
     SCOPED_TRACE(name);
-    ExpectSameAsAlone(3,
-                      {.model = Generated(name), .unit = {.rebalance_steps = 1, .overlap = "on"}});
+    ExpectSameAsAlone(3, {.model = Generated(name),
+                          .unit = {.redundant_experts = 3, .rebalance_steps = 1, .overlap = "on"}});
   }
 }
 
@@ -92,36 +93,39 @@ TEST(Unit, ARankLoadsOnlyItsOwnExperts) {
 }
 
 // Counts what leaves a rank.
-class MeteredMesh final : public Mesh {
+class MeteredGroup final : public ep::ProcessGroup {
  public:
-  MeteredMesh(Mesh& mesh, std::atomic<size_t>& bytes) : mesh_(mesh), bytes_(bytes) {}
-  int rank() const override { return mesh_.rank(); }
-  int size() const override { return mesh_.size(); }
-  absl::Status AllGather(std::span<const std::byte> own, std::span<std::byte> all) override {
-    return mesh_.AllGather(own, all);
+  MeteredGroup(ep::ProcessGroup& group, std::atomic<size_t>& bytes)
+      : group_(group), bytes_(bytes) {}
+  int rank() const override { return group_.rank(); }
+  int size() const override { return group_.size(); }
+  void SetTimeout(std::chrono::milliseconds timeout) override { group_.SetTimeout(timeout); }
+  absl::Status AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
+    return group_.AllGatherBytes(own, all);
   }
-  absl::Status Run(const Swap& swap) override {
-    for (int bin = 0; bin < swap.out.count; ++bin) {
-      if (swap.Rank(bin) != rank()) bytes_ += swap.out.BytesFor(Filled(swap.out, bin));
+  absl::Status AllToAll(const ep::AllToAllBuffers& buffers) override {
+    for (int peer = 0; peer < buffers.send.peers; ++peer) {
+      if (buffers.RankOf(peer) == rank()) continue;
+      bytes_ += buffers.send.BytesFor(RecordCount(buffers.send, peer));
     }
-    return mesh_.Run(swap);
+    return group_.AllToAll(buffers);
   }
 
  private:
-  Mesh& mesh_;
+  ep::ProcessGroup& group_;
   std::atomic<size_t>& bytes_;
 };
 
 TEST(Unit, SendsLittleMoreThanThePayloadAt32TokensForEachRank) {
   constexpr int kRanks = 16;
   std::atomic<size_t> bytes = 0;
-  std::deque<MeteredMesh> meshes;
+  std::deque<MeteredGroup> groups;
   const auto step = [](int rank, Engine& engine) {
     std::mt19937 random(rank);
     Score(engine, RandomText(random, 1024, 32, 0), 1);
   };
   RunUnit(kRanks, {.model = kTinyV3, .unit = {.overlap = "on", .dispatch_dtype = "fp8"}}, step,
-          [&](Mesh& mesh) { return &meshes.emplace_back(mesh, bytes); });
+          [&](ep::ProcessGroup& group) { return &groups.emplace_back(group, bytes); });
   // In each of 2 layers, 4 rows go out with a scale and come back in BF16, unless they stay here.
   constexpr double kPayload = 32 * 2 * 4 * (128 + 4 + 256) * (kRanks - 1);
   EXPECT_GT(bytes, 0.8 * kPayload);
@@ -135,7 +139,7 @@ ExpertReport ReportAfterSkewedSteps(const EngineOptions& options,
   ExpertReport total;
   RunUnit(4, options, [&](int rank, Engine& engine) {
     if (rank != 0) return;
-    const Text text{std::vector<Token>(16, 300), 16};
+    const Text text{std::vector<Token>(16, 300 % engine.info().vocab_size), 16};
     const Lines first = Describe(Score(engine, text, 3));
     loaded();
     for (int step = 0; !enough(total, step); ++step) {
@@ -162,6 +166,15 @@ TEST(Unit, RebalancingEvensTheRanksOutAndChangesNoBit) {
       });
   EXPECT_GE(moved.rebalanced_layers, 2);
   EXPECT_LT(moved.imbalance, 1.05);
+}
+
+TEST(Unit, RebalancingReadsStackedExpertsAgain) {
+  for (const char* name : {"granitemoe", "granitemoe-fp8"}) {
+    const ExpertReport report = ReportAfterSkewedSteps(
+        {.model = Generated(name), .unit = {.redundant_experts = 4, .rebalance_steps = 4}}, [] {},
+        [](auto& so_far, int step) { return so_far.rebalanced_layers >= 2 || step > 5000; });
+    EXPECT_GE(report.rebalanced_layers, 2) << name;
+  }
 }
 
 TEST(Unit, KeepsItsExpertsWhenTheCheckpointIsGone) {

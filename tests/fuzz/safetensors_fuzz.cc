@@ -1,6 +1,6 @@
 // Reads a safetensors file, and every tensor that it lists. An input with a separator is a header
 // and the data, and gets the right length before it.
-// Needs: engine/checkpoint/safetensors.cc engine/checkpoint/settings.cc
+// Needs: engine/checkpoint/safetensors.cc engine/checkpoint/quote.cc kernels/host_matrix.cc kernels/numbers.cc
 #include <cstring>
 
 #include "engine/checkpoint/safetensors.h"
@@ -25,8 +25,8 @@ bool ReadTensors(std::string_view input) {
   for (const auto& [name, entry] : *entries) {
     TANDEM_CHECK(entry.offset <= file.size() && entry.size <= file.size() - entry.offset);
     if (entry.size == 0) continue;
-    if (entry.type) {
-      double size = static_cast<double>(kernels::SizeOf(*entry.type));
+    if (entry.format) {
+      double size = static_cast<double>(InfoOf(*entry.format).BytesFor(1));
       for (const uint64_t extent : entry.shape) size *= static_cast<double>(extent);
       TANDEM_CHECK(size == static_cast<double>(entry.size));
     }

@@ -1,8 +1,7 @@
-#include "engine/checkpoint/config.h"
-
 #include <random>
 
 #include "base/files.h"
+#include "engine/config/families.h"
 #include "tests/engine/support/scratch_model.h"
 
 namespace tandem::engine {
@@ -16,6 +15,11 @@ absl::StatusOr<ModelConfig> ParseConfig(const std::string& text) {
   return ReadModelConfig(model.path());
 }
 
+float SoftmaxScale(const ModelConfig& config) {
+  return std::visit([](const auto& kind) { return kind.softmax_scale; },
+                    config.layers[0].attention);
+}
+
 // transformers' defaults for a deepseek_v3 are V3's own sizes.
 constexpr const char* kV3 = R"({"model_type": "deepseek_v3", "max_position_embeddings": 163840,
   "rope_scaling": {"type": "yarn", "factor": 40, "original_max_position_embeddings": 4096,
@@ -25,18 +29,49 @@ constexpr const char* kV3 = R"({"model_type": "deepseek_v3", "max_position_embed
 
 TEST(Config, ReadsDeepSeekV3) {
   const ModelConfig config = ParseConfig(kV3).value();
-  EXPECT_EQ(std::tie(config.vocab_size, config.hidden_size, config.layers, config.heads),
-            std::tuple(129280, 7168, 61, 128));
-  EXPECT_TRUE(config.fp8 && config.mtp && config.rope.interleaved && !config.gqa);
-  const MlaConfig mla = config.mla.value();
-  EXPECT_EQ(std::tie(mla.query_rank, mla.nope_dim, mla.value_dim), std::tuple(1536, 128, 128));
-  const MoeConfig moe = config.moe.value();
-  EXPECT_EQ(std::tie(moe.first_layer, moe.expert_width, moe.shared_width),
-            std::tuple(3, 2048, 2048));
-  const kernels::RoutingRule rule = moe.routing;
-  EXPECT_EQ(std::tie(rule.experts, rule.top_k, rule.groups, rule.top_groups, rule.scale),
+  EXPECT_EQ(std::tuple(config.vocab_size, config.hidden_size, config.layers.size()),
+            std::tuple(129280, 7168, 61));
+  EXPECT_TRUE(config.fp8 && config.mtp && config.ropes[0].interleaved);
+  const auto mla = std::get<MlaConfig>(config.layers[60].attention);
+  EXPECT_EQ(std::tie(mla.num_heads, mla.q_lora_rank, mla.qk_nope_head_dim, mla.v_head_dim),
+            std::tuple(128, 1536, 128, 128));
+  for (int layer = 0; layer < 61; ++layer)
+    EXPECT_EQ(config.layers[layer].moe() != nullptr, layer >= 3);
+  const MoeConfig moe = *config.moe();
+  EXPECT_EQ(std::tie(moe.intermediate_size, moe.shared_intermediate_size), std::tuple(2048, 2048));
+  const kernels::RoutingConfig routing = moe.routing;
+  EXPECT_EQ(std::tie(routing.num_experts, routing.top_k, routing.num_groups, routing.topk_groups,
+                     routing.routed_scaling_factor),
             std::tuple(256, 8, 8, 4, 2.5F));
-  EXPECT_TRUE(rule.sigmoid && rule.normalize);
+  EXPECT_TRUE(routing.scoring == kernels::ScoringFunc::kSigmoid && routing.normalize);
+  // FlashMLA's 656 bytes for each token, in 61 layers and the MTP layer.
+  EXPECT_EQ(CacheLayout(config.CacheGroups(config.DefaultKvDtype(), true)).page_bytes(),
+            62 * 656 * 64);
+}
+
+// These are the settings of DeepSeek-R1-0528-Qwen3-8B. Its attn_factor cancels YaRN's own gain of
+// 1 + 0.1 ln 4.
+TEST(Config, AttnFactorMultipliesYarnsScaleUnlessAttentionFactorSetsIt) {
+  const auto mscale = [](const std::string& more) {
+    const std::string text = R"({"model_type": "qwen3", "rope_scaling": {"rope_type": "yarn",
+        "factor": 4.0, "original_max_position_embeddings": 32768)" +
+                             more + "}}";
+    return ParseConfig(text).value().ropes[0].mscale;
+  };
+  EXPECT_FLOAT_EQ(mscale(""), 1.1386294F);
+  EXPECT_FLOAT_EQ(mscale(R"(, "attn_factor": 0.8782488562869419)"), 1);
+  EXPECT_FLOAT_EQ(mscale(R"(, "attn_factor": 0.5, "attention_factor": 1.25)"), 1.25);
+}
+
+TEST(Config, AcceptsKeysThatCannotChangeAResult) {
+  for (const Family& family : Families()) {
+    const std::string text = fmt::format(
+        R"({{"model_type": "{}", {} "_name_or_path": "a/b", "unsloth_version": "1", "unk_token_id": 3,
+             "attention_dropout": 0.1, "use_cache": false, "pruned_heads": {{}}, "novel": null}})",
+        family.model_type,
+        family.model_type == "deepseek_v2" ? R"("num_experts_per_tok": 6,)" : "");
+    EXPECT_EQ(ParseConfig(text).status(), absl::OkStatus());
+  }
 }
 
 TEST(Config, YarnHasDeepSeeksValues) {
@@ -45,16 +80,16 @@ TEST(Config, YarnHasDeepSeeksValues) {
   const std::map<int, double> frequencies = {{1, 0.7498942}, {10, 0.05623413},  {11, 0.03900693},
                                              {16, 0.0055},   {23, 3.333804e-5}, {31, 3.333804e-6}};
   for (const auto& [pair, frequency] : frequencies) {
-    EXPECT_NEAR(v3.rope.frequencies.at(pair) / frequency, 1, 2e-7) << pair;
+    EXPECT_NEAR(v3.ropes[0].inv_freq.at(pair) / frequency, 1, 2e-7) << pair;
   }
-  EXPECT_EQ(v2_lite.rope.frequencies, v3.rope.frequencies);
-  EXPECT_EQ(v3.rope.magnitude, 1);
-  EXPECT_FLOAT_EQ(v3.attention_scale, 0.13523378F);
+  EXPECT_EQ(v2_lite.ropes[0].inv_freq, v3.ropes[0].inv_freq);
+  EXPECT_EQ(v3.ropes[0].mscale, 1);
+  EXPECT_FLOAT_EQ(SoftmaxScale(v3), 0.13523378F);
   const ModelConfig real_heads =
       ReadModelConfig(ScratchModel(Generated("v2-lite"), {{"qk_nope_head_dim", 128}}).path())
           .value();
-  EXPECT_FLOAT_EQ(real_heads.attention_scale, 0.11472139F);
-  EXPECT_FLOAT_EQ(ReadModelConfig(Generated("kimi-k2")).value().attention_scale, 0.13086080F);
+  EXPECT_FLOAT_EQ(SoftmaxScale(real_heads), 0.11472139F);
+  EXPECT_FLOAT_EQ(SoftmaxScale(ReadModelConfig(Generated("kimi-k2")).value()), 0.13086080F);
 }
 
 TEST(Config, RopeEqualsTransformers) {
@@ -65,12 +100,12 @@ TEST(Config, RopeEqualsTransformers) {
     const ScratchModel model(Generated(expected["model"]), expected["changes"]);
     const ModelConfig config = ReadModelConfig(model.path()).value();
     const std::vector<double> frequencies = expected["frequencies"];
-    ASSERT_EQ(config.rope.frequencies.size(), frequencies.size());
+    ASSERT_EQ(config.ropes[0].inv_freq.size(), frequencies.size());
     for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-      EXPECT_NEAR(config.rope.frequencies[pair] / frequencies[pair], 1, 1e-6) << pair;
+      EXPECT_NEAR(config.ropes[0].inv_freq[pair] / frequencies[pair], 1, 1e-6) << pair;
     }
-    EXPECT_FLOAT_EQ(config.rope.magnitude, expected["magnitude"]);
-    EXPECT_FLOAT_EQ(config.attention_scale, expected["attention_scale"]);
+    EXPECT_FLOAT_EQ(config.ropes[0].mscale, expected["magnitude"]);
+    EXPECT_FLOAT_EQ(SoftmaxScale(config), expected["attention_scale"]);
     ++cases;
   }
   EXPECT_GT(cases, 0);
@@ -89,8 +124,8 @@ TEST(Config, EverySpellingOfRopeMeansTheSame) {
                            R"("max_position_embeddings": 131072.0, "rope_scaling":
                               {"type": "yarn", "original_max_position_embeddings": 32768}})"}) {
     const ModelConfig config = ParseConfig(text).value();
-    EXPECT_EQ(config.rope.frequencies, old.rope.frequencies) << text;
-    EXPECT_EQ(config.rope.magnitude, old.rope.magnitude) << text;
+    EXPECT_EQ(config.ropes[0].inv_freq, old.ropes[0].inv_freq) << text;
+    EXPECT_EQ(config.ropes[0].mscale, old.ropes[0].mscale) << text;
     EXPECT_EQ(config.max_positions, old.max_positions) << text;
   }
 }
@@ -109,7 +144,8 @@ TEST(Config, AcceptsTheLargestPublishedModelsAndUnusedWindows) {
 
 TEST(Config, RefusesByName) {
   const std::vector<std::array<std::string, 3>> refusals = {
-      {"gpt2", R"("n_embd": 768)", R"(model_type is "gpt2", but tandem supports only llama, )"},
+      {"gpt2", R"("n_embd": 768)",
+       R"(model_type is "gpt2", but tandem supports only deepseek_v2, )"},
       {"deepseek_v32", R"("index_topk": 2048)", "DeepSeek-V3.2's sparse attention"},
       {"deepseek_v32", R"("vocab_size": 8)", "deepseek_v32"},
       {"qwen2", R"("architectures": ["Qwen2ForSequenceClassification"])", "Classification"},
@@ -140,6 +176,32 @@ TEST(Config, RefusesByName) {
       {"deepseek_v3", R"("moe_layer_freq": 2)", "moe_layer_freq is 2"},
       {"deepseek_v3", R"("n_group": 7)", "must divide n_routed_experts"},
       {"deepseek_v3", R"("topk_group": 1, "num_experts_per_tok": 33)", "from 1 to 32"},
+      {"llama", R"("attn_logit_softcapping": 50)",
+       R"("attn_logit_softcapping" is 50, but tandem does not)"},
+      {"llama", R"("residual_multiplier": 0.22)", R"("residual_multiplier" is 0.22)"},
+      {"llama", R"("rope_interleaved": true)", "rope_interleaved is true"},
+      {"llama", R"("use_rope": false)", R"("use_rope" is false)"},
+      {"llama", R"("a\nb": 1)", R"("a\nb" is 1)"},
+      {"llama", R"("rope_scaling": {"type": "linear", "factor": 2, "attn_factor": 2})",
+       R"("rope_scaling.attn_factor" is 2)"},
+      {"qwen2", R"("dual_chunk_attention_config": {"chunk_size": 8})",
+       "dual_chunk_attention_config"},
+      {"qwen3", R"("rope_parameters": {"mrope_section": [1, 2]})", "rope_parameters.mrope_section"},
+      {"qwen3", R"("rope_scaling": {"type": "yarn", "extrapolation_factor": 0})",
+       "extrapolation_factor is 0"},
+      {"qwen3_moe", R"("use_qk_norm": false)", "use_qk_norm is false"},
+      {"qwen3_moe", R"("shared_expert_intermediate_size": 512)",
+       "shared_expert_intermediate_size is 512"},
+      {"qwen3_moe", R"("use_sliding_window": true, "max_window_layers": 99)", "sliding-window"},
+      {"qwen3_moe", R"("mlp_only_layers": [0, "1"])", "list of whole numbers"},
+      {"granitemoe", R"("shared_intermediate_size": 1024)",
+       R"("shared_intermediate_size" is 1024)"},
+      {"granitemoe", R"("logits_scaling": 0)", "logits_scaling is 0"},
+      {"deepseek_v3", R"("swiglu_limit": 10)", R"("swiglu_limit" is 10)"},
+      {"deepseek_v3",
+       R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128],
+                                                "kv_cache_scheme": "int4"})",
+       "quantization_config.kv_cache_scheme"},
       {"deepseek_v2", R"("topk_method": "greedy")", "num_experts_per_tok is not set"},
   };
   for (const auto& [type, settings, words] : refusals) {
@@ -157,7 +219,8 @@ TEST(Config, RefusesByName) {
 TEST(Config, OddValuesGiveAnErrorOrAUsableModel) {
   const json values = json::parse(R"([null, true, "x", [], {}, -1, 0, 1, 2, 0.5, 16, 1e6, 1e300])");
   std::mt19937 random(4);
-  for (const std::string& folder : {std::string(kTinyV3), Generated("llama3")}) {
+  for (const std::string& folder : {std::string(kTinyV3), Generated("llama3"),
+                                    Generated("granitemoe"), Generated("qwen3-moe-mixed")}) {
     const json original = ReadJsonObject(folder + "/config.json").value().flatten();
     for (int round = 0; round < 400; ++round) {
       json changed = original.unflatten();
@@ -165,9 +228,9 @@ TEST(Config, OddValuesGiveAnErrorOrAUsableModel) {
       changed[json::json_pointer(setting.key())] = values[random() % values.size()];
       const auto config = ParseConfig(changed.dump());
       if (!config.ok()) continue;
-      EXPECT_GT(std::min({config->vocab_size, config->hidden_size, config->heads}), 0) << changed;
-      EXPECT_TRUE(std::isnormal(config->attention_scale * config->rope.magnitude)) << changed;
-      for (const float step : config->rope.frequencies) ASSERT_TRUE(step > 0 && step <= 1);
+      EXPECT_GT(std::min({config->vocab_size, config->hidden_size}), 0) << changed;
+      EXPECT_TRUE(std::isnormal(SoftmaxScale(*config) * config->ropes[0].mscale)) << changed;
+      for (const float step : config->ropes[0].inv_freq) ASSERT_TRUE(step > 0 && step <= 1);
     }
   }
 }

@@ -3,13 +3,13 @@
 #include <numeric>
 
 #include "engine/checkpoint/weights.h"
-#include "kernels/numbers.h"
+#include "engine/config/families.h"
 #include "tests/engine/support/scratch_model.h"
 
 namespace tandem::engine {
 namespace {
 
-using kernels::DType;
+using kernels::WeightFormat;
 
 std::unique_ptr<Weights> RandomV3() { return Weights::Random(ReadModelConfig(kTinyV3).value()); }
 
@@ -17,20 +17,20 @@ std::vector<float> Values(const absl::StatusOr<StoredMatrix>& matrix) {
   const kernels::HostMatrix& view = matrix.value().view;
   std::vector<float> values(static_cast<size_t>(view.rows) * view.cols);
   for (int i = 0; i < std::ssize(values); ++i) {
-    values[i] = kernels::Element(view, i / view.cols, i % view.cols);
+    values[i] = view.At(i / view.cols, i % view.cols);
   }
   return values;
 }
 
 TEST(RandomWeights, HaveThePublishedTypes) {
   const auto type = [](const std::string& name) {
-    return RandomV3()->Matrix(name + ".weight", 3, 5).value().view.type;
+    return RandomV3()->Matrix(name + ".weight", 3, 5).value().view.format;
   };
-  EXPECT_EQ(type("model.layers.0.self_attn.kv_a_proj_with_mqa"), DType::kFp8);
-  EXPECT_EQ(type("model.layers.1.mlp.experts.7.gate_proj"), DType::kFp8);
+  EXPECT_EQ(type("model.layers.0.self_attn.kv_a_proj_with_mqa"), WeightFormat::kFp8);
+  EXPECT_EQ(type("model.layers.1.mlp.experts.7.gate_proj"), WeightFormat::kFp8);
   for (const char* name :
        {"model.embed_tokens", "lm_head", "model.layers.1.mlp.gate", "model.layers.3.eh_proj"}) {
-    EXPECT_EQ(type(name), DType::kBf16) << name;
+    EXPECT_EQ(type(name), WeightFormat::kBf16) << name;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/files.h"
 #include "engine/checkpoint/weights.h"
-#include "kernels/numbers.h"
 #include "tests/engine/support/scratch_model.h"
 
 namespace tandem::engine {
@@ -64,8 +63,8 @@ TEST_F(SmallCheckpoint, AMatrixIsMappedExactlyAsLongAsItLives) {
     return ReadFile("/proc/self/maps").value().find(model_.path().filename()) != std::string::npos;
   };
   StoredMatrix matrix = Fp8Matrix().value();
-  EXPECT_EQ(kernels::Element(matrix.view, 0, 0), 0.5F);
-  EXPECT_EQ(kernels::Element(matrix.view, 1, 0), -1.0F);
+  EXPECT_EQ(matrix.view.At(0, 0), 0.5F);
+  EXPECT_EQ(matrix.view.At(1, 0), -1.0F);
   EXPECT_TRUE(mapped());
   matrix = {};
   EXPECT_FALSE(mapped());
@@ -122,7 +121,7 @@ TEST_F(SmallCheckpoint, AChangedByteGivesAMatrixOrAnErrorThatNamesThePlace) {
     model_.Write(kSingle, content);
     const auto matrix = Fp8Matrix();
     if (matrix.ok()) {
-      EXPECT_TRUE(std::isfinite(matrix->view.scales[0]));
+      EXPECT_TRUE(std::isfinite(*static_cast<const float*>(matrix->view.scales)));
     } else {
       EXPECT_THAT(matrix, FailsWith(model_.path().string()));
     }

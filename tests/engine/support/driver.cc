@@ -19,14 +19,22 @@ std::unique_ptr<Engine> LoadPoisoned(EngineOptions options) {
   if (!options.kv_memory) options.kv_memory = 48 << 20;
   std::unique_ptr<Engine> engine = Engine::Load(options).value();
   // The emulated GPU's memory starts as poison.
-  if (engine->kv().stager() != nullptr) return engine;
-  const std::span<std::byte> memory = engine->kv().memory();
+  if (engine->kv().staging() != nullptr) return engine;
+  const std::span<std::byte> memory = engine->kv().memory().bytes();
   std::memset(memory.data(), static_cast<int>(kPoison), memory.size());
   return engine;
 }
 
 void ThrowIfError(const absl::Status& status) {
   if (!status.ok()) throw absl::BadStatusOrAccess(status);
+}
+
+std::vector<Sampled> RunStep(Engine& engine, const StepInput& input) {
+  return engine.Launch(input, engine.Describe(input)).value()->Wait().value();
+}
+
+std::vector<Sampled> RunDrafter(Engine& engine, std::span<const DraftRequest> requests) {
+  return engine.drafter()->Propose(requests).value()->Wait().value();
 }
 
 Text RandomText(std::mt19937& random, int vocab_size, int length, int prompt_length) {
@@ -52,9 +60,9 @@ std::vector<Sampled> SampleAlong(Engine& engine, const Text& text, const SampleR
   for (int start = 0; start < text.size(); start += chunk) {
     const int end = std::min(start + chunk, text.size());
     const std::vector<SampleRequest> samples = Requests(like, std::max(start, first) + 1, end);
-    const SequenceStep step{std::span(text.tokens).subspan(start, end - start), start,
-                            text.prompt_length, lease.pages(), samples};
-    ThrowIfError(engine.Step({&step, 1}, results, {}));
+    const SequenceInput step{std::span(text.tokens).subspan(start, end - start), start,
+                             text.prompt_length, lease.pages(), samples};
+    results = RunStep(engine, {{&step, 1}});
     TANDEM_CHECK(results.size() == samples.size());
     std::ranges::move(results, std::back_inserter(all));
   }
@@ -77,18 +85,18 @@ Generation Generate(Engine& engine, const std::vector<Token>& prompt, int count,
   const PageLease lease = engine.kv().pool().Reserve(prompt_length + count + 2 * drafts).value();
   Generation generation;
   std::vector<Token> tokens = prompt;
-  std::vector<Sampled> guesses;
+  std::vector<Sampled> proposed;
   std::vector<Sampled> results;
   for (int start = 0;; start = static_cast<int>(tokens.size()) - 1) {
     const int known = static_cast<int>(tokens.size());
-    for (const Sampled& guess : guesses) tokens.push_back(guess.token);
+    for (const Sampled& draft : proposed) tokens.push_back(draft.token);
     const auto samples = Requests(like, known, static_cast<int>(tokens.size()));
-    const SequenceStep step{std::span(tokens).subspan(start), start, prompt_length, lease.pages(),
-                            samples};
-    ThrowIfError(engine.Step({&step, 1}, results, {}));
+    const SequenceInput step{std::span(tokens).subspan(start), start, prompt_length, lease.pages(),
+                             samples};
+    results = RunStep(engine, {{&step, 1}, drafts});
     tokens.resize(known);
     for (size_t i = 0; i < results.size(); ++i) {
-      const bool right = i < guesses.size() && guesses[i].token == results[i].token;
+      const bool right = i < proposed.size() && proposed[i].token == results[i].token;
       generation.accepted += i == 0 && right ? 1 : 0;
       generation.answer.push_back(results[i]);
       if (std::ssize(generation.answer) == count) return generation;
@@ -96,10 +104,10 @@ Generation Generate(Engine& engine, const std::vector<Token>& prompt, int count,
       if (!right) break;
     }
     if (drafts == 0) continue;
-    const SequenceDraft draft{0, std::span(tokens).subspan(start + 1), lease.pages(), drafts, like};
-    ThrowIfError(engine.Draft({&draft, 1}, guesses));
-    TANDEM_CHECK(std::ssize(guesses) == drafts);
-    generation.guesses.push_back(guesses);
+    const DraftRequest draft{0, tokens, lease.pages(), drafts, like};
+    proposed = RunDrafter(engine, {&draft, 1});
+    TANDEM_CHECK(std::ssize(proposed) == drafts);
+    generation.proposed.push_back(proposed);
   }
 }
 

@@ -21,6 +21,11 @@ std::unique_ptr<Engine> LoadPoisoned(EngineOptions options);
 
 void ThrowIfError(const absl::Status& status);
 
+// Launches a step and waits for it.
+std::vector<Sampled> RunStep(Engine& engine, const StepInput& input);
+// The same for the drafter's proposal after a step.
+std::vector<Sampled> RunDrafter(Engine& engine, std::span<const DraftRequest> requests);
+
 // A prompt and what follows it.
 struct Text {
   std::vector<Token> tokens;
@@ -43,15 +48,15 @@ std::vector<Sampled> Score(Engine& engine, const Text& text, int top, int first 
 
 struct Generation {
   std::vector<Sampled> answer;
-  // For each step but the last: what the MTP layer guessed that the next tokens would be.
-  std::vector<std::vector<Sampled>> guesses;
-  // How many steps' first guess was right.
+  // For each step but the last: the drafts that the drafter proposed after it.
+  std::vector<std::vector<Sampled>> proposed;
+  // How many steps' first draft was right.
   int accepted = 0;
 
   std::vector<Token> tokens() const;
 };
 
-// Samples `count` tokens as `like` asks. Each step but the first verifies `drafts` guesses.
+// Samples `count` tokens as `like` asks. Each step but the first verifies `drafts` drafts.
 Generation Generate(Engine& engine, const std::vector<Token>& prompt, int count,
                     const SampleRequest& like, int drafts);
 

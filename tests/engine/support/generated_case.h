@@ -19,13 +19,15 @@ class GeneratedCase {
     return 1.2 * expected_["rounding_error"][kv_dtype].get<double>();
   }
 
-  // Half of the scored positions are in the prompt, so that both forms of latent attention count.
+  // Half of the scored positions are in the prompt, so that both forms of MLA count.
   double Error(const std::string& isa, const std::string& kv_dtype,
-               const nlohmann::json& fault = nlohmann::json::object()) const {
+               const nlohmann::json& fault = nlohmann::json::object(),
+               const std::string& weights = "stored") const {
     nlohmann::json changes = expected_["changes"];
     changes.update(fault);
     const ScratchModel model(Generated(expected_["model"]), changes);
-    const auto engine = LoadPoisoned({.model = model.path(), .isa = isa, .kv_dtype = kv_dtype});
+    const auto engine =
+        LoadPoisoned({.model = model.path(), .isa = isa, .kv_dtype = kv_dtype, .weights = weights});
     const int scored = static_cast<int>(expected_["top_ids"].size());
     Text text{expected_["tokens"]};
     text.prompt_length = text.size() - scored / 2;
