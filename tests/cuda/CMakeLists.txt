@@ -21,5 +21,5 @@ tandem_module(tandem_probes_image probes/probes.cu)
 add_executable(record_instructions probes/record.cc)
 target_link_libraries(record_instructions PRIVATE tandem_kernels tandem_probes_image)
 
-tandem_test(cuda GLOB *_test.cc USES tandem_engine_support tandem_probes_image)
+tandem_test(cuda GLOB *_test.cc USES tandem_engine_support tandem_ep tandem_probes_image)
 set_tests_properties(cuda PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${emulator_folder})

@@ -20,7 +20,7 @@ class Emulator : public OnEachTier {
   // Takes out each barrier, wait and fence that the cases pass, and returns those that went
   // unnoticed under all of some seeds.
   static std::set<std::string> Unnoticed(
-      std::initializer_list<std::pair<check::Case, check::Shape>> cases, size_t least_sites) {
+      std::initializer_list<std::pair<check::Case, check::Shape>> cases, size_t min_sites) {
     emulator::Control& control = *Emulation();
     std::set<std::string> all;
     std::set<std::string> noticed;
@@ -35,14 +35,15 @@ class Emulator : public OnEachTier {
         for (int seed = 0; seed < 12 && !noticed.contains(site); ++seed) {
           const auto device = Open();
           const check::Output actual = run(*device, shape);
-          if (!device->Finish().ok() || check::RelativeError(*actual, expected) > 1e-3) {
+          if (!device->stream().Synchronize().ok() ||
+              check::RelativeError(*actual, expected) > 1e-3) {
             noticed.insert(site);
           }
         }
       }
       control.dropped.clear();
     }
-    EXPECT_GE(all.size(), least_sites);
+    EXPECT_GE(all.size(), min_sites);
     std::erase_if(all, [&](const std::string& site) { return noticed.contains(site); });
     return all;
   }
@@ -51,11 +52,14 @@ class Emulator : public OnEachTier {
 using Sm80Emulator = Emulator;
 
 TEST_P(Sm80Emulator, FailsAKernelThatLacksAnyOneBarrierOrWait) {
-  constexpr check::Shape kLatents{
-      .type = DType::kFp8, .tokens = 40, .kv_type = DType::kFp8, .heads = 2, .head_dim = 16};
-  EXPECT_THAT(Unnoticed({{check::RunMixture, {.tokens = 20, .inputs = 500, .outputs = 16}},
+  constexpr check::Shape kLatents{.format = WeightFormat::kFp8,
+                                  .tokens = 40,
+                                  .kv_dtype = KvDtype::kFp8,
+                                  .heads = 2,
+                                  .head_dim = 16};
+  EXPECT_THAT(Unnoticed({{check::RunMoe, {.tokens = 20, .size_k = 500, .size_n = 16}},
                          {check::RunAttention, {.tokens = 130, .head_dim = 16}},
-                         {check::RunLatentAttention, kLatents}},
+                         {check::RunMla, kLatents}},
                         16),
               testing::IsEmpty());
 }
@@ -88,7 +92,7 @@ TEST_P(Sm80Emulator, NamesAKernelsMisuse) {
 
 TEST_P(Sm80Emulator, KeepsTheHostOutOfDeviceMemory) {
   const auto device = Open();
-  volatile std::byte* memory = device->Allocate(16)->data();
+  volatile std::byte* memory = device->memory().Allocate(16)->data();
   EXPECT_DEATH(*memory = std::byte{1}, "");
 }
 
@@ -97,11 +101,10 @@ INSTANTIATE_TEST_SUITE_P(, Sm80Emulator, testing::Values("sm80"), TierName);
 using Sm90Emulator = Emulator;
 
 TEST_P(Sm90Emulator, FailsAKernelThatLacksAnyOneBarrierWaitOrFence) {
-  const auto latents = [](DType type) -> std::pair<check::Case, check::Shape> {
-    return {check::RunLatentAttention,
-            {.tokens = 270, .kv_type = type, .heads = 1, .head_dim = 16}};
+  const auto latents = [](KvDtype dtype) -> std::pair<check::Case, check::Shape> {
+    return {check::RunMla, {.tokens = 270, .kv_dtype = dtype, .heads = 1, .head_dim = 16}};
   };
-  EXPECT_THAT(Unnoticed({latents(DType::kFp8), latents(DType::kBf16)}, 18), testing::IsEmpty());
+  EXPECT_THAT(Unnoticed({latents(KvDtype::kFp8), latents(KvDtype::kBf16)}, 18), testing::IsEmpty());
 }
 
 INSTANTIATE_TEST_SUITE_P(, Sm90Emulator, testing::Values("sm90"), TierName);

@@ -3,8 +3,8 @@
 
 #include "kernels/check/cases.h"
 #include "kernels/check/inputs.h"
-#include "kernels/cuda/args/rows.h"
-#include "kernels/cuda/host/queue.h"
+#include "kernels/cuda/args/elementwise.h"
+#include "kernels/cuda/host/cuda_stream.h"
 #include "kernels/numbers.h"
 #include "kernels/reference/reference_device.h"
 #include "tests/cuda/support.h"
@@ -22,28 +22,28 @@ class Compared : public OnEachTier {
   static void Compare(Run run, double tolerance) {
     const auto device = Open();
     const std::vector<float> actual = run(*device);
-    ASSERT_EQ(device->Finish(), absl::OkStatus());
+    ASSERT_EQ(device->stream().Synchronize(), absl::OkStatus());
     EXPECT_LE(check::RelativeError(actual, run(*MakeReferenceDevice(2))), tolerance);
   }
 
   static void Check(check::Case run, const Shape& shape, double tolerance) {
-    SCOPED_TRACE(fmt::format("type {}, {} tokens by {}, {} to {}, KV type {}, {}/{} heads of {}",
-                             static_cast<int>(shape.type), shape.tokens, shape.chunk, shape.inputs,
-                             shape.outputs, static_cast<int>(shape.kv_type), shape.heads,
-                             shape.kv_heads, shape.head_dim));
+    SCOPED_TRACE(fmt::format(
+        "format {}, {} tokens by {}, {} to {}, KV format {}, {}/{} heads of {}",
+        static_cast<int>(shape.format), shape.tokens, shape.chunk, shape.size_k, shape.size_n,
+        static_cast<int>(shape.kv_dtype), shape.heads, shape.kv_heads, shape.head_dim));
     Compare([&](Device& device) { return run(device, shape).value(); }, tolerance);
   }
 
-  // Whole and in chunks, with rows on both sides of where the tiles change.
-  void CheckProducts(check::Case run, std::initializer_list<DType> types, double tolerance) {
-    for (const DType type : types) {
+  // Runs whole and in chunks, with row counts on both sides of where the tile size changes.
+  void CheckGemms(check::Case run, std::initializer_list<WeightFormat> formats, double tolerance) {
+    for (const WeightFormat format : formats) {
       for (const int tokens : {1, Between(2, 64), Between(65, 128), Between(129, 260)}) {
         Check(run,
-              {.type = type,
+              {.format = format,
                .tokens = tokens,
                .chunk = Between(0, 1) == 0 ? tokens : Between(1 + tokens / 3, tokens),
-               .inputs = Between(20, 300),
-               .outputs = Between(20, 200),
+               .size_k = Between(20, 300),
+               .size_n = Between(20, 200),
                .seed = static_cast<uint32_t>(random_())},
               tolerance);
       }
@@ -54,32 +54,51 @@ class Compared : public OnEachTier {
   std::mt19937 random_{20261226};
 };
 
-// Kernels that both tiers share.
+// The kernels that sm80 and sm90 share.
 using Portable = Compared;
 
 TEST_P(Portable, Embeds) {
-  CheckProducts(check::RunEmbed, {DType::kF32, DType::kF16, DType::kBf16, DType::kFp8}, 0);
+  CheckGemms(check::RunEmbed,
+             {WeightFormat::kF32, WeightFormat::kF16, WeightFormat::kBf16, WeightFormat::kFp8}, 0);
 }
 
 TEST_P(Portable, Normalizes) {
-  CheckProducts(check::RunRmsNorm, {DType::kF32}, check::kExactTolerance);
+  CheckGemms(check::RunRmsNorm, {WeightFormat::kF32}, check::kExactTolerance);
 }
 
-TEST_P(Portable, Projects) {
-  CheckProducts(check::RunProject, {DType::kF32, DType::kF16}, check::kExactTolerance);
-  CheckProducts(check::RunProject, {DType::kBf16, DType::kFp8}, check::kProductTolerance);
-  Check(check::RunProject, {.type = DType::kFp8, .tokens = 5, .inputs = 1100, .outputs = 300},
-        check::kProductTolerance);
+TEST_P(Portable, RunsLinearLayers) {
+  CheckGemms(check::RunLinear, {WeightFormat::kF32, WeightFormat::kF16}, check::kExactTolerance);
+  CheckGemms(check::RunLinear, {WeightFormat::kBf16, WeightFormat::kFp8}, check::kGemmTolerance);
+  Check(check::RunLinear,
+        {.format = WeightFormat::kFp8, .tokens = 5, .size_k = 1100, .size_n = 300},
+        check::kGemmTolerance);
 }
 
 TEST_P(Portable, RunsMlps) {
-  CheckProducts(check::RunMlp, {DType::kBf16, DType::kFp8}, check::kChainTolerance);
+  CheckGemms(check::RunMlp, {WeightFormat::kBf16, WeightFormat::kFp8}, check::kChainTolerance);
 }
 
 TEST_P(Portable, RunsExperts) {
-  CheckProducts(check::RunMixture, {DType::kBf16, DType::kFp8}, check::kChainTolerance);
-  Check(check::RunMixture, {.type = DType::kFp8, .tokens = 420, .inputs = 64, .outputs = 40},
+  CheckGemms(check::RunMoe, {WeightFormat::kBf16, WeightFormat::kFp8}, check::kChainTolerance);
+  Check(check::RunMoe, {.format = WeightFormat::kFp8, .tokens = 420, .size_k = 64, .size_n = 40},
         check::kChainTolerance);
+}
+
+// Granite 3.1's 1B model has 16 query heads on 8 KV heads of 64.
+TEST_P(Portable, AttendsWithGranitesHeads) {
+  Check(check::RunAttention,
+        {.tokens = 20, .chunk = 13, .heads = 16, .kv_heads = 8, .head_dim = 64},
+        check::kChainTolerance);
+}
+
+TEST_P(Portable, ScalesSomeColumnsInPlace) {
+  Compare(
+      [](Device& device) {
+        const TensorView tensor = check::Inputs(device, 6).RandomTensor(7, 700).value();
+        device.elementwise().Scale(tensor.Slice(1, 5).Columns(3, 600), 0.22F);
+        return check::ToHost(device, tensor);
+      },
+      0);
 }
 
 // On a real Hopper these shapes go to cuBLASLt and CUTLASS. Chunks of 1 leave most experts empty.
@@ -88,12 +107,12 @@ using Libraries = Compared;
 TEST_P(Libraries, MultiplyRaggedBatches) {
   for (const int chunk : Emulation() != nullptr ? std::vector{5} : std::vector{1, 5, 130}) {
     const int tokens = 2 * chunk + 1;
-    for (const DType type : {DType::kBf16, DType::kFp8}) {
+    for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kFp8}) {
       const Shape shape{
-          .type = type, .tokens = tokens, .chunk = chunk, .inputs = 512, .outputs = 512};
-      const bool fp8 = type == DType::kFp8;
-      Check(check::RunProject, shape, fp8 ? check::kFp8InputTolerance : check::kProductTolerance);
-      for (const check::Case run : {check::RunMlp, check::RunMixture}) {
+          .format = format, .tokens = tokens, .chunk = chunk, .size_k = 512, .size_n = 512};
+      const bool fp8 = format == WeightFormat::kFp8;
+      Check(check::RunLinear, shape, fp8 ? check::kFp8InputTolerance : check::kGemmTolerance);
+      for (const check::Case run : {check::RunMlp, check::RunMoe}) {
         Check(run, shape, fp8 ? 3 * check::kFp8InputTolerance : check::kChainTolerance);
       }
     }
@@ -102,20 +121,26 @@ TEST_P(Libraries, MultiplyRaggedBatches) {
 
 INSTANTIATE_TEST_SUITE_P(, Libraries, testing::Values("auto"), TierName);
 
-TEST_P(Portable, RoutesAsV3AndV2Do) {
-  for (const RoutingRule& rule :
-       {RoutingRule{256, 8, 8, 4, true, true, 2.5}, RoutingRule{384, 8, 1, 1, true, true, 2.8},
-        RoutingRule{160, 6, 8, 3, false, false, 16}, RoutingRule{5, 5, 1, 1, false, false, 1}}) {
+TEST_P(Portable, RoutesAsEachFamilyDoes) {
+  using enum ScoringFunc;
+  for (const RoutingConfig& config : {RoutingConfig{256, 8, 8, 4, kSigmoid, true, 2.5},
+                                      RoutingConfig{384, 8, 1, 1, kSigmoid, true, 2.8},
+                                      RoutingConfig{160, 6, 8, 3, kSoftmax, false, 16},
+                                      RoutingConfig{128, 8, 1, 1, kSoftmax, true, 1},
+                                      RoutingConfig{32, 8, 1, 1, kSoftmax, true, 1},
+                                      RoutingConfig{5, 5, 1, 1, kSoftmax, false, 1}}) {
     Compare(
         [&](Device& device) {
           check::Inputs inputs(device, 1);
-          const Rows logits = inputs.RandomRows(37, rule.experts).value();
-          const float* bias = rule.sigmoid ? inputs.RandomRows(1, rule.experts)->data : nullptr;
-          const Routes routes{AllocateRows<int32_t>(device, 37, rule.top_k).value(),
-                              AllocateRows(device, 37, rule.top_k).value()};
-          device.Route(logits, bias, rule, routes);
-          std::vector<float> all = check::ToHost(device, routes.weights);
-          for (const int expert : check::ToHost(device, routes.experts))
+          const TensorView logits = inputs.RandomTensor(37, config.num_experts).value();
+          const float* bias = config.scoring == ScoringFunc::kSigmoid
+                                  ? inputs.RandomTensor(1, config.num_experts)->data
+                                  : nullptr;
+          const TopK topk{AllocateTensor<int32_t>(device, 37, config.top_k).value(),
+                          AllocateTensor(device, 37, config.top_k).value()};
+          device.moe().SelectExperts(logits, bias, config, topk);
+          std::vector<float> all = check::ToHost(device, topk.topk_weights);
+          for (const int expert : check::ToHost(device, topk.topk_ids))
             all.push_back(expert / 256.0F);
           return all;
         },
@@ -123,17 +148,17 @@ TEST_P(Portable, RoutesAsV3AndV2Do) {
   }
 }
 
-TEST_P(Portable, Rotates) {
+TEST_P(Portable, AppliesRope) {
   for (const bool interleaved : {false, true}) {
     Compare(
         [&](Device& device) {
           check::Inputs inputs(device, 2);
-          const Rows rows = inputs.RandomRows(3, 5 * 96).value();
-          const Rows angles = AllocateRows(device, 3, 64).value();
+          const TensorView rows = inputs.RandomTensor(3, 5 * 96).value();
+          const TensorView cos_sin_cache = AllocateTensor(device, 3, 64).value();
           const int32_t positions[] = {0, 77, 163839};
-          device.Angles(CopyToDevice<int32_t>(device, positions)->data(),
-                        inputs.RandomRows(1, 32)->data, 1.3F, angles);
-          device.Rotate({angles, interleaved, 96, 32}, rows);
+          device.elementwise().ComputeCosSin(CopyToDevice<int32_t>(device, positions)->data(),
+                                             inputs.RandomTensor(1, 32)->data, 1.3F, cos_sin_cache);
+          device.elementwise().ApplyRope({cos_sin_cache, interleaved, 96, 32}, rows);
           return check::ToHost(device, rows);
         },
         check::kExactTolerance);
@@ -141,7 +166,7 @@ TEST_P(Portable, Rotates) {
 }
 
 TEST_P(Portable, Attends) {
-  for (const DType kv_type : {DType::kBf16, DType::kFp8}) {
+  for (const KvDtype kv_dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
     // The lengths lie at and around the edges of pages.
     for (const auto& [tokens, chunk, head_dim, group] : {std::tuple(1, 1, 64, 3),
                                                          {64, 64, 128, 1},
@@ -154,7 +179,7 @@ TEST_P(Portable, Attends) {
       Check(check::RunAttention,
             {.tokens = tokens,
              .chunk = chunk,
-             .kv_type = kv_type,
+             .kv_dtype = kv_dtype,
              .heads = kv_heads * group,
              .kv_heads = kv_heads,
              .head_dim = head_dim},
@@ -163,16 +188,17 @@ TEST_P(Portable, Attends) {
   }
 }
 
-TEST_P(Portable, AttendsToLatentsInTheExpandedForm) {
-  for (const DType type : {DType::kBf16, DType::kFp8}) {
-    for (const auto& [tokens, chunk, heads, dim] : {std::tuple(130, 50, 2, 128),
-                                                    {64, 64, 3, 24},
-                                                    {5, 9, type == DType::kFp8 ? 128 : 1, 128}}) {
-      Check(check::RunLatentAttention,
-            {.type = type,
+TEST_P(Portable, RunsMlaInTheExpandedForm) {
+  for (const KvDtype dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
+    for (const auto& [tokens, chunk, heads, dim] :
+         {std::tuple(130, 50, 2, 128),
+          {64, 64, 3, 24},
+          {5, 9, dtype == KvDtype::kFp8 ? 128 : 1, 128}}) {
+      Check(check::RunMla,
+            {.format = ValueFormat(dtype),
              .tokens = tokens,
              .chunk = chunk,
-             .kv_type = type,
+             .kv_dtype = dtype,
              .heads = heads,
              .head_dim = dim,
              .prompt_length = tokens},
@@ -181,51 +207,51 @@ TEST_P(Portable, AttendsToLatentsInTheExpandedForm) {
   }
 }
 
-// So a worker on a GPU and one on a CPU can be in one pool.
+// This lets a worker on a GPU and one on a CPU serve in one cluster.
 TEST_P(Portable, WritesTheSamePagesAsTheCpu) {
-  for (const DType type : {DType::kBf16, DType::kFp8}) {
-    for (const KvFormat& format : {KvFormat::Latent(type), KvFormat{type, false, 3, 80}}) {
+  for (const KvDtype dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
+    for (const KvFormat& format : {KvFormat::Mla(dtype), KvFormat::Gqa(dtype, 3, 80)}) {
       const auto pages = [&](Device& device) {
         check::Inputs inputs(device, 3);
         const KvLayer kv = inputs.PoisonedKv(format, 2).value();
         const int32_t slots[] = {61, 62, 63, 64, 65, 66, 4, 9};
-        const Batch batch{.slots = CopyToDevice<int32_t>(device, slots).value()};
-        const Rows keys = inputs.RandomRows(8, format.heads * format.head_dim).value();
-        const Rows values = inputs.RandomRows(8, keys.width).value();
-        format.latent ? device.StoreLatents(batch, keys, kv)
-                      : device.StoreKv(batch, keys, values, kv);
+        const AttentionMetadata batch{.slot_mapping = CopyToDevice<int32_t>(device, slots).value()};
+        const TensorView keys = inputs.RandomTensor(8, format.heads * format.head_dim).value();
+        const TensorView values = inputs.RandomTensor(8, keys.cols).value();
+        format.mla ? device.attention().StoreMlaKv(batch, keys, kv)
+                   : device.attention().StoreKv(batch, keys, values, kv);
         const auto bytes = static_cast<int>(format.page_bytes());
-        return check::ToHost(device, RowsOf<std::byte>{kv.pages, 2, bytes, bytes});
+        return check::ToHost(device, TensorViewOf<std::byte>{kv.pages, 2, bytes, bytes});
       };
       EXPECT_TRUE(pages(*Open()) == pages(*MakeReferenceDevice(1))) << format.Name();
     }
   }
 }
 
-// Only the libraries take it, so nothing else checks it without a GPU.
+// Only cuBLASLt and CUTLASS use this kernel, so nothing else checks it without a GPU.
 TEST_P(Portable, QuantizesInBothLayoutsOfScales) {
   constexpr int kRows = 5;
   constexpr int kBlocks = 11;
-  constexpr int kWidth = kBlocks * kScaleBlock;
+  constexpr int kWidth = kBlocks * kFp8BlockSize;
   const auto device = Open();
-  const Rows in = check::Inputs(*device, 4).RandomRows(kRows, kWidth).value();
-  const auto codes = AllocateRows<uint8_t>(*device, kRows, kWidth).value();
-  const Rows scales = AllocateRows(*device, 1, 8 * kBlocks).value();
+  const TensorView in = check::Inputs(*device, 4).RandomTensor(kRows, kWidth).value();
+  const auto codes = AllocateTensor<uint8_t>(*device, kRows, kWidth).value();
+  const TensorView scales = AllocateTensor(*device, 1, 8 * kBlocks).value();
   const std::vector<float> values = check::ToHost(*device, in);
   const auto gpu = Gpu::Open().value();
-  const auto queue = Queue::Open(*gpu).value();
+  const auto stream = CudaStream::Open(*gpu).value();
   for (const auto& [row_step, block_step] : {std::pair(1, 8), {kBlocks, 1}}) {
-    queue->Launch(
+    stream->Launch(
         kQuantize, {8},
-        {queue->CountOf(kRows), ValuesOf(in), ViewOf(codes), scales.data, row_step, block_step});
-    ASSERT_EQ(queue->Finish(), absl::OkStatus());
+        {stream->CountOf(kRows), ValuesOf(in), ViewOf(codes), scales.data, row_step, block_step});
+    ASSERT_EQ(stream->Synchronize(), absl::OkStatus());
     const std::vector<uint8_t> got_codes = check::ToHost(*device, codes);
     const std::vector<float> got_scales = check::ToHost(*device, scales);
-    for (int first = 0; first < kRows * kWidth; first += kScaleBlock) {
+    for (int first = 0; first < kRows * kWidth; first += kFp8BlockSize) {
       const float scale =
-          got_scales[first / kWidth * row_step + first % kWidth / kScaleBlock * block_step];
+          got_scales[first / kWidth * row_step + first % kWidth / kFp8BlockSize * block_step];
       float largest = 0;
-      for (int i = first; i < first + kScaleBlock; ++i) {
+      for (int i = first; i < first + kFp8BlockSize; ++i) {
         largest = std::max(largest, std::abs(values[i]));
         ASSERT_NEAR(Fp8ToFloat(got_codes[i]) * scale, values[i],
                     std::abs(values[i]) / 16 + scale / 512);
@@ -237,21 +263,21 @@ TEST_P(Portable, QuantizesInBothLayoutsOfScales) {
 
 INSTANTIATE_TEST_SUITE_P(, Portable, testing::Values("sm80"), TierName);
 
-using Latents = Compared;
+using Mla = Compared;
 
-TEST_P(Latents, AreAttendedToInTheAbsorbedForm) {
-  for (const DType kv_type : {DType::kBf16, DType::kFp8}) {
+TEST_P(Mla, RunsInTheAbsorbedForm) {
+  for (const KvDtype kv_dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
     // One token, a token and a draft at V3's head count, and more; a context in many splits.
     for (const auto& [tokens, chunk, heads, prompt] : {std::tuple(66, 1, 2, 0),
                                                        {3, 2, 128, 0},
                                                        {7, 9, 70, 0},
                                                        {97, 31, 16, 40},
                                                        {700, 232, 1, 690}}) {
-      Check(check::RunLatentAttention,
-            {.type = kv_type,
+      Check(check::RunMla,
+            {.format = ValueFormat(kv_dtype),
              .tokens = tokens,
              .chunk = chunk,
-             .kv_type = kv_type,
+             .kv_dtype = kv_dtype,
              .heads = heads,
              .head_dim = 24,
              .prompt_length = prompt},
@@ -261,42 +287,43 @@ TEST_P(Latents, AreAttendedToInTheAbsorbedForm) {
 }
 
 // Contexts of very different lengths in one step, and a sequence with no rows.
-TEST_P(Latents, MayBeRaggedOrEmpty) {
-  const std::vector<Sequence> sequences = {{0, 2, 1500, 0, 0}, {2, 1, 0, 0, 24},
-                                           {3, 0, 9, 0, 25},   {3, 3, 62, 0, 26},
-                                           {6, 1, 63, 0, 28},  {7, 2, 319, 0, 29}};
-  for (const DType kv_type : {DType::kBf16, DType::kFp8}) {
+TEST_P(Mla, TakesRaggedAndEmptyBatches) {
+  const std::vector<SequenceInfo> sequences = {{0, 2, 1500, 0, 0}, {2, 1, 0, 0, 24},
+                                               {3, 0, 9, 0, 25},   {3, 3, 62, 0, 26},
+                                               {6, 1, 63, 0, 28},  {7, 2, 319, 0, 29}};
+  for (const KvDtype kv_dtype : {KvDtype::kBf16, KvDtype::kFp8}) {
     Compare(
         [&](Device& device) {
           check::Inputs inputs(device, 5);
           std::vector<int32_t> pages(35);
           for (int i = 0; i < 35; ++i) pages[i] = i * 4 % 35;
           std::vector<int32_t> slots;
-          for (const Sequence& s : sequences) {
-            for (int at = 0; at < s.start + s.rows; ++at) {
-              slots.push_back(pages[s.first_page + at / kPageTokens] * kPageTokens +
+          for (const SequenceInfo& s : sequences) {
+            for (int at = 0; at < s.context_len + s.query_len; ++at) {
+              slots.push_back(pages[s.block_table_start + at / kPageTokens] * kPageTokens +
                               at % kPageTokens);
             }
           }
-          const Batch batch{CopyToDevice<Sequence>(device, sequences).value(),
-                            CopyToDevice<int32_t>(device, pages).value(),
-                            CopyToDevice<int32_t>(device, slots).value(), sequences};
-          const KvLayer kv = inputs.PoisonedKv(KvFormat::Latent(kv_type), 35).value();
-          device.StoreLatents(batch, *inputs.RandomRows(std::ssize(slots), kLatentRowDim), kv);
-          const LatentHead heads[] = {*inputs.RandomLatentHead(DType::kBf16, 16),
-                                      *inputs.RandomLatentHead(DType::kBf16, 16)};
-          const Rows queries = inputs.RandomRows(9, 2 * 80).value();
-          const Rows out = inputs.RandomRows(9, 2 * 16).value();
-          device.AttendLatents(batch, queries, heads, kv, 0.2F, out);
-          device.StoreLatents({}, queries.First(0), kv);
-          device.AttendLatents({}, queries.First(0), heads, kv, 0.2F, out.First(0));
+          const AttentionMetadata batch{CopyToDevice<SequenceInfo>(device, sequences).value(),
+                                        CopyToDevice<int32_t>(device, pages).value(),
+                                        CopyToDevice<int32_t>(device, slots).value(), sequences};
+          const KvLayer kv = inputs.PoisonedKv(KvFormat::Mla(kv_dtype), 35).value();
+          device.attention().StoreMlaKv(batch, *inputs.RandomTensor(std::ssize(slots), kMlaHeadDim),
+                                        kv);
+          const MlaHeadWeights heads[] = {*inputs.RandomMlaHead(WeightFormat::kBf16, 16),
+                                          *inputs.RandomMlaHead(WeightFormat::kBf16, 16)};
+          const TensorView queries = inputs.RandomTensor(9, 2 * 80).value();
+          const TensorView out = inputs.RandomTensor(9, 2 * 16).value();
+          device.attention().MlaAttention(batch, queries, heads, kv, 0.2F, out);
+          device.attention().StoreMlaKv({}, queries.First(0), kv);
+          device.attention().MlaAttention({}, queries.First(0), heads, kv, 0.2F, out.First(0));
           return check::ToHost(device, out);
         },
         check::kChainTolerance);
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Latents, testing::Values("sm80", "sm90"), TierName);
+INSTANTIATE_TEST_SUITE_P(, Mla, testing::Values("sm80", "sm90"), TierName);
 
 }  // namespace
 }  // namespace tandem::kernels::cuda

@@ -1,6 +1,7 @@
 // The GPU's sampler against the CPU's, which tests/sampler compares with transformers.
 #include <limits>
 
+#include "kernels/check/inputs.h"
 #include "tests/cuda/support.h"
 #include "tests/sampler/rows.h"
 
@@ -13,18 +14,21 @@ class GpuSampler : public OnEachTier {
                                    const std::vector<SampleRequest>& requests) {
     const auto device = Open();
     const auto width = static_cast<int>(rows[0].size());
-    const Rows logits = AllocateRows(*device, static_cast<int>(rows.size()), width).value();
-    for (int row = 0; row < logits.count; ++row) {
-      device->Upload(std::as_bytes(std::span(rows[row])),
-                     reinterpret_cast<std::byte*>(logits[row]));
+    const TensorView logits = AllocateTensor(*device, static_cast<int>(rows.size()), width).value();
+    for (int row = 0; row < logits.rows; ++row) {
+      device->stream().Upload(std::as_bytes(std::span(rows[row])), logits[row]);
     }
     std::vector<Sampled> results(rows.size());
-    device->Sample(logits, requests, results);
-    ASSERT_EQ(device->Finish(), absl::OkStatus());
-    for (int row = 0; row < logits.count; ++row) {
+    const auto token_ids = AllocateTensor<int32_t>(*device, logits.rows, 1).value();
+    device->sampling().Sample(logits, requests, results, token_ids.data);
+    const std::vector<int32_t> on_device = check::ToHost(*device, token_ids);
+    ASSERT_EQ(device->stream().Synchronize(), absl::OkStatus());
+    for (int row = 0; row < logits.rows; ++row) {
       SCOPED_TRACE(row);
       const Sampled expected = SampleCopy(rows[row], requests[row]);
       EXPECT_EQ(results[row].token, expected.token);
+      EXPECT_EQ(on_device[row], expected.token);
+      EXPECT_EQ(results[row].has_nan, expected.has_nan);
       EXPECT_NEAR(results[row].logprob, expected.logprob, 1e-4);
       ASSERT_EQ(results[row].top.size(), expected.top.size());
       for (size_t i = 0; i < expected.top.size(); ++i) {

@@ -56,7 +56,7 @@ Features HopperFeatures() {
   constexpr Shape kExperts{
       .format = WeightFormat::kFp8, .tokens = 77, .chunk = 75, .size_k = 256, .size_n = 384};
   return {
-      .sm90_mla = Passes("Hopper's latent attention", {.sm90_mla = true},
+      .sm90_mla = Passes("Hopper's MLA kernel", {.sm90_mla = true},
                          {{check::RunMla, Mla(KvDtype::kFp8), check::kChainTolerance},
                           {check::RunMla, Mla(KvDtype::kBf16), check::kChainTolerance}}),
       .cublas = Passes("cuBLASLt", {.cublas = true},

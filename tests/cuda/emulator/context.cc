@@ -23,6 +23,12 @@ Context& Context::Get() {
 
 Control* TandemEmulatorControl() { return &Context::Get().control; }
 
+bool Context::IsPinned(const void* host) const {
+  const auto* address = static_cast<const std::byte*>(host);
+  const auto after = pinned.upper_bound(address);
+  return after != pinned.begin() && address < std::prev(after)->first + std::prev(after)->second;
+}
+
 void Context::Drain(Stream& stream, uint64_t end) {
   if (stream.done >= end) return;
   memory.Open();

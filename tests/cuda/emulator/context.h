@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -56,11 +57,14 @@ struct Context {
   void Drain(Stream& stream, uint64_t end);
   // The same, from within another stream's work.
   void CatchUp(Stream& stream, uint64_t end);
+  bool IsPinned(const void* host) const;
   int shared_bytes() const { return (control.capability == 90 ? 227 : 163) << 10; }
 
   std::mutex mutex;
   Control control;
   DeviceMemory memory;
+  // The sizes of the pinned host allocations, by address.
+  std::map<const std::byte*, size_t> pinned;
   int users = 0;
   // As on a GPU, a fault spoils the context until its last user has left.
   std::string fault;

@@ -22,7 +22,10 @@ struct Control {
   int64_t kernel_launches = 0;
   int64_t graphs_built = 0;
   int64_t graph_launches = 0;
+  // How often the host has waited for a stream or an event that had unfinished work.
   int64_t stream_waits = 0;
+  // Copies to or from host memory that is not pinned. A real driver may block in these.
+  int64_t pageable_copies = 0;
   int64_t bytes_to_host = 0;
 };
 

@@ -14,7 +14,7 @@ constexpr size_t kAddressSpace = size_t{64} << 30;
 // Also the alignment that the driver promises.
 constexpr size_t kMargin = 256;
 // Of a large allocation, the rest stays untouched and so takes no memory.
-constexpr size_t kMostPoison = 8 << 20;
+constexpr size_t kMaxPoison = 8 << 20;
 
 }  // namespace
 
@@ -31,7 +31,7 @@ std::byte* DeviceMemory::Allocate(size_t bytes) {
   const size_t page_offset = (data - kMargin - begin_) % 4096;
   std::byte* const first_page = data - kMargin - page_offset;
   mprotect(first_page, end_ - first_page, PROT_READ | PROT_WRITE);
-  std::memset(data - kMargin, kPoison, kMargin + std::min(bytes, kMostPoison));
+  std::memset(data - kMargin, kPoison, kMargin + std::min(bytes, kMaxPoison));
   std::memset(data + bytes, kPoison, kMargin);
   mprotect(first_page, end_ - first_page, PROT_NONE);
   used_ += bytes;

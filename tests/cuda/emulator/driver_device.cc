@@ -107,13 +107,20 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
-  *memory = std::malloc(bytes);
-  return CUDA_SUCCESS;
+  return InContext([&](Context& context) {
+    if (!context.fault.empty()) return CUDA_ERROR_LAUNCH_FAILED;
+    *memory = std::malloc(bytes);
+    context.pinned[static_cast<std::byte*>(*memory)] = bytes;
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuMemFreeHost(void* memory) {
-  std::free(memory);
-  return CUDA_SUCCESS;
+  return InContext([&](Context& context) {
+    context.pinned.erase(static_cast<std::byte*>(memory));
+    std::free(memory);
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
@@ -158,7 +165,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
       return CUDA_ERROR_NOT_SUPPORTED;
     if (value > context.shared_bytes()) return CUDA_ERROR_INVALID_VALUE;
-    reinterpret_cast<tandem::emulator::Function*>(function)->most_shared_bytes = value;
+    reinterpret_cast<tandem::emulator::Function*>(function)->max_shared_bytes = value;
     return CUDA_SUCCESS;
   });
 }

@@ -42,6 +42,9 @@ CUresult QueueCopy(void* to, const void* from, size_t bytes, CUstream stream,
     if (!context.memory.Holds(static_cast<std::byte*>(to), bytes)) {
       context.control.bytes_to_host += static_cast<int64_t>(bytes);
     }
+    if (on_device.size() == 1 && !context.IsPinned(to) && !context.IsPinned(from)) {
+      ++context.control.pageable_copies;
+    }
     stream->Add([=] { std::memcpy(to, from, bytes); });
     return CUDA_SUCCESS;
   });
@@ -118,7 +121,9 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
 
 CUresult cuEventSynchronize(CUevent event) {
   return InContext([&](Context& context) {
-    if (event->stream != nullptr) context.Drain(*event->stream, event->end);
+    if (event->stream == nullptr) return CUDA_SUCCESS;
+    context.control.stream_waits += event->stream->done < event->end ? 1 : 0;
+    context.Drain(*event->stream, event->end);
     return CUDA_SUCCESS;
   });
 }
@@ -148,8 +153,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned x, unsigned y, unsigned z, u
         static_cast<int>(threads),
         static_cast<int>(shared_bytes)};
     if (x == 0 || y == 0 || z == 0 || y > 65535 || z > 65535 || threads_y * threads_z != 1 ||
-        launch.threads > function.most_threads || threads % 32 != 0 ||
-        launch.shared_bytes > function.most_shared_bytes) {
+        launch.threads > function.max_threads || threads % 32 != 0 ||
+        launch.shared_bytes > function.max_shared_bytes) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     const auto args = std::make_shared<LaunchArgs>();

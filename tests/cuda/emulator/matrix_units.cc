@@ -6,7 +6,7 @@
 namespace tandem::emulator {
 namespace {
 
-constexpr int kMostColumns = 256;
+constexpr int kMaxColumns = 256;
 
 using LeftSide = std::array<std::array<float, 16>, 16>;
 
@@ -37,7 +37,7 @@ void AddProduct(const LeftSide& a, const float* __restrict b, float* __restrict 
 }
 
 // Calls set(line, place, value) for `lines` lines of `length` values behind a descriptor. A line is
-// one of the operand's rows, or if it is transposed, one of its terms.
+// one of the operand's rows, or if it is transposed, one k.
 template <typename Set>
 void ReadOperand(uint64_t descriptor, int first_line, int lines, int length, Set set) {
   if (descriptor >> 62 != 1) throw Fault("only the 128-byte swizzle is emulated");
@@ -59,7 +59,7 @@ void ReadOperand(uint64_t descriptor, int first_line, int lines, int length, Set
 struct WarpProducts {
   int columns = 0;
   std::array<float*, 32> registers{};
-  std::array<float, 16 * kMostColumns> sums{};
+  std::array<float, 16 * kMaxColumns> sums{};
   std::vector<std::function<void()>> waiting;
 
   template <typename Visit>

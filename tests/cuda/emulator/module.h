@@ -12,9 +12,9 @@ struct Function {
   const char* name;
   void (*body)(const void* args);
   size_t args_bytes;
-  int most_threads;
+  int max_threads;
   // As the driver has it until it is told otherwise.
-  int most_shared_bytes = 48 << 10;
+  int max_shared_bytes = 48 << 10;
 };
 
 inline std::map<std::string, Function>& Functions() {

@@ -27,8 +27,8 @@ absl::Status RecordAll() {
   RETURN_IF_ERROR(Record(kProbeFromFp8, 256));
   ASSIGN_OR_RETURN(const GpuProperties gpu, GpuProperties::Read());
   if (gpu.capability != 90) return absl::OkStatus();
-  for (const int term_bytes : {0, 32, 96}) {
-    RETURN_IF_ERROR(Record(kProbeNarrowWgmma, 128 * 16, term_bytes, 16384 + term_bytes));
+  for (const int k_bytes : {0, 32, 96}) {
+    RETURN_IF_ERROR(Record(kProbeNarrowWgmma, 128 * 16, k_bytes, 16384 + k_bytes));
   }
   for (const int start : {0, 18432})
     RETURN_IF_ERROR(Record(kProbeWideWgmma, 128 * 128, start, 4096));
