@@ -36,7 +36,8 @@ class RunningRouter final : public Router {
                   .max_queue = options.max_queue,
                   .vocabulary = VocabularyOf(model.tokenizer),
                   .targets = options.targets,
-                  .scale_window_seconds = options.scale_window_seconds},
+                  .scale_window_seconds = options.scale_window_seconds,
+                  .timeouts = options.timeouts},
                  model.name, metrics_),
         service_(model, id, cluster_, metrics_) {}
 

@@ -9,9 +9,11 @@ namespace tandem::server {
 
 Dispatcher::Dispatcher(const DispatcherOptions& options, Metrics& metrics)
     : options_(options),
-      world_{.registry = Registry(options.vocab_size, options.context),
+      world_{.registry =
+                 Registry(options.vocab_size, options.context, options.timeouts.circuit_breaker),
              .metrics = metrics,
-             .vocab_size = options.vocab_size},
+             .vocab_size = options.vocab_size,
+             .empty_pool_timeout = options.timeouts.empty_pool},
       scaler_(options.targets, options.scale_window_seconds) {}
 
 template <typename Event>
@@ -170,13 +172,14 @@ void Dispatcher::Tick(Time now) {
   world_.now = now;
   std::vector<WorkerKey> silent;
   for (const auto& [key, worker] : world_.registry.workers()) {
-    if (now - worker.last_heard >= kSilenceLimit) silent.push_back(key);
+    if (now - worker.last_heard >= options_.timeouts.worker_heartbeat) silent.push_back(key);
   }
   // Workers that fell silent together must not be given each other's requests.
   for (const WorkerKey key : silent) world_.registry.Find(key)->draining = true;
   for (const WorkerKey key : silent) {
     effects().evicted.push_back(key);
-    Remove(key, fmt::format("was silent for {} s", kSilenceLimit.count()));
+    Remove(key,
+           fmt::format("was silent for {:g} s", InSeconds(options_.timeouts.worker_heartbeat)));
   }
   ApplyToAll([](Request& request) { request.Place(); });
   scaler_.Tick(world_.registry, now);

@@ -10,8 +10,6 @@
 
 namespace tandem::server {
 
-inline constexpr std::chrono::seconds kSilenceLimit{5};
-
 struct DispatcherOptions {
   std::string router_id;
   int vocab_size = 0;
@@ -23,6 +21,7 @@ struct DispatcherOptions {
   cluster::Vocabulary vocabulary;
   scheduler::Targets targets;
   int scale_window_seconds = 300;
+  Timeouts timeouts;
 };
 
 // All of a router's requests and workers, as a state machine: events and their times go in, and

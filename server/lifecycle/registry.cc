@@ -162,8 +162,9 @@ Seat Registry::Take(Demand demand, std::span<const WorkerKey> suspects, Time now
   loads.reserve(slots_);
   for (const auto& [key, worker] : workers_) {
     if (!Serves(worker, demand.pool, demand.final_length)) continue;
-    const bool suspect = std::ranges::find(suspects, key) != suspects.end() ||
-                         (worker.misses >= kMissesToShun && now - worker.last_miss < kShunFor);
+    const bool suspect =
+        std::ranges::find(suspects, key) != suspects.end() ||
+        (worker.misses >= kMissesToShun && now - worker.last_miss < circuit_breaker_);
     for (int rank = 0; rank < worker.hello.ranks(); ++rank) {
       scheduler::RankLoad& load = loads.emplace_back(LoadOf(worker, rank));
       load.suspect = suspect;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/timeouts.h"
 #include "scheduler/prefix_index.h"
 #include "scheduler/routing.h"
 #include "server/lifecycle/pools.h"
@@ -16,7 +17,6 @@ namespace tandem::server {
 
 // A decode worker that prefill has failed to reach so often in a row is a last resort for a while.
 inline constexpr int kMissesToShun = 2;
-inline constexpr std::chrono::seconds kShunFor{10};
 
 struct Worker {
   cluster::Hello hello;
@@ -68,7 +68,9 @@ struct Seat {
 class Registry {
  public:
   // `context` is the limit before any worker's is known.
-  Registry(int vocab_size, int context) : vocab_size_(vocab_size), context_(context) {}
+  Registry(int vocab_size, int context,
+           Timeouts::Duration circuit_breaker = Timeouts().circuit_breaker)
+      : vocab_size_(vocab_size), context_(context), circuit_breaker_(circuit_breaker) {}
 
   // FailedPrecondition, with the difference named, if the worker cannot work with the router or the
   // other workers. AlreadyExists if it is here under another key.
@@ -104,6 +106,7 @@ class Registry {
 
   int vocab_size_;
   int context_;
+  Timeouts::Duration circuit_breaker_;
   std::map<WorkerKey, Worker> workers_;
   uint64_t turns_ = 0;
   scheduler::PrefixIndex index_;

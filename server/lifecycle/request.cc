@@ -40,10 +40,10 @@ void Request::Place() {
 bool Request::AwaitPool(cluster::Pool pool) {
   if (world_.registry.CanServe(pool, FinalLength())) return true;
   if (!stranded_since_) stranded_since_ = world_.now;
-  if (world_.now - *stranded_since_ >= kEmptyPoolLimit) {
-    Fail(Unavailable("the {} pool has had no worker{} for {} s", PoolName(pool),
+  if (world_.now - *stranded_since_ >= world_.empty_pool_timeout) {
+    Fail(Unavailable("the {} pool has had no worker{} for {:g} s", PoolName(pool),
                      world_.registry.CanServe(pool, 1) ? " with enough KV memory" : "",
-                     kEmptyPoolLimit.count()));
+                     InSeconds(world_.empty_pool_timeout)));
   }
   return false;
 }

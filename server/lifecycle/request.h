@@ -14,7 +14,6 @@
 
 namespace tandem::server {
 
-inline constexpr std::chrono::seconds kEmptyPoolLimit{30};
 // In a row, each without a token.
 inline constexpr int kMaxFailedTries = 3;
 // In a row, each with no token but prefill's. Otherwise a request that breaks every link or decode
@@ -28,6 +27,7 @@ struct Surroundings {
   Registry registry;
   Metrics& metrics;
   int vocab_size = 0;
+  Timeouts::Duration empty_pool_timeout;
   Effects effects;
   // The time of the event that is being handled.
   Time now;
@@ -45,7 +45,7 @@ class Request {
   Request& operator=(const Request&) = delete;
 
   // Begins an attempt if none is under way and both pools can serve. Fails the request if it does
-  // not fit the context, or has found a pool empty for kEmptyPoolLimit.
+  // not fit the context, or has found a pool empty for too long.
   void Place();
   // Queues anew if it still waits for decode's pages, since another worker may have them now.
   void Reconsider();
