@@ -49,6 +49,7 @@ class GrpcClient final : public Client {
       : Client(std::move(interrupted)),
         server_(settings.server),
         timeout_(settings.bench.timeout),
+        connect_timeout_(settings.timeouts.connect),
         access_(settings.access),
         stub_(channel) {}
 
@@ -66,9 +67,10 @@ class GrpcClient final : public Client {
   }
 
   absl::StatusOr<int> Devices() override {
-    ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> admin, ConnectAsAdmin(server_, access_));
+    ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> admin,
+                     ConnectAsAdmin(server_, access_, connect_timeout_));
     grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + kRouterPatience);
+    context.set_deadline(std::chrono::system_clock::now() + connect_timeout_);
     v1::GetStatusResponse status;
     RETURN_IF_ERROR(
         CallStatus(v1::AdminService::Stub(admin).GetStatus(&context, {}, &status), server_));
@@ -141,6 +143,7 @@ class GrpcClient final : public Client {
 
   Address server_;
   double timeout_;
+  std::chrono::milliseconds connect_timeout_;
   std::string model_;
   access::Options access_;
   v1::ChatService::Stub stub_;
@@ -153,7 +156,7 @@ class GrpcClient final : public Client {
 absl::StatusOr<std::unique_ptr<Client>> OpenGrpcClient(const Settings& settings,
                                                        Interrupted interrupted) {
   ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel,
-                   Connect(settings.server, settings.access));
+                   Connect(settings.server, settings.access, settings.timeouts.connect));
   return std::make_unique<GrpcClient>(settings, channel, std::move(interrupted));
 }
 

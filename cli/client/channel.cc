@@ -9,7 +9,8 @@
 namespace tandem::cli {
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Address& server,
-                                                       const access::Options& options) {
+                                                       const access::Options& options,
+                                                       std::chrono::milliseconds timeout) {
   ASSIGN_OR_RETURN(const access::Credentials credentials, access::Credentials::Load(options));
   grpc::ChannelArguments arguments;
   // gRPC would send even loopback calls to $http_proxy.
@@ -19,7 +20,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Address& server,
                           {credentials.tls, server.host, credentials.api_keys}, arguments);
   // Only a call learns why a channel cannot connect.
   grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + kRouterPatience);
+  context.set_deadline(std::chrono::system_clock::now() + timeout);
   grpc::health::v1::HealthCheckResponse health;
   const grpc::Status status = grpc::health::v1::Health::Stub(channel).Check(&context, {}, &health);
   if (channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) return channel;
@@ -35,9 +36,10 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(const Address& server,
 }
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectAsAdmin(const Address& server,
-                                                              access::Options options) {
+                                                              access::Options options,
+                                                              std::chrono::milliseconds timeout) {
   if (!options.cluster_tokens.empty()) options.api_keys = options.cluster_tokens;
-  return Connect(server, options);
+  return Connect(server, options, timeout);
 }
 
 absl::Status CallStatus(const grpc::Status& status, const Address& server) {

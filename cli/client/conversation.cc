@@ -23,10 +23,10 @@ v1::ChatCompletionRequest RequestWith(const ChatOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<Conversation> Conversation::Open(const Address& server,
-                                                const access::Options& access,
-                                                const ChatOptions& options) {
-  ASSIGN_OR_RETURN(std::shared_ptr<grpc::Channel> channel, Connect(server, access));
+absl::StatusOr<Conversation> Conversation::Open(const Address& server, const Settings& settings) {
+  const ChatOptions& options = settings.chat;
+  ASSIGN_OR_RETURN(std::shared_ptr<grpc::Channel> channel,
+                   Connect(server, settings.access, settings.timeouts.connect));
   Conversation conversation(server, options, std::move(channel));
   if (options.system) conversation.turns_.push_back({"system", *options.system});
   return conversation;

@@ -17,8 +17,7 @@ namespace tandem::cli {
 // A chat with a router, whose answers stream to stdout.
 class Conversation {
  public:
-  static absl::StatusOr<Conversation> Open(const Address& server, const access::Options& access,
-                                           const ChatOptions& options);
+  static absl::StatusOr<Conversation> Open(const Address& server, const Settings& settings);
 
   // Prints the answer and a newline. A turn that fails or is cancelled is forgotten.
   absl::Status Ask(const std::string& question, const std::stop_token& cancel = {});

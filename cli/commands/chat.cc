@@ -24,8 +24,7 @@ std::optional<std::string> ReadTurn(bool interactive) {
 }  // namespace
 
 absl::Status RunChat(const Settings& settings) {
-  ASSIGN_OR_RETURN(Conversation conversation,
-                   Conversation::Open(settings.server, settings.access, settings.chat));
+  ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(settings.server, settings));
   if (settings.chat.question) return conversation.Ask(*settings.chat.question);
 
   const bool interactive = isatty(STDIN_FILENO) != 0;

@@ -6,22 +6,21 @@
 namespace tandem::cli {
 
 std::span<const Command> AllCommands() {
-  constexpr Scopes kRouterCommand = kGeneral | kModel | kRouter;
-  constexpr Scopes kAnyWorker = kGeneral | kModel | kDevice | kWorker;
+  constexpr Scopes kRouterCommand = kGeneral | kTimeouts | kModel | kRouter;
+  constexpr Scopes kAnyWorker = kGeneral | kTimeouts | kModel | kDevice | kWorker;
+  constexpr Scopes kAnyClient = kGeneral | kTimeouts | kClient;
   static constexpr Command kCommands[] = {
       {"up", "Run a router and its workers on this machine",
        kRouterCommand | kAnyWorker | kSupervisor | kAnswer, RunUp},
       {"router", "Serve gRPC and HTTP, and place requests on workers", kRouterCommand, RunRouter},
       {"prefill", "Run a worker that reads prompts", kAnyWorker | kMembership, RunPrefill},
       {"decode", "Run a worker that writes answers", kAnyWorker | kMembership, RunDecode},
-      {"chat", "Stream one answer, or hold a conversation", kGeneral | kClient | kAnswer, RunChat,
+      {"chat", "Stream one answer, or hold a conversation", kAnyClient | kAnswer, RunChat,
        /*takes_question=*/true},
-      {"status", "Show the pools, and what they deliver and cost", kGeneral | kClient | kReport,
-       RunStatus},
+      {"status", "Show the pools, and what they deliver and cost", kAnyClient | kReport, RunStatus},
       {"selfcheck", "Check this machine's kernels and KV links", kGeneral | kDevice, RunSelfCheck},
       {"bench", "Send a load, and report throughput, latency and cost",
-       kGeneral | kClient | kReport | kBench | kLoad, RunBench, /*takes_question=*/false,
-       CheckBenchFlags},
+       kAnyClient | kReport | kBench | kLoad, RunBench, /*takes_question=*/false, CheckBenchFlags},
       {"plan", "Size the pools for a model, hardware and workload",
        kGeneral | kReport | kPlan | kLayout | kAssumption | kPrices, RunPlan,
        /*takes_question=*/false, CheckPlanFlags},

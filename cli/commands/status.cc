@@ -59,9 +59,9 @@ std::string StatusAsTable(const v1::GetStatusResponse& status) {
 
 absl::Status RunStatus(const Settings& settings) {
   ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel,
-                   ConnectAsAdmin(settings.server, settings.access));
+                   ConnectAsAdmin(settings.server, settings.access, settings.timeouts.connect));
   grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + kRouterPatience);
+  context.set_deadline(std::chrono::system_clock::now() + settings.timeouts.connect);
   v1::GetStatusResponse status;
   RETURN_IF_ERROR(CallStatus(v1::AdminService::NewStub(channel)->GetStatus(&context, {}, &status),
                              settings.server));

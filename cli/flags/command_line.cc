@@ -79,7 +79,8 @@ std::vector<FlagValue> DirectValues(const Command& command, const CLI::App& pars
     // Passing over a secret would lock its holder out, and over an empty one would let all in.
     const bool secret = flag.value == kSecretValue;
     if (const CLI::results_t& typed = parser.get_option(Dashed(flag))->results(); !typed.empty()) {
-      values.push_back({&flag, secret ? absl::StrJoin(typed, ",") : typed.back(), Dashed(flag)});
+      const bool adds_up = secret || flag.scopes == kTimeouts;
+      values.push_back({&flag, adds_up ? absl::StrJoin(typed, ",") : typed.back(), Dashed(flag)});
     } else if (const char* text = std::getenv(variable.c_str());
                text != nullptr && (*text != 0 || secret)) {
       values.push_back({&flag, text, variable});

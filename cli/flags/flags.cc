@@ -19,6 +19,13 @@ constexpr int kMostInt = std::numeric_limits<int>::max();
 constexpr int kMostUnits = 64;
 constexpr int kMostRanks = 512;
 
+absl::Status SetTimeouts(std::string_view text, Settings& settings) {
+  ASSIGN_OR_RETURN(settings.timeouts, ParseTimeouts(text));
+  settings.router.timeouts = settings.timeouts;
+  settings.worker.timeouts = settings.timeouts;
+  return absl::OkStatus();
+}
+
 std::vector<Flag> GeneralFlags(const Settings& defaults) {
   return {
       // It is read before all others, by ParseCommandLine.
@@ -26,6 +33,8 @@ std::vector<Flag> GeneralFlags(const Settings& defaults) {
        [](std::string_view, Settings&) { return absl::OkStatus(); }},
       {"log-level", kGeneral, "LEVEL", "debug, info, warn or error (info)",
        TANDEM_SET(log_level, ParseChoice(text, "debug|info|warn|error"))},
+      {"timeouts", kTimeouts, "NAME=SECONDS[,...]",
+       "Change timeouts, such as worker-heartbeat=10,connect=2.5", SetTimeouts},
       {"model", kModel, "MODEL",
        fmt::format("Checkpoint folder or Hugging Face name ({})", defaults.model),
        TANDEM_SET(model, Verbatim(text))},

@@ -33,6 +33,8 @@ inline constexpr Scopes kLayout = 1 << 13;
 inline constexpr Scopes kAssumption = 1 << 14;
 // Those of the router's flags that `plan` takes as they are.
 inline constexpr Scopes kPrices = 1 << 15;
+// --timeouts, which every command that waits for a peer takes.
+inline constexpr Scopes kTimeouts = 1 << 16;
 
 // The `value` of a flag that must not show on a child's command line.
 inline constexpr std::string_view kSecretValue = "SECRET[,...]";

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "access/credentials.h"
+#include "base/timeouts.h"
 #include "cli/bench/options.h"
 #include "cli/plan/options.h"
 #include "server/router.h"
@@ -41,6 +42,8 @@ struct Settings {
   worker::WorkerOptions worker;
   // The commands load these into `router` and `worker`.
   access::Options access;
+  // For the clients. `router` and `worker` each hold a copy.
+  Timeouts timeouts;
   int prefill_units = 1;
   int decode_units = 1;
   int prefill_ranks = 1;

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
@@ -35,6 +36,32 @@ std::optional<int> ParseTimeOfDay(absl::string_view text) {
     return std::nullopt;
   }
   return static_cast<int>(60 * hours + minutes);
+}
+
+struct TimeoutField {
+  const char* name;
+  Timeouts::Duration Timeouts::*member;
+};
+
+constexpr TimeoutField kTimeoutFields[] = {
+    {"worker-heartbeat", &Timeouts::worker_heartbeat},
+    {"rank-heartbeat", &Timeouts::rank_heartbeat},
+    {"empty-pool", &Timeouts::empty_pool},
+    {"circuit-breaker", &Timeouts::circuit_breaker},
+    {"connect", &Timeouts::connect},
+    {"kv-transfer", &Timeouts::kv_transfer},
+    {"disk-read", &Timeouts::disk_read},
+    {"dns-refresh", &Timeouts::dns_refresh},
+};
+
+absl::StatusOr<TimeoutField> FindTimeoutField(std::string_view name) {
+  std::vector<std::string> names;
+  for (const TimeoutField& field : kTimeoutFields) {
+    if (field.name == name) return field;
+    names.emplace_back(field.name);
+  }
+  return InvalidArgument("there is no timeout named '{}'; the names are {}", name,
+                         absl::StrJoin(names, ", "));
 }
 
 }  // namespace
@@ -91,6 +118,20 @@ absl::StatusOr<scheduler::DailyWindow> ParseDailyWindow(std::string_view text) {
     return InvalidArgument("'{}' ends as it begins; the whole day is 00:00-24:00", text);
   }
   return window;
+}
+
+absl::StatusOr<Timeouts> ParseTimeouts(std::string_view text) {
+  Timeouts timeouts;
+  for (const absl::string_view item : absl::StrSplit(ToAbsl(text), ',')) {
+    const std::vector<std::string> parts = absl::StrSplit(item, '=');
+    if (parts.size() != 2) return InvalidArgument("'{}' is not NAME=SECONDS", std::string(item));
+    const std::string name(absl::StripAsciiWhitespace(parts[0]));
+    ASSIGN_OR_RETURN(const TimeoutField field, FindTimeoutField(name));
+    const absl::StatusOr<double> seconds = ParseNumber(parts[1], 0.001, 86400);
+    RETURN_IF_ERROR(Annotate(seconds.status(), name));
+    timeouts.*field.member = Timeouts::Duration(std::llround(*seconds * 1000));
+  }
+  return timeouts;
 }
 
 absl::StatusOr<Address> ParsePeer(std::string_view text) {

@@ -9,6 +9,7 @@
 
 #include "base/address.h"
 #include "base/status.h"
+#include "base/timeouts.h"
 #include "scheduler/money.h"
 
 namespace tandem::cli {
@@ -27,6 +28,8 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view text);
 absl::StatusOr<scheduler::DailyWindow> ParseDailyWindow(std::string_view text);
 // A number of draft tokens, or nothing for "auto".
 absl::StatusOr<std::optional<int>> ParseDrafts(std::string_view text);
+// Such as "worker-heartbeat=10,connect=2.5", in seconds. The others keep their defaults.
+absl::StatusOr<Timeouts> ParseTimeouts(std::string_view text);
 // An address to dial, so not port 0.
 absl::StatusOr<Address> ParsePeer(std::string_view text);
 // The same, separated by commas.

@@ -62,7 +62,7 @@ Address Dialable(Address listener) {
 ProcessOptions RouterLaunch(const Settings& settings, const std::filesystem::path& folder) {
   const std::string& name = settings.router.served_name;
   ProcessOptions options =
-      Launch("router", settings, kRouter,
+      Launch("router", settings, kRouter | kTimeouts,
              {{"model", folder}, {"served-name", name.empty() ? settings.model : name}});
   if (settings.chat.question) {
     // One answer needs no well-known ports, which a running server may hold. Later flags win.
@@ -112,7 +112,7 @@ ProcessOptions RankLaunch(const Settings& settings, const std::filesystem::path&
     flags["trace"] = file.replace_filename(fmt::format(
         "{}-{}{}{}", file.stem().string(), unit.pool(), unit.index, file.extension().string()));
   }
-  return Launch(unit.pool(), settings, kDevice | kWorker, std::move(flags));
+  return Launch(unit.pool(), settings, kDevice | kWorker | kTimeouts, std::move(flags));
 }
 
 }  // namespace tandem::cli

@@ -76,8 +76,7 @@ absl::StatusOr<RouterAddresses> BringUp(const Settings& settings,
 absl::Status AnswerOnce(const Settings& settings, const Address& server, Supervisor& supervisor) {
   std::stop_source cancel;
   std::future<absl::Status> answer = std::async(std::launch::async, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(Conversation conversation,
-                     Conversation::Open(server, settings.access, settings.chat));
+    ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(server, settings));
     return conversation.Ask(*settings.chat.question, cancel.get_token());
   });
   absl::Status status = supervisor.RunUntil(

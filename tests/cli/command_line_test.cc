@@ -87,6 +87,45 @@ TEST_F(CommandLine, AFlagBeatsTheEnvironmentWhichBeatsTheFile) {
   EXPECT_EQ(settings.worker.mtp, std::nullopt);
 }
 
+TEST_F(CommandLine, EachTimeoutHasAName) {
+  const Timeouts timeouts =
+      Read({"status", "--timeouts=worker-heartbeat=1,rank-heartbeat=2, empty-pool = 3",
+            "--timeouts=circuit-breaker=4,connect=0.25,kv-transfer=6,disk-read=0.001"})
+          .timeouts;
+  EXPECT_EQ(timeouts.worker_heartbeat.count(), 1000);
+  EXPECT_EQ(timeouts.rank_heartbeat.count(), 2000);
+  EXPECT_EQ(timeouts.empty_pool.count(), 3000);
+  EXPECT_EQ(timeouts.circuit_breaker.count(), 4000);
+  EXPECT_EQ(timeouts.connect.count(), 250);
+  EXPECT_EQ(timeouts.kv_transfer.count(), 6000);
+  EXPECT_EQ(timeouts.disk_read.count(), 1);
+  EXPECT_EQ(timeouts.dns_refresh.count(), 5000);
+}
+
+TEST_F(CommandLine, TimeoutsReachEveryCommandThatWaits) {
+  const Settings up = Read({"up", Config("timeouts = ['empty-pool=1.5', 'dns-refresh=7']")});
+  EXPECT_EQ(Received(RouterLaunch(up, "folder")).router.timeouts.empty_pool.count(), 1500);
+  const Settings rank = Received(RankLaunch(up, "folder", {true, 0}, 0, {"h", 5}, 0));
+  EXPECT_EQ(rank.worker.timeouts.dns_refresh.count(), 7000);
+  setenv("TANDEM_TIMEOUTS", "connect=3", 1);
+  for (const char* command : {"up", "router", "prefill", "decode", "chat", "status", "bench"}) {
+    EXPECT_EQ(Read({command}).timeouts.connect.count(), 3000) << command;
+  }
+}
+
+TEST_F(CommandLine, ABadTimeoutIsRefusedByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"connect=1,conect=1", "--timeouts: there is no timeout named 'conect'; the names are wor"},
+      {"disk-read=0", "--timeouts: disk-read: '0' is not a number from 0.001 to 86400"},
+      {"connect=2s", "--timeouts: connect: '2s' is not a number"},
+      {"connect=nan", "--timeouts: connect: 'nan' is not a number"},
+      {"connect", "--timeouts: 'connect' is not NAME=SECONDS"},
+  };
+  for (const auto& [text, message] : cases) {
+    EXPECT_THAT(Refusal({"router", "--timeouts", text}), HasSubstr(message));
+  }
+}
+
 TEST_F(CommandLine, ASwitchCanBeTurnedOffAgain) {
   const std::string config = Config("random-weights = true");
   EXPECT_TRUE(Read({"up", config}).worker.engine.random_weights);
