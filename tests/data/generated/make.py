@@ -2,9 +2,12 @@
 
 Each case also records how far transformers strays from that when it computes in BF16, with BF16
 and with FP8 KV. The tests take their tolerances from those two figures.
+
+Name cases on the command line to write only those and their checkpoints.
 """
 
 import json
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,7 @@ import torch
 from transformers import DynamicCache
 
 HERE = Path(__file__).parent
-# The last so many positions are scored, by their best tokens.
+# The last SCORED positions are compared, each by its TOP most likely tokens.
 SCORED = 200
 TOP = 4
 
@@ -23,12 +26,14 @@ TOP = 4
 class Case:
     model: str
     length: int = SCORED
-    # To config.json.
+    # Keys that replace those of config.json.
     changes: dict[str, Any] = field(default_factory=dict)
 
 
 LINEAR = {"rope_type": "linear", "factor": 4.0, "rope_theta": 500}
 QWEN_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+# As in DeepSeek-R1-0528-Qwen3-8B, where it cancels YaRN's gain of 1 + 0.1 ln(4).
+ATTN_FACTOR = QWEN_YARN | {"attn_factor": 0.8782488562869419, "rope_theta": 1e6}
 V2_GROUPS = {"topk_method": "group_limited_greedy", "n_group": 4, "topk_group": 2}
 CASES = {
     "llama3": Case("llama3", 300),
@@ -36,6 +41,12 @@ CASES = {
     "qwen2": Case("qwen2"),
     "qwen2_yarn": Case("qwen2", changes={"rope_scaling": QWEN_YARN}),
     "qwen3": Case("qwen3"),
+    "qwen3_attn_factor": Case("qwen3", changes={"rope_parameters": ATTN_FACTOR}),
+    "qwen3_moe": Case("qwen3-moe"),
+    "qwen3_moe_fp8": Case("qwen3-moe-fp8"),
+    "qwen3_moe_mixed": Case("qwen3-moe-mixed"),
+    "granitemoe": Case("granitemoe"),
+    "granitemoe_fp8": Case("granitemoe-fp8"),
     "v2_lite": Case("v2-lite"),
     "v2_lite_long": Case("v2-lite", 4400),
     "v2_groups": Case(
@@ -68,7 +79,7 @@ class Fp8Cache(DynamicCache):
 
 
 def logprobs(model: Any, tokens: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
-    logits = model(tokens[None], past_key_values=cache, logits_to_keep=SCORED).logits
+    logits = model(tokens[None], cache=cache, logits_to_keep=SCORED).logits
     return logits[0].double().log_softmax(-1)
 
 
@@ -98,10 +109,11 @@ def expect(case: Case) -> dict[str, Any]:
 
 @torch.no_grad()
 def main() -> None:
-    for name, spec in models.MODELS.items():
-        models.write(spec, HERE / name)
+    cases = {name: CASES[name] for name in sys.argv[1:] or CASES}
+    for name in {case.model for case in cases.values()}:
+        models.write(models.MODELS[name], HERE / name)
     (HERE / "expected").mkdir(exist_ok=True)
-    for name, case in CASES.items():
+    for name, case in cases.items():
         expected = expect(case)
         print(name, expected["rounding_error"])
         text = json.dumps(expected, separators=(",", ":"))

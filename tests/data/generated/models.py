@@ -1,6 +1,7 @@
 """Small checkpoints with random weights, in the structure and file layout of published ones."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,25 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 BLOCK = 128
-# No size is a multiple of 64, but for the latent's and Kimi-K2's heads.
+# Sizes are not multiples of 64 unless a format needs it, so that the kernels' tail paths run.
 SMALL = {"vocab_size": 211, "num_hidden_layers": 2, "hidden_size": 72, "intermediate_size": 104}
 YARN = {"type": "yarn", "original_max_position_embeddings": 4096, "beta_slow": 1}
+FP8 = {
+    "activation_scheme": "dynamic",
+    "fmt": "e4m3",
+    "quant_method": "fp8",
+    "weight_block_size": [BLOCK, BLOCK],
+}
+GRANITE = SMALL | {
+    "model_type": "granitemoe", "num_local_experts": 8, "num_experts_per_tok": 3,
+    "embedding_multiplier": 1.7, "residual_multiplier": 0.6, "logits_scaling": 1.5,
+    "tie_word_embeddings": True, "rope_theta": 1.5e6, "rope_scaling": None,
+}  # fmt: skip
+QWEN3_MOE = SMALL | {
+    "model_type": "qwen3_moe", "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
+    "norm_topk_prob": True, "decoder_sparse_step": 1, "mlp_only_layers": [], "rope_theta": 1e6,
+    "max_window_layers": 2, "sliding_window": None, "use_sliding_window": False,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -22,6 +39,8 @@ class Model:
     shard_size: str = "1GB"
     # Whether config.json is `config` itself, in the old spelling, instead of what is saved today.
     as_published: bool = False
+    # The type of the FP8 block scales.
+    scale_dtype: torch.dtype = torch.float32
 
 
 MODELS = {
@@ -77,26 +96,71 @@ MODELS = {
             "rope_scaling": YARN | {
                 "factor": 32.0, "beta_fast": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0,
             },
-            "quantization_config": {
-                "activation_scheme": "dynamic", "fmt": "e4m3", "quant_method": "fp8",
-                "weight_block_size": [BLOCK, BLOCK],
-            },
+            "quantization_config": FP8,
         },
         as_published=True,
+    ),
+    "granitemoe": Model(
+        GRANITE | {
+            "hidden_size": 96, "intermediate_size": 40, "num_attention_heads": 6,
+            "num_key_value_heads": 2, "attention_multiplier": 0.4,
+        },
+        as_published=True,
+    ),
+    # An expert is one block wide, so that no block spans the gate and up halves of input_linear.
+    "granitemoe-fp8": Model(
+        GRANITE | {
+            "hidden_size": 144, "intermediate_size": BLOCK, "num_attention_heads": 3,
+            "num_key_value_heads": 1, "attention_multiplier": 0.22, "quantization_config": FP8,
+        },
+        as_published=True,
+    ),
+    # The last three keys are in Qwen3-Coder's config.json, and transformers does not read them.
+    "qwen3-moe": Model(
+        QWEN3_MOE | {
+            "num_experts": 12, "num_experts_per_tok": 4, "moe_intermediate_size": 24,
+            "qkv_bias": False, "use_qk_norm": True, "shared_expert_intermediate_size": 0,
+        },
+        as_published=True,
+    ),
+    "qwen3-moe-fp8": Model(
+        QWEN3_MOE | {
+            "hidden_size": 136, "num_experts": 8, "num_experts_per_tok": 3,
+            "moe_intermediate_size": 40,
+            "quantization_config": FP8 | {"modules_to_not_convert": ["lm_head", "mlp.gate"]},
+        },
+        as_published=True, scale_dtype=torch.bfloat16,
+    ),
+    # Only layers 1 and 5 have experts, so dense layers come first, between them and last.
+    "qwen3-moe-mixed": Model(
+        SMALL | {
+            "model_type": "qwen3_moe", "num_hidden_layers": 7, "hidden_size": 48,
+            "intermediate_size": 56, "num_attention_heads": 3, "num_key_value_heads": 1,
+            "num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 40,
+            "norm_topk_prob": False, "decoder_sparse_step": 2, "mlp_only_layers": [3],
+        },
     ),
 }  # fmt: skip
 
 
 def to_config(settings: dict[str, Any]) -> Any:
-    """transformers runs Kimi-K2 as DeepSeek-V3, and here sees no quantization."""
+    """The config under which transformers computes what `settings` describe.
+
+    Kimi-K2 runs as DeepSeek-V3, and quantization is left out because `read` dequantizes.
+    transformers ignores YaRN's `attn_factor`, so it gets the equivalent `attention_factor`, by
+    SGLang's formula.
+    """
     settings = json.loads(json.dumps(settings))
     settings.pop("quantization_config", None)
+    rope = settings.get("rope_parameters") or {}
+    if "attn_factor" in rope:
+        rope["attention_factor"] = rope.pop("attn_factor") * (1 + 0.1 * math.log(rope["factor"]))
     model_type = settings.pop("model_type").replace("kimi_k2", "deepseek_v3")
     return transformers.AutoConfig.for_model(model_type, **settings)
 
 
 def randomize(model: Any) -> None:
-    """Sizes at which every part counts, and attention picks out a few tokens however far away."""
+    """Draws weights large enough that every part matters and that attention is sharp."""
     for name, tensor in model.state_dict().items():
         if "norm" in name:
             tensor.normal_(0, 0.3).exp_()
@@ -108,20 +172,24 @@ def randomize(model: Any) -> None:
             tensor.normal_(0, tensor.shape[-1] ** -0.5)
 
 
-def quantize_file(path: Path) -> None:
+def quantize_file(path: Path, scale_dtype: torch.dtype) -> None:
     """Makes the projections FP8, with scales that differ enough for a misread one to show."""
     tensors = load_file(path)
-    for name in [name for name in tensors if "_proj" in name]:
+    for name in [name for name in tensors if "_proj" in name or "_linear" in name]:
         weight = tensors[name].float()
-        scales = 1 + 3 * torch.rand([-(-size // BLOCK) for size in weight.shape])
-        scales *= weight.abs().max() / 448
+        blocks = [-(-size // BLOCK) for size in weight.shape[-2:]]
+        scales = 1 + 3 * torch.rand([*weight.shape[:-2], *blocks])
+        scales = (scales * (weight.abs().max() / 448)).to(scale_dtype)
         tensors[name] = (weight / spread(scales, weight)).to(torch.float8_e4m3fn)
         tensors[name + "_scale_inv"] = scales
     save_file(tensors, path, {"format": "pt"})
 
 
 def spread(scales: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return torch.kron(scales, torch.ones(BLOCK, BLOCK))[: len(weight), : weight.shape[1]]
+    """One scale for each element of `weight`, which is [N, K] or [experts, N, K]."""
+    rows, columns = weight.shape[-2:]
+    repeated = scales.float().repeat_interleave(BLOCK, -2).repeat_interleave(BLOCK, -1)
+    return repeated[..., :rows, :columns]
 
 
 def write(spec: Model, folder: Path) -> None:
@@ -133,7 +201,7 @@ def write(spec: Model, folder: Path) -> None:
     if spec.as_published:
         (folder / "config.json").write_text(json.dumps(spec.config, indent=1) + "\n")
     if "quantization_config" in spec.config:
-        quantize_file(folder / "model.safetensors")
+        quantize_file(folder / "model.safetensors", spec.scale_dtype)
 
 
 def read(folder: Path, changes: dict[str, Any], dtype: torch.dtype) -> Any:
