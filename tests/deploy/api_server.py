@@ -16,7 +16,7 @@ from containers import answers
 from programs import call, find
 
 from support.network import Network
-from support.process import PATIENCE, Process, wait_for
+from support.process import TIMEOUT, Process, wait_for
 
 SERVER = "https://127.0.0.1:6443"
 
@@ -33,14 +33,14 @@ class Api:
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(SERVER + path, data, headers)
         try:
-            reply = urllib.request.urlopen(request, timeout=PATIENCE, context=self.tls)
+            reply = urllib.request.urlopen(request, timeout=TIMEOUT, context=self.tls)
         except urllib.error.HTTPError as error:
             reply = error
         with reply:
             return reply.status, yaml.safe_load(reply.read()), reply.headers.get_all("Warning", [])
 
     def create(self, path: str, body: object, dry: bool = False) -> None:
-        """It must be taken with no unknown field and no warning."""
+        """Creates a resource, which the server must accept with no unknown field or warning."""
         query = "?fieldValidation=Strict" + "&dryRun=All" * dry
         status, reply, warnings = self.send(path + query, body)
         assert (status, warnings) == (201, []), reply
@@ -52,7 +52,7 @@ class Api:
 
 @contextmanager
 def api_server(folder: Path) -> Iterator[Api]:
-    """Meanwhile the thread is in the server's network namespace."""
+    """During the `with` block, the thread is in the server's network namespace."""
     etcd, apiserver = find("etcd"), find("kube-apiserver")
     key, certificate, token = folder / "key", folder / "certificate", secrets.token_hex(16)
     new = "req -x509 -noenc -newkey rsa:2048 -subj /CN=api -addext subjectAltName=IP:127.0.0.1"

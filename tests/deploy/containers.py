@@ -9,9 +9,9 @@ from typing import Self
 
 from programs import call, find
 
-from support.front import EXPECTED
+from support.front_end import EXPECTED
 from support.network import Network
-from support.process import PATIENCE, Process
+from support.process import TIMEOUT, Process
 
 # The mounts are private to the new namespace.
 ENTER = """mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/host.conf" /etc/host.conf &&
@@ -25,9 +25,9 @@ def expect_answer(prefix: Path, server: str, env: dict[str, str]) -> None:
 
 
 def answers(url: str) -> bool:
-    """What an HTTP probe makes of it."""
+    """Whether an HTTP probe of the URL would pass."""
     try:
-        with urllib.request.urlopen(url, timeout=PATIENCE):
+        with urllib.request.urlopen(url, timeout=TIMEOUT):
             return True
     except OSError:
         return False

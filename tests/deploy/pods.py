@@ -65,7 +65,7 @@ def service_links(release: Release) -> dict[str, str]:
 
 
 def router_pods(release: Release) -> list[Pod]:
-    """With the names that they have before they are ready."""
+    """The router's pods, with the DNS names that they have before they are ready."""
     deployment = release["Deployment", "router"]
     template = pod_template(deployment)
     services = [
@@ -83,7 +83,7 @@ def router_pods(release: Release) -> list[Pod]:
 
 
 def worker_pods(release: Release, pool: str) -> list[Pod]:
-    """Unit by unit, each with its leader first."""
+    """The pool's pods, unit by unit, with each unit's leader first."""
     group = release["LeaderWorkerSet", pool]
     name, namespace = group["metadata"]["name"], group["metadata"]["namespace"]
     pods = []

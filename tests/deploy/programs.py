@@ -9,12 +9,12 @@ from typing import Any
 import pytest
 import yaml
 
-from support.process import BUILD, PATIENCE, ROOT, environment
+from support.process import BUILD, ROOT, TIMEOUT, environment
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/tandem"
-# Where scripts/test puts them.
-FOLDERS = [str(BUILD / "tools/bin"), str(BUILD / "prometheus/usr/bin")]
+# scripts/test puts the programs in these folders.
+FOLDERS = [str(BUILD / "programs/bin"), str(BUILD / "prometheus/usr/bin")]
 
 Resource = dict[str, Any]
 
@@ -32,7 +32,7 @@ def attempt(
         [name if isinstance(name, Path) else find(name), *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
         env=environment(env),
         **options,
     )
@@ -62,7 +62,7 @@ def render(preset: str = "", **values: object) -> dict[tuple[str, str], Resource
 
 
 def pod_template(workload: Resource, index: int = 0) -> Resource:
-    """Of a Deployment, or of the pod with that index in a LeaderWorkerSet's group."""
+    """The template of a Deployment's pods, or of pod `index` in a LeaderWorkerSet's group."""
     spec, role = workload["spec"], "worker" if index else "leader"
     return spec.get("template") or spec["leaderWorkerTemplate"][f"{role}Template"]
 

@@ -106,7 +106,7 @@ def test_alerts_fire_for_their_release_alone(source, tmp_path):
     tests = []
     for name, (labels, minute, series) in CASES.items():
         for bad in (True, False):
-            # The chart's rules must pass over another release, however ill it is.
+            # The chart's rules must ignore another release, even a failing one.
             other = inputs(series, "other", bad=source == "chart", minutes=minute)
             alerts = [labels | {"release": "serving/llm"}] if bad else []
             tests.append(

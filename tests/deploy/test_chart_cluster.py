@@ -9,8 +9,8 @@ from pods import router_pods, secret, worker_pods
 from programs import attempt, render
 
 from support.answers import Call, endless_request, metric
-from support.front import TINY_V3
-from support.process import PATIENCE, wait_for
+from support.front_end import TINY_V3
+from support.process import TIMEOUT, wait_for
 
 SMALL = {"threads": 1, "kv-memory": "256MiB"}
 
@@ -19,7 +19,7 @@ def workers(router, key=""):
     request = urllib.request.Request(
         f"http://{router}:8000/status", headers={"Authorization": f"Bearer {key}"}
     )
-    with urllib.request.urlopen(request, timeout=PATIENCE) as reply:
+    with urllib.request.urlopen(request, timeout=TIMEOUT) as reply:
         return sorted(json.load(reply)["workers"], key=lambda worker: worker["pool"])
 
 
@@ -45,9 +45,9 @@ def test_the_cpu_values_serve_from_every_router(prefix, tmp_path):
         processes += [pod.start(release, containers) for pod in units]
         await_probe(containers, "readinessProbe", routers, processes)
         assert len(routers) == 2
-        fronts = [containers.address(pod.names[0]) for pod in routers]
-        wait_for(lambda: all(len(workers(each, key)) == 4 for each in fronts), "all to join")
-        for router in fronts:
+        front_ends = [containers.address(pod.names[0]) for pod in routers]
+        wait_for(lambda: all(len(workers(each, key)) == 4 for each in front_ends), "all to join")
+        for router in front_ends:
             expect_answer(prefix, f"{router}:50051", {"TANDEM_API_KEY": key})
             refused = attempt(prefix / "bin/tandem", "chat", "--server", f"{router}:50051", "Hi")
             assert refused.returncode == 1
@@ -68,7 +68,7 @@ def test_deepseeks_values_with_fewer_ranks_serve_and_drain(prefix, tmp_path):
     pods = router_pods(release) + prefill + decode
     with Containers(prefix, tmp_path, [pod.names for pod in pods]) as containers:
         router = containers.address("router-0")
-        # As after a unit has been made anew.
+        # DNS gives the leader's old address, as it can after a unit has been recreated.
         containers.publish_names(stale=decode[0].names[-1])
         processes = [pod.start(release, containers) for pod in pods[:-1]]
         await_probe(containers, "startupProbe", pods[:-2], processes)

@@ -9,7 +9,7 @@ import yaml
 from containers import Containers, expect_answer
 from programs import DEPLOY, attempt, call
 
-from support.front import TINY_V3
+from support.front_end import TINY_V3
 from support.process import wait_for
 
 CONFIG = ["-f", DEPLOY / "compose/compose.yaml", "--env-file", "/dev/null", "config"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from programs import DEPLOY, attempt, call
 
-from support.front import TINY_V3
+from support.front_end import TINY_V3
 from support.process import Process, wait_for
 from support.units import held_port
 

@@ -10,7 +10,7 @@ import pytest
 from containers import answers, expect_answer
 from programs import attempt, call
 
-from support.front import TINY_V3
+from support.front_end import TINY_V3
 from support.process import BUILD, ROOT, Process, only_error, run, wait_for
 from support.units import held_port
 
@@ -85,7 +85,7 @@ def test_systemd_takes_the_units(prefix, tmp_path):
     units = [f"{unit}.service" for unit in UNITS]
     result = attempt("systemd-analyze", "verify", *root, "--recursive-errors=no", *units)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
-    # So each has the common settings.
+    # This shows that each unit has the common settings.
     for unit in units:
         report = call("systemd-analyze", "security", "--offline=yes", *root, unit)
         assert "transient non-root user" in report
@@ -109,7 +109,7 @@ def test_the_units_commands_serve_and_stop(prefix, units):
         settings |= {"GRPC": "127.0.0.1:0", "HTTP": "127.0.0.1:0"}
         env = {f"TANDEM_{name}": value for name, value in settings.items()}
         services = [stack.enter_context(start_unit(prefix, unit, env)) for unit in units]
-        front = services[0].ready
-        wait_for(lambda: answers(f"http://{front['http']}/ready"), "both pools")
-        expect_answer(prefix, front["grpc"], {})
+        front_end = services[0].ready
+        wait_for(lambda: answers(f"http://{front_end['http']}/ready"), "both pools")
+        expect_answer(prefix, front_end["grpc"], {})
         assert [service.stop() for service in services] == [0] * len(units)

@@ -16,9 +16,9 @@ from programs import CHART, attempt, find, render
 
 from support.answers import ask_at_once, random_request
 from support.cluster import FREE_PORTS
-from support.front import TINY_V3
+from support.front_end import TINY_V3
 from support.network import Network
-from support.process import PATIENCE, Process, wait_for
+from support.process import TIMEOUT, Process, wait_for
 from support.units import held_port
 
 DASHBOARD = json.loads((CHART / "monitoring/dashboard.json").read_text())
@@ -33,7 +33,7 @@ class Scraped:
 
 
 def get(url):
-    with urllib.request.urlopen(f"http://{url}", timeout=PATIENCE) as reply:
+    with urllib.request.urlopen(f"http://{url}", timeout=TIMEOUT) as reply:
         return reply.read().decode()
 
 

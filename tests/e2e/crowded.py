@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from support.crowd import GRPC_OPENINGS, HTTP_OPENINGS, connect, crowd, usage
-from support.front import Front, ask
+from support.front_end import FrontEnd, ask
 
 REQUEST = ask("Hi", max_tokens=2)
 TOO_LONG = b"POST /tokenize HTTP/1.1\r\nContent-Length: 33554433\r\n\r\n"
@@ -25,15 +25,15 @@ def milliseconds(action: Callable[[], object]) -> float:
 
 
 def measure(
-    front: Front, crowded: Front, connections: int, figures: dict[str, list[float]]
+    front_end: FrontEnd, crowded: FrontEnd, connections: int, figures: dict[str, list[float]]
 ) -> None:
     def be_refused() -> None:
-        with connect(front.http, TOO_LONG) as connection:
+        with connect(front_end.http, TOO_LONG) as connection:
             assert connection.recv(12) == b"HTTP/1.1 413"
 
     actions: dict[str, Callable[[], object]] = {
-        "HTTP, ms": lambda: front.post("/v1/chat/completions", REQUEST),
-        "gRPC, ms": lambda: front.rpc("ChatService/CreateChatCompletion", REQUEST),
+        "HTTP, ms": lambda: front_end.post("/v1/chat/completions", REQUEST),
+        "gRPC, ms": lambda: front_end.rpc("ChatService/CreateChatCompletion", REQUEST),
         "413, ms": be_refused,
     }
     memory = usage(crowded.router, "VmRSS")
@@ -56,21 +56,21 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--connections", type=int, default=1000, help="on each front")
+    parser.add_argument("--connections", type=int, default=1000, help="on each front end")
     parser.add_argument("--rounds", type=int, default=6)
     args = parser.parse_args()
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for number in range(args.rounds):
         with (
             contextlib.redirect_stdout(io.StringIO()),
-            Front() as front,
-            Front(prefill=0, decode=0) as other,
+            FrontEnd() as front_end,
+            FrontEnd(prefill=0, decode=0) as other,
         ):
-            places = [("another router", other), ("this router", front)]
+            places = [("another router", other), ("this router", front_end)]
             for place, crowded in places[:: -1 if number % 2 else 1]:
-                measure(front, crowded, args.connections, results[place])
+                measure(front_end, crowded, args.connections, results[place])
     for place, figures in results.items():
-        print(f"with {args.connections} connections on each front of {place}")
+        print(f"with {args.connections} connections on each front end of {place}")
         for name, values in figures.items():
             print(
                 f"  {name}: {statistics.median(values):.1f} ({min(values):.1f}–{max(values):.1f})"

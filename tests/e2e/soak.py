@@ -18,14 +18,15 @@ def main() -> None:
     logs = io.StringIO()
     try:
         with contextlib.redirect_stdout(logs):
-            report = soak(args.faults, args.streams, args.seed)
+            # An empty variable gives tandem's default timeouts.
+            report = soak(args.faults, args.streams, args.seed, {"TANDEM_TIMEOUTS": ""})
     except BaseException:
         print(logs.getvalue())
         raise
     print(f"{args.faults} faults, {report.streams} streams, {report.migrations:.0f} migrations")
     print("no stream failed or changed, and no page is in use")
     middle, longest = statistics.median(report.pauses), max(report.pauses)
-    print(f"longest wait for a token after a kill: median {middle:.2f} s, most {longest:.2f} s")
+    print(f"longest wait for a token after a kill: median {middle:.2f} s, maximum {longest:.2f} s")
     names = ["router", "prefill", "decode"]
     for name, sizes in zip(names, zip(*report.memory, strict=True), strict=True):
         quarters = [sizes[(len(sizes) - 1) * part // 4] for part in (1, 2, 3, 4)]

@@ -7,7 +7,7 @@ import pytest
 from support.answers import ONE_THREAD
 from support.certificates import certify, issue, openssl
 from support.cluster import FREE_PORTS
-from support.front import TINY_V3, ask, expected
+from support.front_end import TINY_V3, ask, expected
 from support.guarded import KEY, TOKEN, grpc_channel, rpc, rpc_refusal
 from support.network import Network
 from support.process import only_error, run, wait_for

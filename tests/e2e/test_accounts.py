@@ -10,7 +10,7 @@ import pytest
 
 from support.answers import ONE_THREAD, Call, ask, ask_at_once, listed, metric, random_request
 from support.cluster import FREE_PORTS, Cluster
-from support.front import TINY_V3
+from support.front_end import TINY_V3
 from support.process import Process, run, wait_for
 
 # A token costs $0.001, $0.1 and $1.
@@ -39,7 +39,7 @@ def two_routers():
     with ExitStack() as stack:
         other = stack.enter_context(Process("router", "--model", TINY_V3, *FREE_PORTS))
         cluster = stack.enter_context(Cluster(TINY_V3, prefill=0, decode=0))
-        fronts = (cluster.http, other.ready["http"])
+        front_ends = (cluster.http, other.ready["http"])
 
         def add(pool):
             routers = f"{cluster.join},{other.ready['join']}"
@@ -47,24 +47,33 @@ def two_routers():
             wait_for(lambda: f"{worker.ready['id']} joined" in other.stderr, "the second router")
             return worker
 
-        yield cluster, fronts, add
+        yield cluster, front_ends, add
 
 
-def total(fronts, name, **labels):
-    return sum(metric(front, name, **labels) for front in fronts)
+def total(front_ends, name, **labels):
+    return sum(metric(front_end, name, **labels) for front_end in front_ends)
 
 
 def test_token_counters_equal_the_clients_usage_across_migrations_and_routers(two_routers):
-    cluster, fronts, add = two_routers
+    cluster, front_ends, add = two_routers
     for pool in ("prefill", "prefill", "decode", "decode"):
         add(pool)
-    calls = [Call(fronts[i % 2], random_request(i % 3, 150, 3000)) for i in range(6)]
-    for call in calls:
-        call.read_to(1)
-    busy = max(cluster.decode, key=lambda worker: listed(cluster, worker)["requests"])
-    busy.kill()
-    add("decode")
-    calls += [Call(fronts[i % 2], random_request(i)) for i in range(20)]
+    calls: list[Call] = []
+
+    def migrations_after_a_kill():
+        calls.extend(Call(front_ends[i % 2], random_request(i % 3, 150, 600)) for i in range(6))
+        for call in calls[-6:]:
+            call.read_to(1)
+        alive = [worker for worker in cluster.decode if worker.running]
+        busy = max(alive, key=lambda worker: listed(cluster, worker)["requests"])
+        busy.kill()
+        wait_for(lambda: not listed(cluster, busy), "the router to notice")
+        add("decode")
+        return total(front_ends, "request_migrations_total")
+
+    # If this test was held up until the answers were complete, it tries again.
+    wait_for(migrations_after_a_kill, "a kill that comes in time")
+    calls += [Call(front_ends[i % 2], random_request(i)) for i in range(20)]
     answers = [call.finish() for call in calls]
     usages = [(each.usage or {}) | {"cached": each.cached} for each in answers]
     several = [random_request(i, 130, 3) | {"n": 4} for i in range(12)]
@@ -74,29 +83,31 @@ def test_token_counters_equal_the_clients_usage_across_migrations_and_routers(tw
             cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
             usages.append(reply["usage"] | {"cached": cached})
 
-    assert total(fronts, "request_migrations_total") > 0
+    assert total(front_ends, "request_migrations_total") > 0
     names = {
         "prompt_tokens": "prompt",
         "cached": "cached_prompt",
         "completion_tokens": "generation",
     }
-    counted = {key: total(fronts, f"{name}_tokens_total") for key, name in names.items()}
+    counted = {key: total(front_ends, f"{name}_tokens_total") for key, name in names.items()}
     assert counted == {key: sum(usage[key] for usage in usages) for key in names}
     assert counted["cached"] > 0
 
 
 def test_two_routers_together_count_an_idle_workers_time_once(two_routers):
-    _, fronts, add = two_routers
+    _, front_ends, add = two_routers
     before_start = time.monotonic()
     worker = add("decode")
     ready = time.monotonic()
-    wait_for(lambda: all(metric(each, "cost_dollars_total") > 1 for each in fronts), "a dollar")
+    wait_for(lambda: all(metric(each, "cost_dollars_total") > 1 for each in front_ends), "a dollar")
     stopping = time.monotonic()
     assert worker.stop() == 0
     life = time.monotonic() - before_start
-    wait_for(lambda: total(fronts, "cost_dollars_total") >= stopping - ready, "the last heartbeat")
-    assert total(fronts, "cost_dollars_total", pool="decode") <= life
-    assert total(fronts, "cost_dollars_total", pool="prefill") == 0
+    wait_for(
+        lambda: total(front_ends, "cost_dollars_total") >= stopping - ready, "the last heartbeat"
+    )
+    assert total(front_ends, "cost_dollars_total", pool="decode") <= life
+    assert total(front_ends, "cost_dollars_total", pool="prefill") == 0
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from support.cluster import FREE_PORTS
-from support.process import BUILD, PATIENCE, ROOT
+from support.process import BUILD, ROOT, TIMEOUT
 
 
 def test_300_streams_each_get_their_own_text(start, tiny_llama):
@@ -14,5 +14,5 @@ def test_300_streams_each_get_their_own_text(start, tiny_llama):
     command = [BUILD / "bench/router_load", tiny_llama, ROOT / "LICENSE", router.pid]
     command += [router.ready["grpc"], router.ready["join"]]
     command += [workers, clients, prompt, answer, step_us, probes]
-    figures = json.loads(subprocess.check_output(list(map(str, command)), timeout=PATIENCE))
+    figures = json.loads(subprocess.check_output(list(map(str, command)), timeout=TIMEOUT))
     assert clients <= figures["messages"] <= clients * (answer - 1)

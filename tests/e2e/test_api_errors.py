@@ -8,8 +8,8 @@ import openai
 import pytest
 
 from support.crowd import connect, reply_on
-from support.front import Front, ask, error_of, expected
-from support.process import PATIENCE
+from support.front_end import FrontEnd, ask, error_of, expected
+from support.process import TIMEOUT
 
 CHAT = "/v1/chat/completions"
 COUNT = expected("Count from 8 to 15.")
@@ -17,8 +17,8 @@ MIB = 2**20
 
 
 @pytest.fixture(scope="module")
-def front():
-    with Front("--max-context", 256) as started:
+def front_end():
+    with FrontEnd("--max-context", 256) as started:
         yield started
         assert started.text(COUNT["question"]) == COUNT["answer"]
         started.await_idle()
@@ -41,15 +41,15 @@ BAD_BODIES = {
 
 
 @pytest.mark.parametrize("name", BAD_BODIES)
-def test_a_body_that_cannot_be_read(front, name):
+def test_a_body_that_cannot_be_read(front_end, name):
     body, words = BAD_BODIES[name]
     for path in (CHAT, "/v1/completions", "/tokenize", "/detokenize"):
-        assert words in front.refusal(path, body)
+        assert words in front_end.refusal(path, body)
 
 
-def test_a_body_saved_with_a_byte_order_mark_and_crlf(front):
+def test_a_body_saved_with_a_byte_order_mark_and_crlf(front_end):
     body = json.dumps(ask(COUNT["question"]), indent=1).replace("\n", "\r\n").encode("utf-8-sig")
-    reply = json.load(front.send(CHAT, body).getresponse())
+    reply = json.load(front_end.send(CHAT, body).getresponse())
     assert reply["choices"][0]["message"]["content"] == COUNT["answer"]
 
 
@@ -79,8 +79,8 @@ def test_a_body_saved_with_a_byte_order_mark_and_crlf(front):
         ({"chat_template_kwargs": []}, "chat_template_kwargs must be an object"),
     ],
 )
-def test_a_bad_field_is_named(front, fields, message):
-    assert front.refusal(CHAT, ask("Hi", **fields)).startswith(message)
+def test_a_bad_field_is_named(front_end, fields, message):
+    assert front_end.refusal(CHAT, ask("Hi", **fields)).startswith(message)
 
 
 @pytest.mark.parametrize(
@@ -93,9 +93,9 @@ def test_a_bad_field_is_named(front, fields, message):
         ("verbosity", "low"),
     ],
 )
-def test_a_field_that_is_not_built_is_refused_by_name(front, name, value):
+def test_a_field_that_is_not_built_is_refused_by_name(front_end, name, value):
     with pytest.raises(openai.BadRequestError, match=f"{name} is not supported"):
-        front.chat("Hi", **{name: value})
+        front_end.chat("Hi", **{name: value})
 
 
 @pytest.mark.parametrize(
@@ -109,37 +109,37 @@ def test_a_field_that_is_not_built_is_refused_by_name(front, name, value):
         (["a"] * 257, "prompt has 257 entries; the most is 256"),
     ],
 )
-def test_a_bad_prompt(front, prompt, message):
-    assert front.refusal("/v1/completions", {"prompt": prompt}) == message
+def test_a_bad_prompt(front_end, prompt, message):
+    assert front_end.refusal("/v1/completions", {"prompt": prompt}) == message
 
 
-def test_the_context_can_be_filled_and_not_passed(front):
+def test_the_context_can_be_filled_and_not_passed(front_end):
     fits = {"prompt": [5] * 250, "ignore_eos": True}
     for request in (fits, fits | {"max_tokens": 6}):
-        assert front.post("/v1/completions", request)["usage"]["total_tokens"] == 256
-    assert front.refusal("/v1/completions", fits | {"max_tokens": 7, "stream": True}) == (
+        assert front_end.post("/v1/completions", request)["usage"]["total_tokens"] == 256
+    assert front_end.refusal("/v1/completions", fits | {"max_tokens": 7, "stream": True}) == (
         "the prompt's 250 tokens plus max_tokens of 7 exceed the context of 256 tokens; "
         "max_tokens can be at most 6"
     )
-    assert "leaves no room" in front.refusal("/v1/completions", {"prompt": [5] * 256})
-    assert "far more than fit" in front.refusal(CHAT, ask("a " * 1000))
-    assert "context of 256 tokens" in front.refusal(CHAT, ask("a" * 20 * MIB))
+    assert "leaves no room" in front_end.refusal("/v1/completions", {"prompt": [5] * 256})
+    assert "far more than fit" in front_end.refusal(CHAT, ask("a " * 1000))
+    assert "context of 256 tokens" in front_end.refusal(CHAT, ask("a" * 20 * MIB))
 
 
-def test_a_body_over_32_mib(front):
-    assert front.refusal(CHAT, b" " * (32 * MIB + 1), 413) == "the body is over 32 MiB"
-    assert "messages is missing" in front.refusal(CHAT, b"{}".ljust(32 * MIB))
-    connection = http.client.HTTPConnection(front.http, timeout=PATIENCE)
+def test_a_body_over_32_mib(front_end):
+    assert front_end.refusal(CHAT, b" " * (32 * MIB + 1), 413) == "the body is over 32 MiB"
+    assert "messages is missing" in front_end.refusal(CHAT, b"{}".ljust(32 * MIB))
+    connection = http.client.HTTPConnection(front_end.http, timeout=TIMEOUT)
     connection.request("POST", CHAT, (b" " * MIB for _ in range(33)))
     assert error_of(connection.getresponse(), 413) == "the body is over 32 MiB"
 
 
-def test_an_unknown_model_route_or_method(front):
+def test_an_unknown_model_route_or_method(front_end):
     with pytest.raises(openai.NotFoundError, match=r'"gpt".*this server has "v3"'):
-        front.chat("Hi", model="gpt")
-    assert "does not exist" in front.refusal("/v1/models/%ff%00", status=404)
-    assert front.refusal("/v2", status=404) == 'there is no route "/v2"'
-    assert front.refusal(CHAT, status=405) == f"{CHAT} takes POST, not GET"
+        front_end.chat("Hi", model="gpt")
+    assert "does not exist" in front_end.refusal("/v1/models/%ff%00", status=404)
+    assert front_end.refusal("/v2", status=404) == 'there is no route "/v2"'
+    assert front_end.refusal(CHAT, status=405) == f"{CHAT} takes POST, not GET"
 
 
 @pytest.mark.parametrize(
@@ -152,14 +152,14 @@ def test_an_unknown_model_route_or_method(front):
     ],
     ids=["no request", "bad length", "bad chunk", "long header"],
 )
-def test_what_is_not_http(front, data, status):
-    with connect(front.http) as connection:
+def test_what_is_not_http(front_end, data, status):
+    with connect(front_end.http) as connection:
         connection.sendall(data)
         assert error_of(reply_on(connection), status)
 
 
-def test_one_connection_serves_requests_in_turn_also_after_an_error(front):
-    with connect(front.http) as connection:
+def test_one_connection_serves_requests_in_turn_also_after_an_error(front_end):
+    with connect(front_end.http) as connection:
         connection.sendall(
             b"POST /tokenize HTTP/1.1\r\nContent-Length: 1\r\n\r\n{"
             b"HEAD /health HTTP/1.1\r\n\r\n"
@@ -170,9 +170,9 @@ def test_one_connection_serves_requests_in_turn_also_after_an_error(front):
     assert replies[1].endswith(b"\r\n\r\n")
 
 
-def test_a_client_that_waits_for_leave_to_send_its_body(front):
+def test_a_client_that_waits_for_leave_to_send_its_body(front_end):
     body = b'{"tokens": []}'
-    with connect(front.http) as connection:
+    with connect(front_end.http) as connection:
         connection.sendall(
             b"POST /detokenize HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 14\r\n\r\n"
         )
@@ -181,7 +181,7 @@ def test_a_client_that_waits_for_leave_to_send_its_body(front):
         assert json.load(reply_on(connection)) == {"prompt": ""}
 
 
-def test_any_value_in_any_field_is_answered_or_refused(front):
+def test_any_value_in_any_field_is_answered_or_refused(front_end):
     names = """model messages prompt tokens temperature top_p top_k min_p seed presence_penalty
         frequency_penalty repetition_penalty logit_bias logprobs top_logprobs stop stop_token_ids
         ignore_eos stream stream_options chat_template_kwargs add_special_tokens n echo tools
@@ -195,7 +195,7 @@ def test_any_value_in_any_field_is_answered_or_refused(front):
     for _ in range(600):
         fields = {name: chance.choice(values) for name in chance.sample(names.split(), 2)}
         path = chance.choice([CHAT, "/v1/completions", "/tokenize", "/detokenize"])
-        connection = front.send(path, ask("Hi", max_tokens=3, prompt="Hi", tokens=[5]) | fields)
+        connection = front_end.send(path, ask("Hi", max_tokens=3, prompt="Hi", tokens=[5]) | fields)
         reply = connection.getresponse()
         assert reply.status in (200, 400, 404), (path, fields, reply.read())
         assert (reply.status == 200) != ('"error"' in reply.read().decode()), (path, fields)

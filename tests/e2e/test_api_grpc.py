@@ -1,4 +1,4 @@
-"""The gRPC front, through a client that learns the messages by reflection, as grpcurl does."""
+"""The gRPC front end, through a client that learns the messages by reflection, as grpcurl does."""
 
 import json
 
@@ -6,8 +6,8 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from support.front import ENDLESS, Front, ask, expected
-from support.process import PATIENCE, wait_for
+from support.front_end import ENDLESS, FrontEnd, ask, expected
+from support.process import TIMEOUT, wait_for
 
 CREATE = "ChatService/CreateChatCompletion"
 STREAM = "ChatService/StreamChatCompletion"
@@ -16,27 +16,27 @@ Code = grpc.StatusCode
 
 
 @pytest.fixture(scope="module")
-def front():
-    with Front() as started:
+def front_end():
+    with FrontEnd() as started:
         yield started
 
 
-def test_reflection_lists_and_describes_the_services(front):
+def test_reflection_lists_and_describes_the_services(front_end):
     services = {"tandem.v1.ChatService", "tandem.v1.AdminService", "grpc.health.v1.Health"}
-    assert services <= set(front.reflection.get_services())
-    assert all(front.reflection.FindFileContainingSymbol(name) for name in services)
+    assert services <= set(front_end.reflection.get_services())
+    assert all(front_end.reflection.FindFileContainingSymbol(name) for name in services)
 
 
-def test_a_reply_in_proto_json_has_openais_shape(front):
-    (reply,) = front.rpc(CREATE, ask(GREET["question"]))
+def test_a_reply_in_proto_json_has_openais_shape(front_end):
+    (reply,) = front_end.rpc(CREATE, ask(GREET["question"]))
     message = {"role": "assistant", "content": GREET["answer"]}
     assert reply["choices"] == [{"index": 0, "message": message, "finish_reason": "stop"}]
-    assert reply["usage"] == front.post("/v1/chat/completions", ask(GREET["question"]))["usage"]
+    assert reply["usage"] == front_end.post("/v1/chat/completions", ask(GREET["question"]))["usage"]
 
 
-def test_a_stream(front):
+def test_a_stream(front_end):
     request = ask(GREET["question"], stream_options={"include_usage": True})
-    *chunks, last = front.rpc(STREAM, request)
+    *chunks, last = front_end.rpc(STREAM, request)
     choices = [chunk["choices"][0] for chunk in chunks]
     assert "".join(choice["delta"]["content"] for choice in choices) == GREET["answer"]
     assert (choices[0]["delta"]["role"], choices[-1]["finish_reason"]) == ("assistant", "stop")
@@ -45,7 +45,7 @@ def test_a_stream(front):
     assert last["usage"]["completion_tokens"] == len(GREET["answer_ids"])
 
 
-def test_sampling_fields_mean_what_they_mean_over_http(front):
+def test_sampling_fields_mean_what_they_mean_over_http(front_end):
     request = ask("Tell a story about Kai.", max_tokens=60, ignore_eos=True, stop=["zebra"])
     request |= {
         "temperature": 1.7,
@@ -56,8 +56,8 @@ def test_sampling_fields_mean_what_they_mean_over_http(front):
     }
     request |= {"presence_penalty": 0.3, "frequency_penalty": 0.2, "repetition_penalty": 1.1}
     request |= {"logit_bias": {"300": 5}, "logprobs": True, "top_logprobs": 2}
-    ours = front.rpc(CREATE, request)[0]["choices"][0]
-    theirs = front.post("/v1/chat/completions", request)["choices"][0]
+    ours = front_end.rpc(CREATE, request)[0]["choices"][0]
+    theirs = front_end.post("/v1/chat/completions", request)["choices"][0]
     # Proto JSON has no nulls.
     assert {"reasoning_content": None} | ours["message"] == theirs["message"]
     for one, other in zip(ours["logprobs"]["content"], theirs["logprobs"]["content"], strict=True):
@@ -77,42 +77,42 @@ def test_sampling_fields_mean_what_they_mean_over_http(front):
         ({"model": "世界" * 9999}, Code.NOT_FOUND, "does not exist"),
     ],
 )
-def test_a_failure_is_a_status(front, method, fields, code, words):
+def test_a_failure_is_a_status(front_end, method, fields, code, words):
     with pytest.raises(grpc.RpcError) as caught:
-        front.rpc(method, ask("Hi", **fields))
+        front_end.rpc(method, ask("Hi", **fields))
     assert caught.value.code() == code
     assert words in caught.value.details()
 
 
-def test_a_message_may_have_32_mib(front):
-    assert front.rpc(CREATE, ask("Hi", max_tokens=1, user="u" * (31 << 20)))[0]["choices"]
+def test_a_message_may_have_32_mib(front_end):
+    assert front_end.rpc(CREATE, ask("Hi", max_tokens=1, user="u" * (31 << 20)))[0]["choices"]
     with pytest.raises(grpc.RpcError) as caught:
-        front.rpc(CREATE, ask("Hi", user="u" * (32 << 20)))
+        front_end.rpc(CREATE, ask("Hi", user="u" * (32 << 20)))
     assert caught.value.code() == Code.RESOURCE_EXHAUSTED
 
 
 @pytest.mark.parametrize("method", [CREATE, STREAM])
 @pytest.mark.parametrize("data", [b"\xff\xff", b"\x0a\x01\xff"], ids=["no message", "not utf-8"])
-def test_bytes_that_are_no_request_harm_nobody(front, method, data):
+def test_bytes_that_are_no_request_harm_nobody(front_end, method, data):
     with pytest.raises(grpc.RpcError):
-        list(front.channel.unary_stream(f"/tandem.v1.{method}")(data, timeout=PATIENCE))
-    assert front.text(GREET["question"]) == GREET["answer"]
+        list(front_end.channel.unary_stream(f"/tandem.v1.{method}")(data, timeout=TIMEOUT))
+    assert front_end.text(GREET["question"]) == GREET["answer"]
 
 
 @pytest.mark.parametrize("method", [CREATE, STREAM])
-def test_cancelling_a_call_frees_its_pages(front, method):
-    call = front.start_rpc(method, ask("Hi", **ENDLESS))
-    wait_for(lambda: front.workers()[1]["kv_pages_used"], "decode to hold pages")
+def test_cancelling_a_call_frees_its_pages(front_end, method):
+    call = front_end.start_rpc(method, ask("Hi", **ENDLESS))
+    wait_for(lambda: front_end.workers()[1]["kv_pages_used"], "decode to hold pages")
     call.cancel()
-    front.await_idle()
+    front_end.await_idle()
     for _ in range(100):
-        front.start_rpc(method, ask("Hi", **ENDLESS)).cancel()
-    assert front.text(GREET["question"]) == GREET["answer"]
-    front.await_idle()
+        front_end.start_rpc(method, ask("Hi", **ENDLESS)).cancel()
+    assert front_end.text(GREET["question"]) == GREET["answer"]
+    front_end.await_idle()
 
 
-def test_status_is_what_http_shows(front):
-    front.await_idle()
+def test_status_is_what_http_shows(front_end):
+    front_end.await_idle()
 
     def lasting(status):
         """The rates are of a window that moves between two calls."""
@@ -122,29 +122,29 @@ def test_status_is_what_http_shows(front):
         return status["model"], status["workers"], pools
 
     def agree():
-        (status,) = front.rpc("AdminService/GetStatus", {})
+        (status,) = front_end.rpc("AdminService/GetStatus", {})
         assert status["model"] == "v3"
-        return lasting(status) == lasting(json.loads(front.get("/status")))
+        return lasting(status) == lasting(json.loads(front_end.get("/status")))
 
     # A worker's report may come between the two calls.
-    wait_for(agree, "both fronts to show the same")
-    pids = [front.prefill[0].pid, front.decode[0].pid]
-    assert [worker["pid"] for worker in front.workers()] == pids
+    wait_for(agree, "both front ends to show the same")
+    pids = [front_end.prefill[0].pid, front_end.decode[0].pid]
+    assert [worker["pid"] for worker in front_end.workers()] == pids
 
 
 def test_health_follows_the_pools_and_drain_ends_a_worker():
-    with Front(decode=0) as front:
-        health = health_pb2_grpc.HealthStub(front.channel)
+    with FrontEnd(decode=0) as front_end:
+        health = health_pb2_grpc.HealthStub(front_end.channel)
         request, reply = health_pb2.HealthCheckRequest, health_pb2.HealthCheckResponse
-        assert health.Check(request(), timeout=PATIENCE).status == reply.SERVING
-        watch = health.Watch(request(service="tandem.v1.ChatService"), timeout=PATIENCE)
+        assert health.Check(request(), timeout=TIMEOUT).status == reply.SERVING
+        watch = health.Watch(request(service="tandem.v1.ChatService"), timeout=TIMEOUT)
         assert next(watch).status == reply.NOT_SERVING
-        decode = front.add_worker("decode")
+        decode = front_end.add_worker("decode")
         assert next(watch).status == reply.SERVING
 
         with pytest.raises(grpc.RpcError) as caught:
-            front.rpc("AdminService/Drain", {"id": "nobody"})
+            front_end.rpc("AdminService/Drain", {"id": "nobody"})
         assert caught.value.code() == Code.NOT_FOUND
-        front.rpc("AdminService/Drain", {"id": decode.ready["id"]})
+        front_end.rpc("AdminService/Drain", {"id": decode.ready["id"]})
         assert next(watch).status == reply.NOT_SERVING
         assert decode.wait() == 0

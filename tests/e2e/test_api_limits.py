@@ -6,9 +6,9 @@ import grpc
 import pytest
 
 from support.formats import FORMATS, write_model
-from support.front import Front, ask
-from support.process import PATIENCE
-from support.stage import staged
+from support.front_end import FrontEnd, ask
+from support.mock_cluster import mock_cluster
+from support.process import TIMEOUT
 from support.stubs import stubs
 
 CHAT = "/v1/chat/completions"
@@ -22,58 +22,60 @@ RUNAWAY = (
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
+def mock(tmp_path_factory):
     written = FORMATS["qwen"]
     folder = write_model(tmp_path_factory.mktemp("limits"), RUNAWAY + written.template())
-    with staged(folder, written) as started:
+    with mock_cluster(folder, written) as started:
         yield started
-        assert started.play("Still here.")[1] == "Still here."
+        assert started.generate("Still here.")[1] == "Still here."
 
 
-def grpc_refusal(front: Front, data: bytes) -> str:
+def grpc_refusal(front_end: FrontEnd, data: bytes) -> str:
     with pytest.raises(grpc.RpcError) as caught:
-        front.channel.unary_unary(CREATE)(data, timeout=PATIENCE)
+        front_end.channel.unary_unary(CREATE)(data, timeout=TIMEOUT)
     assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     return caught.value.details()
 
 
-def test_a_template_that_works_too_long(stage):
+def test_a_template_that_works_too_long(mock):
     request = ask("Hi", chat_template_kwargs={"loops": 100_000})
-    assert stage.front.refusal(CHAT, request).endswith("rendering takes too many steps")
+    assert mock.front_end.refusal(CHAT, request).endswith("rendering takes too many steps")
 
 
-def test_too_many_messages(stage):
+def test_too_many_messages(mock):
     request = {"messages": ask("")["messages"] * 65_537}
-    assert stage.front.refusal(CHAT, request) == "messages has 65537 entries; the most is 65536"
+    assert mock.front_end.refusal(CHAT, request) == "messages has 65537 entries; the most is 65536"
     message = {"role": "assistant", "content": [{}] * 9, "tool_calls": [{}] * 10}
-    assert stage.front.refusal(CHAT, {"messages": [message] * 4000}) == (
+    assert mock.front_end.refusal(CHAT, {"messages": [message] * 4000}) == (
         "messages has 80000 entries with its parts and calls; the most is 65536"
     )
 
 
-def test_json_within_strings_shares_one_limit(stage):
+def test_json_within_strings_shares_one_limit(mock):
     calls = [{"function": {"name": "f", "arguments": MILLION}}] * 3
-    assert stage.front.refusal(
+    assert mock.front_end.refusal(
         CHAT, {"messages": [{"role": "assistant", "tool_calls": calls}]}
     ) == ("messages[0].tool_calls[2].function.arguments takes the calls past 2097152 JSON values")
     request = Request(tools=[{"function": {"name": "f", "parameters": MILLION}}] * 3)
-    assert grpc_refusal(stage.front, request.SerializeToString()) == (
+    assert grpc_refusal(mock.front_end, request.SerializeToString()) == (
         "tools[2].function.parameters has more than 2097152 JSON values"
     )
 
 
-def test_a_grpc_request_of_too_many_values(stage):
+def test_a_grpc_request_of_too_many_values(mock):
     # Messages that follow each other on the wire are merged.
     for part in (Request(messages=[{}] * 1000), Request(stop_token_ids=[300] * 1000)):
         data = part.SerializeToString() * 2100
-        assert grpc_refusal(stage.front, data) == "the request has more than 2097152 values"
+        assert grpc_refusal(mock.front_end, data) == "the request has more than 2097152 values"
 
 
-def test_a_grpc_request_that_is_nested_too_deeply(stage):
+def test_a_grpc_request_that_is_nested_too_deeply(mock):
     request = Request()
     inner = request.chat_template_kwargs
     for _ in range(40):
         inner = inner.get_or_create_struct("a")
-    assert "more than 100 messages deep" in grpc_refusal(stage.front, request.SerializeToString())
+    assert "more than 100 messages deep" in grpc_refusal(
+        mock.front_end, request.SerializeToString()
+    )
     request = Request(tools=[{"function": {"name": "f", "parameters": "[" * 65}}])
-    assert "more than 64 levels deep" in grpc_refusal(stage.front, request.SerializeToString())
+    assert "more than 64 levels deep" in grpc_refusal(mock.front_end, request.SerializeToString())

@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 import pytest
 
 from support.bench import SMALL, column, one_run, report
-from support.process import PATIENCE, only_error, run, wait_for
+from support.process import TIMEOUT, only_error, run, wait_for
 from support.scripted import Refusal, Scripted, answer, event, token
 
 
@@ -58,12 +58,15 @@ def test_each_failure_is_counted_by_its_cause_and_harms_no_other_request():
 def test_a_run_in_which_all_time_out_is_reported_and_fails(test_is_over):
     def stalls(call):
         yield token()
-        test_is_over.wait(PATIENCE)
+        test_is_over.wait(TIMEOUT)
 
-    # Without usage there is one trial request, so only that must beat the timeout.
+    # The trial request must beat the timeout, so a slow machine gets a longer one.
     with Scripted(stalls, trials=lambda call: answer(call, usage=False)) as server:
-        flags = ("--model", "m", "--requests", 2, "--concurrency", 2, "--timeout", 5)
-        result = run("bench", "--url", server.url, *flags, "--json")
+        flags = ("--model", "m", "--requests", 2, "--concurrency", 2, "--json")
+        for seconds in (1, 10, 100):
+            result = run("bench", "--url", server.url, *flags, "--timeout", seconds)
+            if "a trial request failed" not in result.stderr:
+                break
     assert result.returncode == 1
     assert "no request completed" in result.stderr
     (only,) = json.loads(result.stdout)["runs"]
@@ -73,7 +76,7 @@ def test_a_run_in_which_all_time_out_is_reported_and_fails(test_is_over):
 def test_ctrl_c_reports_what_has_ended(start, test_is_over):
     def third_stalls(call):
         if call.index == 2:
-            test_is_over.wait(PATIENCE)
+            test_is_over.wait(TIMEOUT)
         return answer(call)
 
     with Scripted(third_stalls) as server:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from support.bench import SMALL, column, one_run, report
-from support.process import PATIENCE
+from support.process import TIMEOUT
 from support.scripted import TEMPLATE_TOKENS, Scripted, answer
 
 
@@ -52,7 +52,7 @@ def test_a_request_that_is_held_back_counts_from_its_planned_time():
 
 @pytest.mark.parametrize("pace", [("--rate", 1000), ("--concurrency", 150)])
 def test_requests_do_not_wait_for_each_other(pace):
-    everyone = threading.Barrier(150, timeout=PATIENCE)
+    everyone = threading.Barrier(150, timeout=TIMEOUT)
 
     def when_all_are_open(call):
         everyone.wait()

@@ -63,9 +63,9 @@ def test_an_mtp_page_is_reused_only_if_the_token_after_it_is_the_same(
 def test_drafts_are_as_good_after_a_hit(caching, plain):
     def accepted(cluster):
         before = rank_metric(cluster.decode[0], "mtp_accepted_tokens_total")
-        # The first is for no decode worker, and still has to fill the MTP layer's pages.
-        for most in (1, 100):
-            ask(cluster.http, request_for(tokens(4, 200), seed=0, max_tokens=most))
+        # The first request needs no decode worker, but must still fill the MTP layer's pages.
+        for max_tokens in (1, 100):
+            ask(cluster.http, request_for(tokens(4, 200), seed=0, max_tokens=max_tokens))
         return rank_metric(cluster.decode[0], "mtp_accepted_tokens_total") - before
 
     assert accepted(caching) == accepted(plain) > 0
@@ -165,7 +165,7 @@ def test_a_new_router_learns_what_the_workers_hold(start, tiny_v3):
         assert all(rank_metric(each, "step_tokens_total") for each in workers)
         router.kill()
         router = start("router", *flags)
-        # Once both have answered, what they said before has arrived.
+        # Once both prefill workers have answered, their earlier KV events have arrived.
         for seed in (10, 11):
             ask(address(), request_for(tokens(seed, 10)))
         assert [ask(address(), requests[i]).cached for i in (0, 2, 3, 1)] == [192] * 4

@@ -27,7 +27,7 @@ from support.checkpoints import write_tiny_llama
 from support.cluster import FREE_PORTS, Cluster
 from support.gpu import emulated
 from support.prefixes import PAGE_BYTES, related_requests, request_for, tokens
-from support.process import PATIENCE, ROOT, only_error, run, wait_for
+from support.process import ROOT, TIMEOUT, only_error, run, wait_for
 
 REQUEST = request_for(tokens(1, 300))
 ENTRY_BYTES = 64 + PAGE_BYTES
@@ -50,7 +50,7 @@ def on_disk(start_cluster, tiny_v3, tmp_path):
 
 
 def entries(folder):
-    """In the order of their pages in a prompt."""
+    """The cache's files, in the order of their pages in a prompt."""
     return sorted(folder.rglob("*.kv"), key=lambda path: -path.stat().st_mtime_ns)
 
 
@@ -166,7 +166,7 @@ def test_kills_in_mid_write_leave_only_whole_entries(on_disk, plain, tmp_path):
     seen = 0
     for _ in range(2):
         # No pause between looks, so that the kill is likely to fall among one step's writes.
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while (count := len(list(tmp_path.rglob("*.kv")))) <= seen and seen < 93:
             assert time.monotonic() < deadline
         cluster.prefill.pop().kill()

@@ -9,7 +9,7 @@ import pytest
 
 from support.answers import ask
 from support.cluster import FREE_PORTS
-from support.front import EXPECTED
+from support.front_end import EXPECTED
 from support.process import only_error, run
 
 SCALES = "model.layers.1.mlp.experts.3.up_proj.weight_scale_inv"

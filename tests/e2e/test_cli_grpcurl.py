@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.process import PATIENCE
+from support.process import TIMEOUT
 
 pytestmark = pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not on PATH")
 
@@ -21,7 +21,7 @@ ANSWER = "The capital of France is Paris."
 def grpcurl(cluster, method, request=None):
     data = [] if request is None else ["-d", json.dumps(request)]
     command = ["grpcurl", "-plaintext", *data, cluster.grpc, method]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def replies(cluster, method, request=None):

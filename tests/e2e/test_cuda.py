@@ -8,10 +8,12 @@ import pytest
 
 from support.answers import ask, ask_at_once, await_idle, metric, random_request
 from support.cluster import FREE_PORTS
-from support.front import EXPECTED, TINY_V3
+from support.front_end import EXPECTED, TINY_V3
 from support.gpu import emulated
 from support.process import only_error, run
 from support.units import unit_metric
+
+pytestmark = pytest.mark.heavy
 
 
 def greedy(case):
@@ -92,7 +94,7 @@ def test_up_finds_the_gpu_shares_its_memory_and_does_without_what_fails():
     for library in ("cuBLASLt", "CUTLASS"):
         assert f"a portable kernel replaces {library}" in result.stderr
     tokens = re.findall(r"on cuda emulated GPU, sm90: .* for (\d+) tokens", result.stderr)
-    # Half each, less a tenth and the weights.
+    # Each worker gets half of the memory, minus a tenth and minus its weights.
     assert [150 < int(each) * 4 * 656 / 2**20 < 180 for each in tokens] == [True, True]
 
 

@@ -7,6 +7,7 @@ from support.answers import (
     Call,
     ask,
     ask_at_once,
+    ask_together,
     await_idle,
     metric,
     random_request,
@@ -42,11 +43,9 @@ def alone(model):
 @pytest.mark.parametrize("link", ["shm", "tcp"])
 def test_among_32_others_over_either_link(start_cluster, model, model_name, alone, link):
     cluster = start_cluster(model, worker_flags=[*ONE_THREAD, "--link", link])
-    assert ask_at_once(cluster.http, REQUESTS) == alone
-    decode = cluster.decode[0]
-    assert rank_metric(decode, "step_sequences_total") > rank_metric(decode, "step_seconds_count")
+    assert ask_together(cluster.http, REQUESTS, cluster.prefill) == alone
 
-    # Decode computes no prompt, so each one's pages crossed the link, unless one token was all.
+    # Decode computes no prompt, so every prompt's pages crossed the link, unless max_tokens was 1.
     pages = sum(-(-len(each["prompt"]) // 64) for each in REQUESTS if each["max_tokens"] > 1)
     expected = pages * PAGE_BYTES[model_name]
     wait_for(lambda: metric(cluster.http, "kv_transfer_bytes_total") >= expected, "the transfers")
@@ -55,23 +54,34 @@ def test_among_32_others_over_either_link(start_cluster, model, model_name, alon
     await_idle(cluster)
     assert rank_metric(cluster.prefill[0], "step_tokens_total") == prompt_tokens
 
+    # A tiny model can end one answer before the next one's KV arrives. So ask again until some
+    # step has held several sequences, which makes the equal answers mean something.
+    def batched():
+        decode = cluster.decode[0]
+        if rank_metric(decode, "step_sequences_total") > rank_metric(decode, "step_seconds_count"):
+            return True
+        assert ask_together(cluster.http, REQUESTS, cluster.prefill) == alone
+        await_idle(cluster)
+
+    wait_for(batched, "a decode step with several sequences")
+
 
 @pytest.mark.parametrize(("chunk", "threads", "batch"), [(1, 1, 1), (37, 2, 5), (64, 3, 64)])
 def test_at_any_chunk_size_and_thread_count(start_cluster, model, alone, chunk, threads, batch):
     flags = ["--chunk-tokens", chunk, "--threads", threads, "--max-batch", batch]
     cluster = start_cluster(model, worker_flags=flags)
-    assert ask_at_once(cluster.http, REQUESTS[:12]) == alone[:12]
+    assert ask_together(cluster.http, REQUESTS[:12], cluster.prefill) == alone[:12]
 
 
 def test_with_several_unlike_workers_in_each_pool(start_cluster, model, alone):
     cluster = start_cluster(model, worker_flags=ONE_THREAD)
     cluster.add_worker("prefill", "--link", "tcp", "--chunk-tokens", 50, "--mtp", 0)
     cluster.add_worker("decode", "--link", "tcp", "--mtp", 0)
-    assert ask_at_once(cluster.http, REQUESTS) == alone
+    assert ask_together(cluster.http, REQUESTS, cluster.prefill) == alone
+    await_idle(cluster)
     for worker in cluster.prefill + cluster.decode:
         assert rank_metric(worker, "step_tokens_total") > 0
     assert metric(cluster.http, "request_migrations_total") == 0
-    await_idle(cluster)
 
 
 def test_through_two_routers_that_share_the_workers(start_cluster, model, alone):

@@ -6,6 +6,7 @@ from support.answers import (
     ONE_THREAD,
     Call,
     ask_at_once,
+    ask_together,
     await_idle,
     await_rank_metric,
     endless_request,
@@ -92,7 +93,8 @@ def test_preempted_answers_go_on_unchanged(start_cluster, tiny_v3, roomy, mtp):
     cluster = start_cluster(tiny_v3, worker_flags=flags)
     # Each of them fills the pool to its last token.
     requests = [random_request(seed, prompt_tokens=20, max_tokens=428) for seed in range(4)]
-    assert ask_at_once(cluster.http, requests) == ask_at_once(roomy.http, requests)
+    answers = ask_together(cluster.http, requests, cluster.prefill)
+    assert answers == ask_at_once(roomy.http, requests)
     assert rank_metric(cluster.decode[0], "preemptions_total") > 0
     assert metric(cluster.http, "request_preemptions_total") > 0
     await_idle(cluster)

@@ -7,16 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count, takewhile
 
+import pytest
+
 from support.answers import (
     ONE_THREAD,
     ask,
     ask_at_once,
+    ask_together,
     await_idle,
     metric,
     random_request,
     rank_metric,
 )
-from support.process import wait_for
+from support.process import SHORT_TIMEOUT, timeouts, wait_for
 from support.soak import resident_mb, soak
 
 REQUESTS = [random_request(seed, max_tokens=30) for seed in range(6)]
@@ -54,15 +57,16 @@ def test_each_pool_grows_and_shrinks_under_load(start_cluster, tiny_v3):
 def test_decode_workers_out_of_reach_fail_no_request_and_are_then_avoided(
     start_cluster, tiny_llama
 ):
-    cluster = start_cluster(tiny_llama, prefill=0, decode=0, worker_flags=ONE_THREAD)
+    env = timeouts(circuit_breaker=3600)
+    cluster = start_cluster(tiny_llama, prefill=0, decode=0, worker_flags=ONE_THREAD, env=env)
     cluster.add_worker("prefill", "--link", "tcp")
     cluster.add_worker("decode")
     for _ in range(2):
         cluster.add_worker("decode", "--link", "shm")
-    ask_at_once(cluster.http, REQUESTS * 4)
+    ask_together(cluster.http, REQUESTS * 4, cluster.prefill)
     migrations = metric(cluster.http, "request_migrations_total")
     assert migrations > 0
-    ask_at_once(cluster.http, REQUESTS)
+    ask_together(cluster.http, REQUESTS, cluster.prefill)
     assert metric(cluster.http, "request_migrations_total") == migrations
     assert metric(cluster.http, "requests_total", outcome="failed") == 0
 
@@ -90,6 +94,10 @@ def test_a_client_that_does_not_read_holds_no_pages_and_delays_nobody(start_clus
     assert b"data: [DONE]" in reply
 
 
-def test_a_short_soak():
-    report = soak(faults=6, streams=150)
-    assert report.migrations > 0
+# With seed 13, the first three faults are a kill, a freeze and a cut that both end in an eviction.
+@pytest.mark.parametrize(
+    ("faults", "streams", "seed"), [(3, 50, 13), pytest.param(6, 150, 0, marks=pytest.mark.long)]
+)
+def test_a_short_soak(faults, streams, seed):
+    env = timeouts(worker_heartbeat=SHORT_TIMEOUT, kv_transfer=20)
+    assert soak(faults, streams, seed, env).migrations > 0

@@ -10,7 +10,7 @@ from support.answers import ONE_THREAD, ask, metric, random_request
 from support.process import wait_for
 
 CLIENTS = 4
-MOST_WORKERS = 3
+MAX_WORKERS = 3
 
 
 class Autoscaler:
@@ -24,7 +24,7 @@ class Autoscaler:
     def follow(self):
         """Returns the pools' sizes."""
         for pool, workers in self.pools.items():
-            desired = min(metric(self.cluster.http, "desired_workers", pool=pool), MOST_WORKERS)
+            desired = min(metric(self.cluster.http, "desired_workers", pool=pool), MAX_WORKERS)
             while len(workers) < desired:
                 workers.append(self.cluster.add_worker(pool))
             while len(workers) > desired:
@@ -41,7 +41,7 @@ def test_the_pools_track_a_load_that_shifts_from_long_prompts_to_long_answers(
 ):
     # With these targets, the sizes do not depend on the machine's speed: prefill should idle half
     # of the time, and decode needs a slot for each answer.
-    targets = ["--ttft-target", 1, "--tpot-target", 1e6, "--scale-window", 4]
+    targets = ["--ttft-target", 1, "--tpot-target", 1e6, "--scale-window", 2]
     cluster = start_cluster(
         tiny_v3, router_flags=targets, worker_flags=[*ONE_THREAD, "--max-batch", 2]
     )
@@ -56,9 +56,9 @@ def test_the_pools_track_a_load_that_shifts_from_long_prompts_to_long_answers(
     with ThreadPoolExecutor(CLIENTS) as clients:
         running = [clients.submit(client) for _ in range(CLIENTS)]
         try:
-            autoscaler.follow_until((MOST_WORKERS, 1))
+            autoscaler.follow_until((MAX_WORKERS, 1))
             load = partial(random_request, prompt_tokens=8, max_tokens=500)
-            autoscaler.follow_until((1, MOST_WORKERS))
+            autoscaler.follow_until((1, MAX_WORKERS))
         finally:
             load = None
     results = [result for each in running for result in each.result()]

@@ -7,13 +7,14 @@ from support.answers import (
     Call,
     ask,
     ask_at_once,
+    ask_together,
     await_idle,
     metric,
     random_request,
     rank_metric,
 )
 from support.cluster import FREE_PORTS, Cluster
-from support.front import TINY_V3
+from support.front_end import TINY_V3
 from support.gpu import emulated
 from support.prefixes import PAGE_BYTES
 from support.schemas import assert_valid, json_schema, record
@@ -39,7 +40,7 @@ MIXED = [*REQUESTS, random_request(8), random_request(9) | {"ignore_eos": False,
 
 @pytest.fixture(scope="module")
 def plain():
-    """The address of a cluster with no drafts, to which nothing happens."""
+    """The address of a cluster with no drafts and no faults, which gives the expected answers."""
     with Cluster(TINY_V3, worker_flags=[*ONE_THREAD, "--mtp", 0]) as cluster:
         yield cluster.http
 
@@ -75,7 +76,7 @@ def test_preempted_answers_go_on_in_their_grammar(start_cluster, plain):
     cluster = start_cluster(TINY_V3, worker_flags=flags)
     # Each of them would fill the pool alone.
     requests = [guided(seed, rows=100, prompt_tokens=20, max_tokens=428) for seed in range(4)]
-    assert ask_at_once(cluster.http, requests) == ask_at_once(plain, requests)
+    assert ask_together(cluster.http, requests, cluster.prefill) == ask_at_once(plain, requests)
     assert rank_metric(cluster.decode[0], "preemptions_total") > 0
     await_idle(cluster)
 

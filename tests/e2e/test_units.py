@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from support.answers import ask, ask_at_once, metric, random_request
+from support.answers import ask, ask_at_once, ask_together, metric, random_request
 from support.cluster import FREE_PORTS, Cluster
-from support.front import EXPECTED, TINY_V3
+from support.front_end import EXPECTED, TINY_V3
 from support.process import wait_for
 from support.units import rank_pids, unit_metric, workers
 
@@ -47,7 +47,7 @@ def up(start):
 )
 def test_any_layout_gives_the_bits_of_one_rank(up, alone, flags):
     process, http = up(flags)
-    assert ask_at_once(http, REQUESTS) == alone
+    assert ask_together(http, REQUESTS, rank_pids(process, "prefill")) == alone
     case = EXPECTED[0]
     assert ask(http, {"prompt": case["prompt_ids"], "temperature": 0}).text == case["answer"]
     for pool, worker in workers(process).items():
@@ -79,7 +79,7 @@ def test_the_reference_layout_sends_a_token_once_to_each_of_four_nodes(up, tmp_p
         ask_at_once(http, [random_request(seed, 100, 1) for seed in range(8)])
         return count("rebalanced_layers_total") >= 2 * 32
 
-    # A round routes about 800 tokens, and a few need under four nodes, so one is too few.
+    # A round routes about 800 tokens, and some go to fewer than four nodes, so ask at least twice.
     rebalanced()
     wait_for(rebalanced, "both layers to be placed anew")
     by_nodes = [count("dispatched_tokens_total", nodes=str(nodes)) for nodes in range(1, 9)]
@@ -132,7 +132,7 @@ def read_trace(path):
         return json.loads(path.read_text())
 
 
-def test_the_trace_shows_one_half_computing_while_the_other_travels(up, tmp_path):
+def test_the_trace_shows_one_micro_batch_computing_during_the_others_all_to_all(up, tmp_path):
     _, http = up(f"--prefill-ranks 2 --overlap on --mtp 0 --trace {tmp_path}/steps.json")
     seeds = itertools.count()
 
@@ -154,4 +154,4 @@ def test_the_trace_shows_one_half_computing_while_the_other_travels(up, tmp_path
             if b["name"] == "attention B"
         )
 
-    wait_for(a_round_overlaps, "a dispatch beside the other half's attention")
+    wait_for(a_round_overlaps, "a dispatch during the other micro-batch's attention")

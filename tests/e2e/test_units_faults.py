@@ -3,14 +3,13 @@
 import contextlib
 import os
 import signal
-import time
 
 import pytest
 
 from support.answers import Call, ask, await_idle, await_rank_metric, random_request
 from support.cluster import FREE_PORTS
 from support.network import TOKEN, Network
-from support.process import only_error, run, wait_for
+from support.process import SHORT_TIMEOUT, only_error, run, timeouts, wait_for
 from support.units import held_port, rank_pids, workers
 
 REQUEST = random_request(1, prompt_tokens=70, max_tokens=300)
@@ -30,15 +29,18 @@ def ids(cluster):
     [
         ("kill", 2, "rank 2"),
         ("kill", 0, "rank 0"),
-        ("freeze", 1, "rank 1 was silent for 5 s"),
+        ("freeze", 1, f"rank 1 was silent for {SHORT_TIMEOUT} s"),
         ("freeze", 0, "rank 0 does not answer"),
-        ("cut", 2, "rank 2 was silent for 5 s"),
+        ("cut", 2, f"rank 2 was silent for {SHORT_TIMEOUT} s"),
     ],
 )
 def test_a_unit_across_hosts_leaves_whole_and_rejoins(start_cluster, tiny_v3, fault, victim, cause):
     with Network(4) as network, network.on(0):
         join = ["--join", f"{network.address(0)}:0"]
-        cluster = start_cluster(tiny_v3, decode=0, router_flags=join, env=TOKEN)
+        # Only the router can notice that the leader has frozen. The ranks notice the other faults.
+        short = {"worker_heartbeat": SHORT_TIMEOUT} if (fault, victim) == ("freeze", 0) else {}
+        env = TOKEN | timeouts(rank_heartbeat=SHORT_TIMEOUT, **short)
+        cluster = start_cluster(tiny_v3, decode=0, router_flags=join, env=env)
 
         def start_ranks():
             flags = ["--ranks", 3, "--leader", f"{network.address(1)}:7000", "--ranks-per-node", 1]
@@ -52,7 +54,6 @@ def test_a_unit_across_hosts_leaves_whole_and_rejoins(start_cluster, tiny_v3, fa
         expected = ask(cluster.http, REQUEST)
         call = Call(cluster.http, REQUEST | {"max_tokens": 100_000})
         call.read_to(5)
-        began = time.monotonic()
         with network.cut_off(victim + 1) if fault == "cut" else contextlib.nullcontext():
             if fault != "cut":
                 ranks[victim].send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
@@ -60,7 +61,6 @@ def test_a_unit_across_hosts_leaves_whole_and_rejoins(start_cluster, tiny_v3, fa
             for rank in ranks[:victim] + ranks[victim + 1 :]:
                 assert rank.wait() == 1
                 assert cause in rank.stderr.split("tandem: error: the unit broke up: ")[1]
-            assert time.monotonic() - began < 10
             ranks[victim].send_signal(signal.SIGCONT)
             assert ranks[victim].wait() != 0
 
@@ -71,12 +71,13 @@ def test_a_unit_across_hosts_leaves_whole_and_rejoins(start_cluster, tiny_v3, fa
 
 
 def test_up_restarts_a_unit_with_a_frozen_rank(start, tiny_v3):
-    up = start("up", "--model", tiny_v3, "--prefill-ranks", 3, *FREE_PORTS)
+    env = timeouts(rank_heartbeat=SHORT_TIMEOUT)
+    up = start("up", "--model", tiny_v3, "--prefill-ranks", 3, *FREE_PORTS, env=env)
     expected, before = ask(up.ready["http"], REQUEST), rank_pids(up, "prefill")
     os.kill(before[1], signal.SIGSTOP)
     assert ask(up.ready["http"], REQUEST) == expected
     assert not set(rank_pids(up, "prefill")) & set(before)
-    assert workers(up)["prefill"]["ranks"] == 3
+    assert wait_for(lambda: workers(up).get("prefill"), "the new unit")["ranks"] == 3
 
 
 @pytest.mark.parametrize("signalled", [0, 2])

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from support.answers import ask, ask_at_once, random_request
 from support.checkpoints import write_tiny_llama
 from support.cluster import FREE_PORTS
-from support.front import EXPECTED, TINY_V3
+from support.front_end import EXPECTED, TINY_V3
 from support.gpu import emulated
 from support.process import BINARY, Process, only_error, run
 
@@ -37,7 +37,7 @@ def test_int8_gives_the_expected_answers_and_the_same_bits_in_a_unit(start):
 
 
 @pytest.mark.parametrize(("isa", "named"), [("sm80", "cuda"), ("reference", "cpu reference")])
-def test_int8_is_refused_where_there_are_no_integer_products(isa, named):
+def test_int8_is_refused_where_there_is_no_integer_gemm(isa, named):
     result = run("decode", "--model", TINY_V3, "--isa", isa, *INT8, env=emulated("sm80"))
     assert only_error(result).endswith(
         f"--weights int8 needs --device cpu with AVX2 or AVX-512, not {named}"
@@ -51,10 +51,10 @@ def test_a_router_refuses_a_worker_with_other_weights(start_cluster):
     assert "int8, not stored (--weights)" in result.stderr
 
 
-def test_a_file_with_the_planners_format_starts_a_worker(start_cluster, tmp_path):
+def test_a_worker_refuses_a_format_that_only_the_planner_takes(tmp_path):
     (tmp_path / "tandem.toml").write_text('weights = "fp8"')
-    worker = start_cluster(TINY_V3).add_worker("decode", "--config", tmp_path / "tandem.toml")
-    assert "--weights fp8 is only for `tandem plan`" in worker.stderr
+    result = run("decode", "--model", TINY_V3, "--config", tmp_path / "tandem.toml")
+    assert "'fp8' is only for `tandem plan`" in only_error(result, status=2)
 
 
 def test_workers_share_one_copy_that_outlives_its_maker(start_cluster, tmp_path):

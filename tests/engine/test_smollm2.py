@@ -4,9 +4,11 @@ import pytest
 
 from support import smollm2
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize(
-    ("kv_dtype", "weights", "conversations", "least_agreement", "most_divergence"),
+    ("kv_dtype", "weights", "conversations", "min_agreement", "max_divergence"),
     [
         ("bf16", "stored", 20, 0.98, 0.0005),
         # With one scale for each head and token, transformers' own FP8 KV costs 0.007.
@@ -15,8 +17,8 @@ from support import smollm2
         ("bf16", "int8", 17, 0.95, 0.004),
     ],
 )
-def test_predictions_match(kv_dtype, weights, conversations, least_agreement, most_divergence):
+def test_predictions_match(kv_dtype, weights, conversations, min_agreement, max_divergence):
     agrees, divergence = smollm2.compare(smollm2.engine_best(conversations, kv_dtype, weights))
     print(f"{len(agrees)} positions: {agrees.mean():.2%} agree, mean KL {divergence.mean():.6f}")
-    assert agrees.mean() >= least_agreement
-    assert 0 < divergence.mean() < most_divergence
+    assert agrees.mean() >= min_agreement
+    assert 0 < divergence.mean() < max_divergence

@@ -131,13 +131,13 @@ def test_patterns_match_as_pythons_do(probe):
         assert_walks_valid(probe, STRING | {"pattern": pattern}, 100)
 
 
-@pytest.mark.parametrize(("least", "most"), [(0, 0), (2, 5), (0, 128), (140, 140), (1, 1000)])
-def test_counts_of_characters_and_items(probe, least, most):
-    sizes = {max(least - 1, 0), least, (least + most) // 2, most, most + 1}
-    string = STRING | {"minLength": least, "maxLength": most}
+@pytest.mark.parametrize(("minimum", "maximum"), [(0, 0), (2, 5), (0, 128), (140, 140), (1, 1000)])
+def test_counts_of_characters_and_items(probe, minimum, maximum):
+    sizes = {max(minimum - 1, 0), minimum, (minimum + maximum) // 2, maximum, maximum + 1}
+    string = STRING | {"minLength": minimum, "maxLength": maximum}
     assert_agrees(probe, string, [letter * size for size in sizes for letter in "eé🙂"])
     assert_walks_valid(probe, string, 100)
-    array = {"type": "array", "items": INTEGER, "minItems": least, "maxItems": most}
+    array = {"type": "array", "items": INTEGER, "minItems": minimum, "maxItems": maximum}
     assert_agrees(probe, array, [[7] * size for size in sizes | set(range(45))])
 
 

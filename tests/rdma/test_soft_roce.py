@@ -14,6 +14,8 @@ from support.answers import ask_at_once
 from support.cluster import Cluster
 from support.process import BUILD
 
+pytestmark = pytest.mark.heavy
+
 SCRIPT = f"""build={shlex.quote(str(BUILD))}
 "$build/tests/transport/transport_test" --gtest_filter='*/rdma:AutoLink.*' || true
 cuda=$build/tests/cuda

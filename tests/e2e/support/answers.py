@@ -1,23 +1,25 @@
-"""Streamed completions that can be compared to the last bit, and what workers say of them."""
+"""Streamed completions that can be compared to the last bit, and the workers' metrics."""
 
 import json
+import os
 import random
 import signal
 import urllib.request
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.cluster import Cluster
-from support.process import PATIENCE, Process, wait_for
+from support.process import TIMEOUT, Process, wait_for
 
 Request = dict[str, Any]
 
-# Several processes share few cores.
+# A test's several workers share only a few cores.
 ONE_THREAD = ("--threads", 1)
 COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
@@ -26,23 +28,23 @@ COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 class Answer:
     text: str = ""
     tokens: list[str] = field(default_factory=list)
-    # For each token: the log-probabilities of it and of the best ones, by name.
+    # For each token, the top log-probabilities and its own, keyed by the token's text.
     logprobs: list[dict[str, float]] = field(default_factory=list)
     finish_reason: str | None = None
     usage: dict[str, Any] | None = None
-    # Of the prompt's tokens. It depends on what was asked before.
+    # Prompt tokens that hit the prefix cache. This depends on earlier requests, so == ignores it.
     cached: int = field(default=0, compare=False)
 
 
 class Call:
-    """A streamed request to /v1/completions at HOST:PORT. Sending it waits for no reply."""
+    """A streamed request to /v1/completions at HOST:PORT. The constructor only sends it."""
 
     def __init__(self, address: str, request: Request) -> None:
         self.request = request
         self.answer = Answer()
-        self.most_tokens_in_a_chunk = 0
+        self.max_tokens_in_a_chunk = 0
         body = {"logprobs": 1, "stream": True, "stream_options": {"include_usage": True}} | request
-        self._connection = HTTPConnection(address, timeout=PATIENCE)
+        self._connection = HTTPConnection(address, timeout=TIMEOUT)
         self._connection.request(
             "POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"}
         )
@@ -67,7 +69,7 @@ class Call:
             tokens = choice["logprobs"]["tokens"]
             self.answer.tokens += tokens
             self.answer.logprobs += choice["logprobs"]["top_logprobs"]
-            self.most_tokens_in_a_chunk = max(self.most_tokens_in_a_chunk, len(tokens))
+            self.max_tokens_in_a_chunk = max(self.max_tokens_in_a_chunk, len(tokens))
         return True
 
     def read_to(self, tokens: int) -> None:
@@ -115,13 +117,13 @@ def random_request(seed: int, prompt_tokens: int = 0, max_tokens: int = 0) -> Re
 
 
 def endless_request(seed: int) -> Request:
-    """For tiny-v3: an answer that no test outlasts."""
+    """A request to tiny-v3 whose answer is so long that it never ends during a test."""
     return random_request(seed, prompt_tokens=70, max_tokens=100_000)
 
 
 def metric(address: str, name: str, **labels: str) -> float:
-    """The sum of the series with these labels. There must be one."""
-    with urllib.request.urlopen(f"http://{address}/metrics", timeout=PATIENCE) as reply:
+    """The sum of the series that have these labels. At least one must exist."""
+    with urllib.request.urlopen(f"http://{address}/metrics", timeout=TIMEOUT) as reply:
         families = text_string_to_metric_families(reply.read().decode())
     values = [
         sample.value
@@ -147,7 +149,7 @@ def listed(cluster: Cluster, worker: Process) -> dict[str, Any]:
 
 
 def await_idle(cluster: Cluster) -> None:
-    """Waits until no worker holds a request or a page, by its own word and by the router's."""
+    """Waits until the workers and the router all report no request and no KV page in use."""
     for worker in cluster.prefill + cluster.decode:
         if worker.running:
             for name in ("requests_running", "requests_waiting", "kv_pages_used"):
@@ -158,11 +160,35 @@ def await_idle(cluster: Cluster) -> None:
     )
 
 
+def _is_stopped(pid: int) -> bool:
+    return "\nState:\tT" in Path(f"/proc/{pid}/status").read_text()
+
+
 @contextmanager
-def frozen(worker: Process) -> Iterator[None]:
-    """The worker does nothing meanwhile. After 5 s of that, its router drops it."""
-    worker.send_signal(signal.SIGSTOP)
+def frozen(*processes: Process | int) -> Iterator[None]:
+    """Keeps these processes, or those with these ids, stopped during the `with` block."""
+    pids = [each if isinstance(each, int) else each.pid for each in processes]
     try:
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        wait_for(lambda: all(map(_is_stopped, pids)), "the processes to stop")
         yield
     finally:
-        worker.send_signal(signal.SIGCONT)
+        for pid in pids:
+            # The block may have killed it.
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+
+def ask_together(
+    address: str, requests: Iterable[Request], prefill: Iterable[Process | int]
+) -> list[Answer]:
+    """Like ask_at_once, but no request gets a token until the router has placed all of them.
+
+    With ask_at_once, a fast cluster may answer each request before a slow test sends the next.
+    `prefill` is every prefill process, and the router must have no other request.
+    """
+    with frozen(*prefill):
+        calls = [Call(address, request) for request in requests]
+        wait_for(lambda: metric(address, "requests_waiting") == len(calls), "all the requests")
+    return [call.finish() for call in calls]

@@ -5,7 +5,7 @@ from typing import Any
 
 from support.process import run
 
-# Short requests. A later value for one of these flags counts.
+# Flags for short requests. If a test repeats one of them, its own value wins.
 SMALL = ("--input-tokens", 40, "--output-tokens", 4)
 
 

@@ -20,7 +20,7 @@ class Identity:
 
 
 def certify(path: Path, signer: Identity | None = None, *extensions: str) -> Identity:
-    """With no arguments but `path`, an authority that signs itself."""
+    """Makes a certificate. Given only `path`, it makes a self-signed authority."""
     made = Identity(path.with_suffix(".crt"), path.with_suffix(".key"))
     command: list[object] = ["req", "-x509", "-noenc", "-subj", f"/CN={path.name}", "-days", 2]
     command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]

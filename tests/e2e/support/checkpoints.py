@@ -99,7 +99,7 @@ def _llama_shapes(config: dict) -> dict[str, tuple[int, ...]]:
 
 
 def _random_tensor(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Large enough that attention is sharp, so that wrong KV changes the answer."""
+    """The values are large enough for sharp attention, so wrong KV changes the answer."""
     if len(shape) == 1:
         return random.uniform(0.5, 1.5, shape).astype(ml_dtypes.bfloat16)
     return random.normal(0, 1.5 / np.sqrt(shape[1]), shape).astype(ml_dtypes.bfloat16)

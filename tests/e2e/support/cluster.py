@@ -8,17 +8,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from support.process import PATIENCE, Process, wait_for
+from support.process import TIMEOUT, Process, wait_for
 
 FREE_PORTS = ("--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--join", "127.0.0.1:0")
 
 
 class Cluster:
-    """Can serve once constructed. Leaving its `with` block kills every process.
+    """It is ready to serve once constructed. Leaving its `with` block kills every process.
 
-    `grpc`, `http` and `join` are HOST:PORT, and `url` is http://HOST:PORT. Of two values for one
-    flag, the later one counts. To reach a guarded router, give the `secret` to send to it and the
-    `authority` that signed its certificate.
+    `grpc`, `http` and `join` are HOST:PORT, and `url` is http://HOST:PORT. If a flag is given
+    twice, the later value wins. For a router with authentication or TLS, give the `secret` to send
+    to it and the `authority` that signed its certificate.
     """
 
     def __init__(
@@ -82,14 +82,14 @@ class Cluster:
 
     def get(self, path: str) -> str:
         request = urllib.request.Request(self.url + path, headers=self._headers)
-        with urllib.request.urlopen(request, timeout=PATIENCE, context=self.tls) as reply:
+        with urllib.request.urlopen(request, timeout=TIMEOUT, context=self.tls) as reply:
             return reply.read().decode()
 
     def post(self, path: str, body: object) -> Any:
         """Sends JSON and returns JSON. Raises urllib's HTTPError for an error status."""
         headers = self._headers | {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)
-        with urllib.request.urlopen(request, timeout=PATIENCE, context=self.tls) as reply:
+        with urllib.request.urlopen(request, timeout=TIMEOUT, context=self.tls) as reply:
             return json.load(reply)
 
     def workers(self) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Many connections that take up room and ask for nothing."""
+"""Many idle or slow connections, which never complete a request."""
 
 import http.client
 import resource
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from support.process import PATIENCE, Process
+from support.process import TIMEOUT, Process
 
 # What a client says first on an HTTP/2 connection, and empty settings (RFC 9113, 3.4).
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
-# Each can go on with any number of letters, up to a few thousand.
+# Each of these is still an incomplete request after a few thousand more letters.
 HTTP_OPENINGS = [
     b"",
     b"GET /health HTTP/1.1\r\nX-Slow: ",
@@ -25,7 +25,7 @@ GRPC_OPENINGS = [b"", HTTP2_GREETING + bytes([0, 0x3E, 0x80, 0x7F, 0, 0, 0, 0, 0
 
 def connect(address: str, opening: bytes = b"") -> socket.socket:
     host, port = address.split(":")
-    connection = socket.create_connection((host, int(port)), PATIENCE)
+    connection = socket.create_connection((host, int(port)), TIMEOUT)
     connection.sendall(opening)
     return connection
 
@@ -37,7 +37,7 @@ def reply_on(connection: socket.socket) -> http.client.HTTPResponse:
 
 
 def is_open(connection: socket.socket) -> bool:
-    """Discards what has come."""
+    """Reads and discards any data that has arrived."""
     connection.setblocking(False)
     try:
         while connection.recv(1 << 16):
@@ -51,9 +51,9 @@ def is_open(connection: socket.socket) -> bool:
 
 @contextmanager
 def crowd(address: str, openings: list[bytes], count: int) -> Iterator[list[socket.socket]]:
-    """Those with an opening then trickle: they send two letters a second."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    """Opens `count` connections. Those with an opening go on to send two letters a second."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     said = [openings[i % len(openings)] for i in range(count)]
     with ExitStack() as stack:
         connections = [stack.enter_context(connect(address, opening)) for opening in said]

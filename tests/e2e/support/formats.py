@@ -1,4 +1,4 @@
-"""Each family's way of writing tool calls, with a small template that has the family's habits."""
+"""Each family's way of writing tool calls, with a small chat template in its style."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A router that demands secrets, with or without TLS, and callers that show it what they like."""
+"""Clients for a router that needs authentication, with or without TLS, that send any secret."""
 
 import http.client
 import json
@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from support.certificates import Identity
 from support.cluster import Cluster
-from support.process import PATIENCE
+from support.process import TIMEOUT
 
 KEY, OTHER_KEY, TOKEN = "sk-new-5d1c", "sk-old-77aa", "cluster-90be"
 SECRETS = {"TANDEM_API_KEY": f"{KEY},{OTHER_KEY}", "TANDEM_CLUSTER_TOKEN": TOKEN}
@@ -30,8 +30,8 @@ def openai_client(cluster: Cluster, key: str) -> openai.OpenAI:
 
 def http_connection(cluster: Cluster) -> http.client.HTTPConnection:
     if cluster.tls:
-        return http.client.HTTPSConnection(cluster.http, timeout=PATIENCE, context=cluster.tls)
-    return http.client.HTTPConnection(cluster.http, timeout=PATIENCE)
+        return http.client.HTTPSConnection(cluster.http, timeout=TIMEOUT, context=cluster.tls)
+    return http.client.HTTPConnection(cluster.http, timeout=TIMEOUT)
 
 
 def http_status(cluster: Cluster, path: str, authorization: str | None, body: object = None) -> int:
@@ -46,7 +46,7 @@ def http_status(cluster: Cluster, path: str, authorization: str | None, body: ob
 
 @contextmanager
 def grpc_channel(cluster: Cluster, identity: Identity | None = None) -> Iterator[grpc.Channel]:
-    """A connection of its own."""
+    """A channel that shares its connection with no other channel."""
     options = [("grpc.use_local_subchannel_pool", 1)]
     if cluster.authority is None:
         channel = grpc.insecure_channel(cluster.grpc, options)
@@ -67,7 +67,7 @@ def rpc(
     take, give = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
     call = channel.unary_stream(f"/{name}", take.SerializeToString, give.FromString)
     metadata = [("authorization", f"Bearer {secret}")] if secret else []
-    options = {"timeout": PATIENCE, "metadata": metadata} | options
+    options = {"timeout": TIMEOUT, "metadata": metadata} | options
     replies = call(json_format.ParseDict(request, take()), **options)
     return [json_format.MessageToDict(reply) for reply in replies]
 

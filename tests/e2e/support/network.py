@@ -56,7 +56,7 @@ class Network:
 
     @contextmanager
     def on(self, host: int) -> Iterator[None]:
-        """This thread, and the threads and processes that it starts, are on the host meanwhile."""
+        """Moves this thread, and what it starts, to the host during the `with` block."""
         with (
             Path("/proc/thread-self/ns/net").open() as before,
             Path("/run/netns", self._names[host]).open() as wanted,
@@ -69,7 +69,7 @@ class Network:
 
     @contextmanager
     def cut_off(self, host: int) -> Iterator[None]:
-        """The host's packets vanish meanwhile. It must not be host 0."""
+        """Drops the host's packets during the `with` block. It must not be host 0."""
         _ip("-n", self._names[0], "link", "set", f"port{host}", "nomaster")
         try:
             yield

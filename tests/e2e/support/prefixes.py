@@ -1,4 +1,4 @@
-"""Requests that begin alike."""
+"""Requests whose prompts share prefixes."""
 
 import random
 
@@ -19,7 +19,7 @@ def request_for(prompt: list[int], seed: int = 1, **fields: object) -> Request:
 
 
 def related_requests(seed: int, count: int) -> list[Request]:
-    """Each leaves one of three texts at some point, often at the edge of a page."""
+    """Each prompt begins with a prefix of one of three texts, often ending near a page's edge."""
     rng = random.Random(seed)
     prompts = [
         tokens(1000 * seed + rng.randrange(3), rng.choice([63, 64, 65, 128, 129, 200, 257, 300]))

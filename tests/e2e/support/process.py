@@ -12,17 +12,21 @@ from typing import Self, TypeVar
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("TANDEM_BUILD", ROOT / "build")).resolve()
 BINARY = BUILD / "tandem"
-# In seconds. Generous: only a failing test waits this long.
-PATIENCE = 180.0
+# How long a test waits for anything, in seconds. Only a failing test waits this long.
+TIMEOUT = 600.0
+# For a test of one of tandem's own timeouts, in seconds.
+SHORT_TIMEOUT = 2
+# The timeouts after which tandem gives something up. A slow machine must not reach them.
+FAILURE_TIMEOUTS = "worker-heartbeat rank-heartbeat empty-pool connect kv-transfer disk-read"
 ERROR_PREFIX = "tandem: error: "
 
 T = TypeVar("T")
 
-# In a shell's background job it is ignored, which the processes under test would inherit.
+# A shell's background job ignores SIGINT, and the processes under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def wait_for(condition: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
     """Returns the first true value of `condition`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -31,10 +35,20 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = PATI
     return value
 
 
+def timeouts(**seconds: float) -> dict[str, str]:
+    """The environment for these timeouts, as in `timeouts(empty_pool=2)`.
+
+    The other failure timeouts are an hour, which is longer than any test.
+    """
+    values: dict[str, float] = dict.fromkeys(FAILURE_TIMEOUTS.split(), 3600)
+    values |= {name.replace("_", "-"): value for name, value in seconds.items()}
+    return {"TANDEM_TIMEOUTS": ",".join(f"{name}={value}" for name, value in values.items())}
+
+
 def environment(extra: Mapping[str, str] | None) -> dict[str, str]:
-    """The caller's own TANDEM_ settings must not reach the processes under test."""
+    """The environment of a process under test: long timeouts, and no TANDEM_ setting of ours."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TANDEM_")}
-    return kept | dict(extra or {})
+    return kept | timeouts() | dict(extra or {})
 
 
 def run(
@@ -48,7 +62,7 @@ def run(
         encoding="utf-8",
         errors="replace",
         env=environment(env),
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
 
 
@@ -96,7 +110,7 @@ class Process:
 
     def wait(self) -> int:
         """Returns the exit status, or minus the signal that ended the process."""
-        return self._child.wait(PATIENCE)
+        return self._child.wait(TIMEOUT)
 
     def stop(self, number: int = signal.SIGTERM) -> int:
         self.send_signal(number)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from support.front import Front, events
+from support.front_end import FrontEnd, events
 
 
 def add_up(chunks: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -29,7 +29,7 @@ def add_up(chunks: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return [choices[index] for index in range(len(choices))]
 
 
-def gist(choice: dict[str, Any]) -> tuple[str, str, list[tuple[str, str]], str]:
+def summarize(choice: dict[str, Any]) -> tuple[str, str, list[tuple[str, str]], str]:
     """Reasoning, content, calls and the finish reason."""
     message = choice["message"]
     calls = message.get("tool_calls", [])
@@ -56,18 +56,18 @@ def for_grpc(request: dict[str, Any]) -> dict[str, Any]:
     return request
 
 
-def every_way(front: Front, request: dict[str, Any]) -> list[Any]:
-    """The gist of each choice, having checked that all four ways agree."""
+def every_way(front_end: FrontEnd, request: dict[str, Any]) -> list[Any]:
+    """Returns a summary of each choice, after checking that all four ways agree."""
     path = "/v1/chat/completions"
-    *chunks, done = events(front.send(path, request | {"stream": True}).getresponse())
+    *chunks, done = events(front_end.send(path, request | {"stream": True}).getresponse())
     assert done == "[DONE]"
     whole, *others = [
-        [gist(choice) for choice in choices]
+        [summarize(choice) for choice in choices]
         for choices in (
-            front.post(path, request)["choices"],
+            front_end.post(path, request)["choices"],
             add_up(map(json.loads, chunks)),
-            front.rpc("ChatService/CreateChatCompletion", for_grpc(request))[0]["choices"],
-            add_up(front.rpc("ChatService/StreamChatCompletion", for_grpc(request))),
+            front_end.rpc("ChatService/CreateChatCompletion", for_grpc(request))[0]["choices"],
+            add_up(front_end.rpc("ChatService/StreamChatCompletion", for_grpc(request))),
         )
     ]
     assert others == [whole] * 3

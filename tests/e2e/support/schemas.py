@@ -1,4 +1,4 @@
-"""JSON schemas to sample under, and the `jsonschema` package as their judge."""
+"""JSON schemas to sample under, and validation by the `jsonschema` package."""
 
 import json
 import random
@@ -63,11 +63,11 @@ def random_number(rng: random.Random) -> dict[str, Any]:
 
 
 def random_string(rng: random.Random) -> dict[str, Any]:
-    least = rng.choice([0, 1, 3, 14])
+    minimum = rng.choice([0, 1, 3, 14])
     choices: list[dict[str, Any]] = [
         {},
-        {"minLength": least},
-        {"minLength": least, "maxLength": least + rng.choice([0, 2, 15, 130])},
+        {"minLength": minimum},
+        {"minLength": minimum, "maxLength": minimum + rng.choice([0, 2, 15, 130])},
         {"pattern": rng.choice(PATTERNS)},
         {"pattern": rng.choice(PATTERNS), "maxLength": rng.choice([10, 20])},
         {"format": rng.choice(FORMATS)},
@@ -100,8 +100,8 @@ def random_part(rng: random.Random, depth: int) -> Any:
     def part() -> Any:
         return random_part(rng, depth - 1)
 
-    least = rng.choice([0, 0, 1, 2])
-    counts = {"minItems": least} | rng.choice([{}, {"maxItems": least + rng.randint(0, 5)}])
+    minimum = rng.choice([0, 0, 1, 2])
+    counts = {"minItems": minimum} | rng.choice([{}, {"maxItems": minimum + rng.randint(0, 5)}])
     match rng.randrange(11) if depth > 0 else -1:
         case 0 | 1:
             return random_object(rng, depth)
@@ -122,7 +122,7 @@ def random_part(rng: random.Random, depth: int) -> Any:
 
 
 def random_schema(seed: int) -> dict[str, Any]:
-    """Of an object. Some value satisfies it."""
+    """A random schema for an object. At least one value satisfies it."""
     children = {"type": "array", "items": {"$ref": "#/$defs/tree"}, "maxItems": 1}
     tree = record(size={"type": "integer", "minimum": 0}, children=children)
     return random_object(random.Random(seed), depth=3) | {"$defs": {"tree": tree}}

@@ -19,9 +19,9 @@ class Call:
     authorization: str | None
     body: dict[str, Any]
     arrived: float
-    # Among the requests for more than one token, which are the load. Else None.
+    # Its index among the load's requests. It is None for a trial request, which asks for one token.
     index: int | None
-    # Just before the reply's end is written.
+    # The time just before the reply's end was written.
     ended: float = 0
 
     @property

@@ -47,6 +47,6 @@ def compare(best: Best) -> tuple[NDArray[Any], NDArray[Any]]:
 
     chances = np.exp(best["logprob"].astype(float))
     ours = np.einsum("pij,pj->pi", ids[:, :, None] == best["id"][:, None, :], chances)
-    # A token that is left out counts as very unlikely, so against whoever left it out.
+    # A stored token that is missing from our top ones counts as very unlikely, which raises the KL.
     ours = np.column_stack([ours, 1 - ours.sum(-1)]).clip(1e-12)
     return ids[:, 0] == best["id"][:, 0], (exact * np.log(exact / ours)).sum(-1)

@@ -81,7 +81,7 @@ class Soak:
             assert self._stream(index) == self._expected[index]
             self._report.streams += 1
 
-    def _strike(self, fault: str) -> None:
+    def _inject_fault(self, fault: str) -> None:
         host = self._random.choice([3, 4] if fault == "kill" else list(POOLS))
         worker = self._workers[host]
         if fault == "kill":
@@ -115,7 +115,7 @@ class Soak:
             ]
             try:
                 for done in range(faults):
-                    self._strike(FAULTS[done % len(FAULTS)])
+                    self._inject_fault(FAULTS[done % len(FAULTS)])
                     self._await_all()
                     due = streams * (done + 1) // faults - self._report.streams
                     self._await_streams(max(due, 2 * CLIENTS))
@@ -130,14 +130,17 @@ class Soak:
         return self._report
 
 
-def soak(faults: int, streams: int, seed: int = 0) -> Report:
-    """Fails if a stream fails or differs from an undisturbed one, or if a page is left in use."""
+def soak(faults: int, streams: int, seed: int, timeouts: dict[str, str]) -> Report:
+    """Fails if a stream fails or differs from an undisturbed one, or if a page is left in use.
+
+    `timeouts` is the environment that sets the cluster's timeouts.
+    """
     model, join = ROOT / "tests/data/tiny-v3", ["--join", f"{Network.address(0)}:0"]
     with (
         Network(1 + len(POOLS)) as network,
         network.on(0),
         Cluster(
-            model, prefill=0, decode=0, env=TOKEN, router_flags=join, worker_flags=FLAGS
+            model, prefill=0, decode=0, env=TOKEN | timeouts, router_flags=join, worker_flags=FLAGS
         ) as cluster,
     ):
         return Soak(network, cluster, seed).run(faults, streams)

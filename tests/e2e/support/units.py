@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from support.answers import metric
-from support.process import PATIENCE, Process
+from support.process import TIMEOUT, Process
 
 
 @contextmanager
@@ -22,18 +22,18 @@ def held_port() -> Iterator[str]:
 
 
 def workers(up: Process) -> dict[str, dict[str, Any]]:
-    """By pool, where each has one at most."""
-    with urllib.request.urlopen(f"http://{up.ready['http']}/status", timeout=PATIENCE) as reply:
+    """The workers in /status, keyed by pool. Each pool must have at most one."""
+    with urllib.request.urlopen(f"http://{up.ready['http']}/status", timeout=TIMEOUT) as reply:
         return {worker["pool"]: worker for worker in json.load(reply)["workers"]}
 
 
 def unit_metric(up: Process, pool: str, name: str, **labels: str) -> float:
-    """The sum over the ranks."""
+    """The sum of a metric over the ranks of the pool's unit."""
     return sum(metric(each, f"rank_{name}", **labels) for each in workers(up)[pool]["metrics"])
 
 
 def rank_pids(up: Process, pool: str) -> list[int]:
-    """In the order of the ranks."""
+    """The process ids of the pool's ranks, in rank order."""
     found = {}
     for pid in Path(f"/proc/{up.pid}/task/{up.pid}/children").read_text().split():
         words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")

@@ -1,4 +1,4 @@
-"""Workers with no model: they speak worker.proto, and play the tokens that a test gives them."""
+"""Mock workers with no model. They speak worker.proto, and send the tokens that a test gives."""
 
 import json
 import queue
@@ -9,26 +9,26 @@ from typing import Any, Self
 
 import grpc
 
-from support.front import Front
+from support.front_end import FrontEnd
 from support.process import wait_for
 from support.stubs import stubs
 
 messages, services = stubs("cluster.worker")
 
 
-class Player:
+class MockWorkers:
     """Joins a router as both pools, and answers with the next of `script`, or else `tokens`."""
 
-    def __init__(self, front: Front) -> None:
+    def __init__(self, front_end: FrontEnd) -> None:
         self.tokens: list[int] = []
-        # For each choice of a prompt, if any.
+        # The prefix cache hits to report, by the index of the choice.
         self.cached_tokens: dict[int, int] = {}
         self.script: list[list[int]] = []
-        self._playing: dict[int, list[int]] = {}
-        # What prefill was sent, oldest first.
+        self._answers: dict[int, list[int]] = {}
+        # The sequences that the router has sent to prefill, oldest first.
         self.sequences: list[Any] = []
-        config = json.loads((front.folder / "config.json").read_text())
-        self._channel = grpc.insecure_channel(front.join)
+        config = json.loads((front_end.folder / "config.json").read_text())
+        self._channel = grpc.insecure_channel(front_end.join)
         self._closed = threading.Event()
         self._threads = []
         for pool in ("POOL_PREFILL", "POOL_DECODE"):
@@ -44,7 +44,7 @@ class Player:
             )
             self._threads.append(threading.Thread(target=self._serve, args=[hello]))
             self._threads[-1].start()
-        wait_for(lambda: len(front.workers()) == 2, "the players to join")
+        wait_for(lambda: len(front_end.workers()) == 2, "the mock workers to join")
 
     def _serve(self, hello: Any) -> None:
         outbox: queue.Queue[dict[str, Any]] = queue.Queue()
@@ -68,13 +68,13 @@ class Player:
         elif message.HasField("prefill"):
             attempt = message.prefill.attempt
             self.sequences.append(message.prefill.sequence)
-            self._playing[attempt] = self.script.pop(0) if self.script else self.tokens
+            self._answers[attempt] = self.script.pop(0) if self.script else self.tokens
             cached = self.cached_tokens.get(message.prefill.sequence.sampling.choice, 0)
-            yield from self._play(attempt, self._playing[attempt][:1], cached_tokens=cached)
+            yield from self._send(attempt, self._answers[attempt][:1], cached_tokens=cached)
         elif message.HasField("start"):
-            yield from self._play(message.start.attempt, self._playing[message.start.attempt][1:])
+            yield from self._send(message.start.attempt, self._answers[message.start.attempt][1:])
 
-    def _play(self, attempt: int, tokens: list[int], **more: int) -> Iterator[dict[str, Any]]:
+    def _send(self, attempt: int, tokens: list[int], **more: int) -> Iterator[dict[str, Any]]:
         for token in tokens:
             yield {"tokens": {"outputs": [{"attempt": attempt, "tokens": [token], **more}]}}
         yield {"done": {"attempt": attempt}}

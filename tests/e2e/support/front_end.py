@@ -15,12 +15,12 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.cluster import Cluster
-from support.process import PATIENCE, ROOT, wait_for
+from support.process import ROOT, TIMEOUT, wait_for
 
 TINY_V3 = ROOT / "tests/data/tiny-v3"
 # Greedy answers from transformers.
 EXPECTED = [json.loads(line) for line in (TINY_V3 / "expected.jsonl").read_text().splitlines()]
-# With tiny-v3, an answer that outlasts any test.
+# With tiny-v3, these fields give an answer that never ends during a test.
 ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
 
 
@@ -33,8 +33,8 @@ def ask(question: str, **fields: object) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": question}], "temperature": 0, **fields}
 
 
-class Front(Cluster):
-    """Serves tiny-v3, or else `model`, as "v3"."""
+class FrontEnd(Cluster):
+    """A cluster with clients for its front ends. It serves `model` under the name "v3"."""
 
     def __init__(self, *router_flags: object, model: Path = TINY_V3, **options: Any) -> None:
         flags = ["--threads", 1, *options.pop("worker_flags", [])]
@@ -42,7 +42,7 @@ class Front(Cluster):
         super().__init__(model, router_flags=router, worker_flags=flags, **options)
         self.folder = model
         self.client = self._stack.enter_context(
-            openai.OpenAI(base_url=f"{self.url}/v1", api_key="-", max_retries=0, timeout=PATIENCE)
+            openai.OpenAI(base_url=f"{self.url}/v1", api_key="-", max_retries=0, timeout=TIMEOUT)
         )
         self.channel = self._stack.enter_context(grpc.insecure_channel(self.grpc))
         self.reflection = ProtoReflectionDescriptorDatabase(self.channel)
@@ -59,7 +59,7 @@ class Front(Cluster):
 
     def send(self, path: str, body: object = None) -> http.client.HTTPConnection:
         """Sends bytes as they are, anything else as JSON, and None as a GET."""
-        connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(self.http, timeout=TIMEOUT)
         self._stack.callback(connection.close)
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
         connection.request("GET" if body is None else "POST", path, data)
@@ -77,7 +77,7 @@ class Front(Cluster):
         data = json_format.ParseDict(request, message).SerializeToString()
         parse = message_factory.GetMessageClass(method.output_type).FromString
         # On the wire, a unary reply is a stream of one message.
-        return self.channel.unary_stream(f"/tandem.v1.{name}", None, parse)(data, timeout=PATIENCE)
+        return self.channel.unary_stream(f"/tandem.v1.{name}", None, parse)(data, timeout=TIMEOUT)
 
     def rpc(self, name: str, request: object) -> list[dict[str, Any]]:
         """The replies as proto JSON, which is what grpcurl prints."""

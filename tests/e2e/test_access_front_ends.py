@@ -17,7 +17,7 @@ from support.answers import ONE_THREAD
 from support.bench import SMALL, column, one_run
 from support.certificates import certify, issue
 from support.cluster import FREE_PORTS, Cluster
-from support.front import ENDLESS, TINY_V3, ask, error_of, expected
+from support.front_end import ENDLESS, TINY_V3, ask, error_of, expected
 from support.guarded import (
     KEY,
     OTHER_KEY,
@@ -30,7 +30,7 @@ from support.guarded import (
     rpc,
     rpc_refusal,
 )
-from support.process import PATIENCE, only_error, run, wait_for
+from support.process import TIMEOUT, only_error, run, wait_for
 
 COUNT = expected("Count from 8 to 15.")
 QUESTION = ask(COUNT["question"])
@@ -63,7 +63,7 @@ def client_flags(cluster):
 
 
 @pytest.mark.parametrize("key", [KEY, OTHER_KEY])
-def test_each_key_opens_both_fronts(cluster, key):
+def test_each_key_opens_both_front_ends(cluster, key):
     with openai_client(cluster, key) as client:
         stream = client.chat.completions.create(model="v3", stream=True, **QUESTION)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == COUNT["answer"]
@@ -154,7 +154,7 @@ def test_grpcurl(cluster):
     transport = ["-cacert", cluster.authority] if cluster.tls else ["-plaintext"]
     command = ["grpcurl", *transport, "-H", f"Authorization: Bearer {KEY}"]
     command += ["-d", json.dumps(QUESTION), cluster.grpc, CREATE]
-    reply = json.loads(subprocess.check_output(command, timeout=PATIENCE))
+    reply = json.loads(subprocess.check_output(command, timeout=TIMEOUT))
     assert reply["choices"][0]["message"]["content"] == COUNT["answer"]
 
 
