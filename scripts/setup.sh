@@ -1,5 +1,5 @@
-# What scripts/run and scripts/test share. Each step skips what is already done, and writes only to
-# stderr, so that stdout is tandem's own.
+# The set-up steps that the scripts share. Each step skips what is already done, and writes only to
+# stderr, so that stdout belongs to tandem.
 # shellcheck shell=bash
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -13,13 +13,16 @@ build_packages=(
   libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
   libcurl4-openssl-dev zlib1g-dev
 )
-# What CPack needs to find a package's dependencies.
+# CPack needs these to find a package's dependencies.
 packing_packages=(dpkg-dev file)
+# These are needed to compile and link the tests and benchmarks.
+test_build_packages=(
+  libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev libsimde-dev lld
+)
 # shellcheck disable=SC2034
 test_packages=(
-  clang-format-14 clang-tidy-16 cpio curl iperf3 iproute2 kmod openssl qemu-system-x86 shellcheck
-  systemd "${packing_packages[@]}"
-  libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev libsimde-dev
+  clang-format-14 clang-tidy-22 cpio curl iperf3 iproute2 kmod openssl qemu-system-x86 shellcheck
+  systemd "${packing_packages[@]}" "${test_build_packages[@]}"
 )
 
 step() { echo "==> $*" >&2; }
@@ -36,14 +39,19 @@ apt_as_root() {
   "${apt[@]}" "$@" >&2 </dev/null
 }
 
-# One broken source of the user's fails the update, but may not be needed.
-update_package_lists() { apt_as_root update || step "Some package lists were not updated"; }
+# Runs `apt-get update`, once for each script. It fails if any of the user's sources is broken, but
+# the packages may all come from other sources, so that is only reported.
+update_package_lists() {
+  [[ -z ${package_lists_updated:-} ]] || return 0
+  apt_as_root update || step "Some package lists were not updated"
+  package_lists_updated=1
+}
 
 # Installs the Debian packages given.
 install_packages() {
   local missing=() package
   if ! command -v apt-get >/dev/null; then
-    step "No apt-get here; assuming that the likes of these are installed: $*"
+    step "No apt-get here; assuming that equivalents of these are installed: $*"
     return
   fi
   for package in "$@"; do
@@ -59,20 +67,28 @@ install_packages() {
   apt_as_root install -y --no-install-recommends "${missing[@]}"
 }
 
-# Installs scripts/requirements/$1.txt into build/venv.
-install_python() {
-  local venv=$build/venv lists=$root/scripts/requirements wanted
-  # A virtual environment holds its own path, so a moved checkout needs a new one.
-  wanted=$(cat "$lists"/*.txt - <<<"$venv" | sha256sum)
-  [[ $(cat "$venv/$1.installed" 2>/dev/null) != "$wanted" ]] || return 0
-  step "Installing Python packages into $venv"
-  grep -qsxF "$wanted" "$venv"/*.installed || /usr/bin/python3 -m venv --clear "$venv"
-  "$venv/bin/python" -m pip install --disable-pip-version-check \
-    -r "$lists/$1.txt" >&2
-  echo "$wanted" >"$venv/$1.installed"
+# Prints a hash of what build/venv should be. A virtual environment holds its own path, so a
+# checkout that has been moved needs a new one.
+venv_hash() { cat "$root"/scripts/requirements/*.txt - <<<"$build/venv" | sha256sum; }
+
+# Makes an empty build/venv, unless there is one for the current requirements.
+create_venv() {
+  [[ $(cat "$build/venv/created" 2>/dev/null) != "$(venv_hash)" ]] || return 0
+  step "Creating $build/venv"
+  /usr/bin/python3 -m venv --clear "$build/venv"
+  venv_hash >"$build/venv/created"
 }
 
-# Unpacks XGrammar's source into build/venv, which install_python has made.
+# Installs scripts/requirements/$1.txt into build/venv, after create_venv.
+install_python() {
+  [[ ! -f $build/venv/$1.installed ]] || return 0
+  step "Installing Python packages into $build/venv"
+  "$build/venv/bin/python" -m pip install --disable-pip-version-check \
+    -r "$root/scripts/requirements/$1.txt" >&2
+  touch "$build/venv/$1.installed"
+}
+
+# Unpacks XGrammar's source into build/venv, after create_venv.
 install_xgrammar() {
   local folder=$build/venv/src/xgrammar list=$root/scripts/requirements/xgrammar.txt
   ! cmp -s "$list" "$folder/installed" || return 0
@@ -99,15 +115,34 @@ install_cuda() {
   echo "$wanted" >"$build/cuda/installed"
 }
 
-# compile TARGET [CMAKE OPTION...]
+# configure [CMAKE OPTION...]
+configure() {
+  CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$build" --log-level=WARNING "$@" >/dev/null
+}
+
+# compile TARGET... builds the targets, after configure.
 compile() {
   local jobs cores
-  # Leave each compiler about 2 GiB.
-  jobs=$(awk '/^MemAvailable:/ { print 1 + int($2 / 2^21) }' /proc/meminfo)
+  # Leave each compiler about 3 GiB.
+  jobs=$(awk '/^MemAvailable:/ { print 1 + int($2 / (3 * 2^20)) }' /proc/meminfo)
   cores=$(nproc)
   step "Building (the first time takes several minutes)"
-  CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$build" --log-level=WARNING "${@:2}" >/dev/null
-  cmake --build "$build" --target "$1" --parallel "$((jobs < cores ? jobs : cores))" >&2
+  cmake --build "$build" --parallel "$((jobs < cores ? jobs : cores))" --target "$@" >&2
+}
+
+# compile_while FUNCTION TARGET... builds the targets while the function installs what the build
+# does not need. It waits for both, and fails if either one fails.
+compile_while() {
+  local installer status=0
+  "$1" >"$build/install.log" 2>&1 &
+  installer=$!
+  compile "${@:2}" || status=$?
+  if ! wait "$installer"; then
+    cat "$build/install.log" >&2
+    die "an installation failed"
+  fi
+  grep '^==> ' "$build/install.log" >&2 || true
+  return "$status"
 }
 
 # Runs a command while no other script is setting up this checkout.
