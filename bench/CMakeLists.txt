@@ -13,7 +13,7 @@ endforeach()
 target_link_libraries(routing_bench PRIVATE tandem_server)
 
 add_executable(routing_replay routing_replay.cc)
-target_link_libraries(routing_replay PRIVATE tandem_cli)
+target_link_libraries(routing_replay PRIVATE tandem_server tandem_engine tandem_tools)
 
 tandem_sources(sources stand_in/*.cc)
 add_executable(router_load ${sources})

@@ -11,9 +11,9 @@
 #include <limits>
 #include <numeric>
 
-#include "cli/bench/trace.h"
 #include "engine/page_pool.h"
 #include "server/lifecycle/registry.h"
+#include "tools/common/trace.h"
 
 namespace tandem {
 namespace {
@@ -26,12 +26,12 @@ struct Arrival {
   server::Demand demand;
 };
 
-std::vector<Arrival> ArrivalsOf(const std::vector<cli::bench::TraceRequest>& trace) {
+std::vector<Arrival> ArrivalsOf(const std::vector<tools::TraceRequest>& trace) {
   std::vector<Arrival> arrivals;
-  for (const cli::bench::TraceRequest& request : trace) {
+  for (const tools::TraceRequest& request : trace) {
     cluster::Sequence sequence;
     for (int i = 0; i < request.input_length; ++i) {
-      const size_t block = i / cli::bench::kTraceBlockTokens;
+      const size_t block = i / tools::kTraceBlockTokens;
       sequence.add_tokens(static_cast<Token>(request.hash_ids.empty() ? ~arrivals.size()
                                                                       : request.hash_ids[block]));
     }
@@ -181,7 +181,7 @@ void Report(const std::vector<Arrival>& arrivals) {
 }  // namespace tandem
 
 int main(int count, char** arguments) {
-  const auto trace = count == 2 ? tandem::cli::bench::ReadTrace(arguments[1])
+  const auto trace = count == 2 ? tandem::tools::ReadTrace(arguments[1])
                                 : tandem::InvalidArgument("usage: routing_replay TRACE.jsonl");
   if (!trace.ok()) {
     fmt::print(stderr, "{}\n", tandem::Message(trace.status()));

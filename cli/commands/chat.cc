@@ -2,8 +2,8 @@
 
 #include <iostream>
 
-#include "cli/client/conversation.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/conversation.h"
 #include "cli/system/output.h"
 
 namespace tandem::cli {
@@ -24,7 +24,7 @@ std::optional<std::string> ReadTurn(bool interactive) {
 }  // namespace
 
 absl::Status RunChat(const Settings& settings) {
-  ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(settings.server, settings));
+  ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(settings.client(), settings.chat));
   if (settings.chat.question) return conversation.Ask(*settings.chat.question);
 
   const bool interactive = isatty(STDIN_FILENO) != 0;

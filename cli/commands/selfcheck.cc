@@ -4,6 +4,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/system/output.h"
+#include "tools/common/table.h"
 #include "transport/selfcheck.h"
 
 namespace tandem::cli {
@@ -12,7 +13,7 @@ absl::Status RunSelfCheck(const Settings& settings) {
   const engine::EngineOptions& engine = settings.worker.engine;
   ASSIGN_OR_RETURN(const kernels::SelfCheckReport report,
                    kernels::SelfCheck(engine.device, engine.isa));
-  Table table = {{"CHECK", "RESULT", "DETAIL"}};
+  tools::Table table = {{"CHECK", "RESULT", "DETAIL"}};
   std::vector<std::string> failures;
   const auto add = [&](const std::string& check, bool passed, std::string_view detail) {
     table.push_back({check, passed ? "ok" : "FAILED", std::string(detail)});
@@ -29,7 +30,7 @@ absl::Status RunSelfCheck(const Settings& settings) {
     if (absl::IsNotFound(status) && options.rdma.device.empty()) continue;
     add(link + " link", status.ok(), status.ok() ? "pages arrive intact" : Message(status));
   }
-  RETURN_IF_ERROR(Print(fmt::format("device: {}\n{}", report.device, FormatTable(table))));
+  RETURN_IF_ERROR(Print(fmt::format("device: {}\n{}", report.device, tools::FormatTable(table))));
   if (failures.empty()) return absl::OkStatus();
   return Internal("these checks failed: {}", fmt::to_string(fmt::join(failures, ", ")));
 }

@@ -1,13 +1,10 @@
 #include <fmt/format.h>
 #include <google/protobuf/util/json_util.h>
-#include <grpcpp/client_context.h>
 
-#include <chrono>
-
-#include "cli/client/channel.h"
 #include "cli/commands/commands.h"
 #include "cli/system/output.h"
-#include "tandem/v1/admin.grpc.pb.h"
+#include "tools/common/router_client.h"
+#include "tools/common/table.h"
 
 namespace tandem::cli {
 namespace {
@@ -24,47 +21,42 @@ absl::StatusOr<std::string> StatusAsJson(const v1::GetStatusResponse& status) {
 }
 
 std::string DescribePools(const v1::GetStatusResponse& status) {
-  // An older router does not tell.
-  if (status.pools().empty()) return "";
-  Table table = {{"POOL", "WORKERS", "DESIRED", "BUSY", "TOKENS/S", "$/HOUR", "$/M TOKENS"}};
+  tools::Table table = {{"POOL", "WORKERS", "DESIRED", "BUSY", "TOKENS/S", "$/HOUR", "$/M TOKENS"}};
   for (const v1::PoolStatus& pool : status.pools()) {
-    table.push_back({pool.pool(), fmt::to_string(pool.workers()),
-                     fmt::to_string(pool.desired_workers()), Percent(pool.busy_ratio()),
-                     Figure(pool.tokens_per_second()), Figure(pool.cost_dollars_per_hour()),
-                     pool.has_cost_dollars_per_million_tokens()
-                         ? Figure(pool.cost_dollars_per_million_tokens())
-                         : "-"});
+    table.push_back(
+        {pool.pool(), fmt::to_string(pool.workers()), fmt::to_string(pool.desired_workers()),
+         tools::FormatPercent(pool.busy_ratio()), tools::FormatNumber(pool.tokens_per_second()),
+         tools::FormatNumber(pool.cost_dollars_per_hour()),
+         pool.has_cost_dollars_per_million_tokens()
+             ? tools::FormatNumber(pool.cost_dollars_per_million_tokens())
+             : "-"});
   }
-  return fmt::format(
-      "\n{}over the last {:.0f} s: revenue ${} an hour, margin {}\n", FormatTable(table),
-      status.window_seconds(), Figure(status.revenue_dollars_per_hour()),
-      status.has_cost_profit_margin_ratio() ? Percent(status.cost_profit_margin_ratio())
-                                            : "unknown (no --device-hour-price)");
+  return fmt::format("\n{}over the last {:.0f} s: revenue ${} an hour, margin {}\n",
+                     tools::FormatTable(table), status.window_seconds(),
+                     tools::FormatNumber(status.revenue_dollars_per_hour()),
+                     status.has_cost_profit_margin_ratio()
+                         ? tools::FormatPercent(status.cost_profit_margin_ratio())
+                         : "unknown (no --device-hour-price)");
 }
 
 std::string StatusAsTable(const v1::GetStatusResponse& status) {
-  Table table = {{"ID", "POOL", "STATE", "PID", "RANKS", "REQUESTS", "KV PAGES", "METRICS"}};
+  tools::Table table = {{"ID", "POOL", "STATE", "PID", "RANKS", "REQUESTS", "KV PAGES", "METRICS"}};
   for (const v1::WorkerStatus& worker : status.workers()) {
     table.push_back({worker.id(), worker.pool(), worker.state(), fmt::to_string(worker.pid()),
                      fmt::to_string(worker.ranks()), fmt::to_string(worker.requests()),
                      fmt::format("{}/{}", worker.kv_pages_used(), worker.kv_pages_total()),
                      fmt::to_string(fmt::join(worker.metrics(), ","))});
   }
-  return fmt::format("model: {}\n{}{}", status.model(),
-                     status.workers().empty() ? "no worker has joined\n" : FormatTable(table),
-                     DescribePools(status));
+  return fmt::format(
+      "model: {}\n{}{}", status.model(),
+      status.workers().empty() ? "no worker has joined\n" : tools::FormatTable(table),
+      DescribePools(status));
 }
 
 }  // namespace
 
 absl::Status RunStatus(const Settings& settings) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel,
-                   ConnectAsAdmin(settings.server, settings.access, settings.timeouts.connect));
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + settings.timeouts.connect);
-  v1::GetStatusResponse status;
-  RETURN_IF_ERROR(CallStatus(v1::AdminService::NewStub(channel)->GetStatus(&context, {}, &status),
-                             settings.server));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, tools::GetRouterStatus(settings.client()));
   if (!settings.json) return Print(StatusAsTable(status));
   ASSIGN_OR_RETURN(const std::string json, StatusAsJson(status));
   return Print(json);

@@ -6,35 +6,29 @@
 #include <algorithm>
 #include <filesystem>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "cli/flags/setter.h"
 #include "cli/flags/values.h"
-#include "server/json/json.h"
+#include "tools/loadgen/requests.h"
 
 namespace tandem::cli {
 namespace {
 
-using bench::kMostTokens;
+using loadgen::kMaxTokens;
 
 constexpr int kMostRequests = 1'000'000'000;
 constexpr double kMostSeconds = 1'000'000;
 
-absl::StatusOr<std::string> ParseExtraBody(std::string_view text) {
-  ASSIGN_OR_RETURN(const server::Json object, server::ParseObject(text, "the value"));
-  return server::Dump(object);
-}
-
 // Numbers with commas between them.
 template <typename T>
-absl::StatusOr<std::vector<T>> ParseSweep(std::string_view text, T least, T most) {
+absl::StatusOr<std::vector<T>> ParseSweep(std::string_view text, T min, T max) {
   std::vector<T> values;
   for (const absl::string_view part : absl::StrSplit(ToAbsl(text), ',')) {
     const std::string number(absl::StripAsciiWhitespace(part));
     if constexpr (std::is_integral_v<T>) {
-      ASSIGN_OR_RETURN(values.emplace_back(), ParseInteger(number, least, most));
+      ASSIGN_OR_RETURN(values.emplace_back(), ParseInteger(number, min, max));
     } else {
-      ASSIGN_OR_RETURN(values.emplace_back(), ParseNumber(number, least, most));
+      ASSIGN_OR_RETURN(values.emplace_back(), ParseNumber(number, min, max));
     }
   }
   return values;
@@ -55,19 +49,19 @@ std::vector<Flag> BenchLoadFlags() {
       {"warmup", kLoad, "N", "Requests before each run that are not counted (0)",
        TANDEM_SET(bench.load.warmup, ParseInteger(text, 0, kMostRequests))},
       {"input-tokens", kLoad, "N", "Mean length of a prompt, with its chat template (512)",
-       TANDEM_SET(bench.load.input.mean, ParseInteger(text, 1, kMostTokens))},
+       TANDEM_SET(bench.load.input.mean, ParseInteger(text, 1, kMaxTokens))},
       {"output-tokens", kLoad, "N", "Mean length of an answer (128)",
-       TANDEM_SET(bench.load.output.mean, ParseInteger(text, 1, kMostTokens))},
+       TANDEM_SET(bench.load.output.mean, ParseInteger(text, 1, kMaxTokens))},
       {"input-spread", kLoad, "F", "Standard deviation of the prompts' lengths, over the mean (0)",
        TANDEM_SET(bench.load.input.spread, ParseNumber(text, 0, 10))},
       {"output-spread", kLoad, "F", "The same for the answers (0)",
        TANDEM_SET(bench.load.output.spread, ParseNumber(text, 0, 10))},
       {"max-input-tokens", kLoad, "N", "Cut longer prompts to this",
-       TANDEM_SET(bench.load.input.most, ParseInteger(text, 1, kMostTokens))},
+       TANDEM_SET(bench.load.input.max, ParseInteger(text, 1, kMaxTokens))},
       {"max-output-tokens", kLoad, "N", "Cut longer answers to this",
-       TANDEM_SET(bench.load.output.most, ParseInteger(text, 1, kMostTokens))},
+       TANDEM_SET(bench.load.output.max, ParseInteger(text, 1, kMaxTokens))},
       {"shared-prefix", kLoad, "N", "Leading tokens that a prompt shares with others (0)",
-       TANDEM_SET(bench.load.shared_prefix, ParseInteger(text, 0, kMostTokens))},
+       TANDEM_SET(bench.load.shared_prefix, ParseInteger(text, 0, kMaxTokens))},
       {"prefixes", kLoad, "N", "How many different shared prefixes there are (1)",
        TANDEM_SET(bench.load.prefixes, ParseInteger(text, 1, kMostRequests))},
       {"replay", kLoad, "FILE", "Send the requests of a trace in Mooncake's format",
@@ -84,11 +78,11 @@ std::vector<Flag> BenchLoadFlags() {
 std::vector<Flag> BenchServerAndReportFlags() {
   return {
       {"url", kBench, "URL", "A server with OpenAI's API, instead of gRPC",
-       TANDEM_SET(bench.url, bench::Url::Parse(text))},
+       TANDEM_SET(bench.url, loadgen::Url::Parse(text))},
       {"model", kBench, "NAME", "The model's name in the API (the first that the server lists)",
        TANDEM_SET(bench.model, Verbatim(text))},
       {"extra-body", kBench, "JSON", "Fields to add to each request; null removes one",
-       TANDEM_SET(bench.extra_body, ParseExtraBody(text))},
+       TANDEM_SET(bench.extra_body, loadgen::ParseExtraBody(text))},
       {"timeout", kBench, "SECONDS", "A request that takes longer has failed (600)",
        TANDEM_SET(bench.timeout, ParseNumber(text, 0.001, kMostSeconds))},
       {"ttft-target", kBench, "MS", "Goodput's limit on the time to the first token",
@@ -113,7 +107,7 @@ std::vector<Flag> BenchServerAndReportFlags() {
 }
 
 // A report must not overwrite the trace or the other report.
-absl::Status CheckBenchFiles(const bench::Options& options) {
+absl::Status CheckBenchFiles(const loadgen::Options& options) {
   std::vector<std::filesystem::path> seen;
   for (const std::string& name : {options.load.replay, options.json_file, options.html_file}) {
     std::error_code error;
@@ -137,8 +131,8 @@ std::vector<Flag> BenchFlags() {
 }
 
 absl::Status CheckBenchFlags(const Settings& settings) {
-  const bench::Options& options = settings.bench;
-  const bench::LoadOptions& load = options.load;
+  const loadgen::Options& options = settings.bench;
+  const loadgen::LoadOptions& load = options.load;
   const bool replay = !load.replay.empty();
   for (const FlagValue& value : settings.given) {
     const auto among = [&](std::initializer_list<std::string_view> names) {

@@ -4,7 +4,7 @@
 
 #include "cli/flags/setter.h"
 #include "cli/flags/values.h"
-#include "scheduler/plan/hardware.h"
+#include "tools/planner/hardware.h"
 
 namespace tandem::cli {
 namespace {
@@ -30,9 +30,9 @@ std::vector<Flag> PlanInputFlags() {
       {"rate", kPlan, "R", "Requests per second (the trace's, or enough to fill a unit)",
        TANDEM_SET(plan.rate, ParseNumber(text, 1e-6, 1e6))},
       {"input-tokens", kPlan, "N", "Mean length of a prompt, with cached tokens (512)",
-       TANDEM_SET(plan.input.mean, ParseNumber(text, 1, bench::kMostTokens))},
+       TANDEM_SET(plan.input.mean, ParseNumber(text, 1, loadgen::kMaxTokens))},
       {"output-tokens", kPlan, "N", "Mean length of an answer (128)",
-       TANDEM_SET(plan.output.mean, ParseNumber(text, 1, bench::kMostTokens))},
+       TANDEM_SET(plan.output.mean, ParseNumber(text, 1, loadgen::kMaxTokens))},
       {"input-spread", kPlan, "F", "Standard deviation of the prompts' lengths, over the mean (0)",
        TANDEM_SET(plan.input.spread, ParseNumber(text, 0, 10))},
       {"output-spread", kPlan, "F", "The same for the answers (0)",
@@ -51,15 +51,15 @@ std::vector<Flag> PlanInputFlags() {
 std::vector<Flag> PlanLayoutFlags() {
   return {
       {"prefill-ranks", kLayout, "R", "Ranks in a prefill unit (the best)",
-       TANDEM_SET(plan.goals.prefill_ranks, ParseInteger(text, 1, planner::kMostRanks))},
+       TANDEM_SET(plan.goals.prefill_ranks, ParseInteger(text, 1, planner::kMaxRanks))},
       {"decode-ranks", kLayout, "R", "Ranks in a decode unit (the best)",
-       TANDEM_SET(plan.goals.decode_ranks, ParseInteger(text, 1, planner::kMostRanks))},
+       TANDEM_SET(plan.goals.decode_ranks, ParseInteger(text, 1, planner::kMaxRanks))},
       {"chunk-tokens", kLayout, "N", "Tokens in a prefill step (the best)",
        TANDEM_SET(plan.goals.chunk_tokens, ParseInteger(text, 1, 1 << 16))},
       {"max-batch", kLayout, "N", "Most sequences in a decode step (the best)",
-       TANDEM_SET(plan.goals.max_batch, ParseInteger(text, 1, planner::kMostSequences))},
+       TANDEM_SET(plan.goals.max_batch, ParseInteger(text, 1, planner::kMaxBatch))},
       {"mtp", kLayout, "auto|N", "Draft tokens in a step; 0 is off (auto: one, if it pays)",
-       TANDEM_SET(plan.goals.drafts, ParseDrafts(text))},
+       TANDEM_SET(plan.goals.draft_tokens, ParseDrafts(text))},
       {"overlap", kLayout, "auto|on|off", "Two micro-batches in a step (auto: if it pays)",
        TANDEM_SET(plan.goals.overlap, ParseOverlap(text))},
       {"redundant-experts", kLayout, "N", "Extra copies of hot experts in each layer (0)",
@@ -80,11 +80,11 @@ std::vector<Flag> PlanLayoutFlags() {
 std::vector<Flag> PlanFlags() {
   std::vector<Flag> flags = PlanInputFlags();
   std::ranges::move(PlanLayoutFlags(), std::back_inserter(flags));
-  for (const planner::AssumptionName& named : planner::AllAssumptions()) {
-    flags.push_back({named.name, kAssumption, "F", std::string(named.meaning),
-                     [&named](std::string_view text, Settings& settings) -> absl::Status {
-                       ASSIGN_OR_RETURN(settings.plan.assumptions[std::string(named.name)],
-                                        ParseNumber(text, planner::kLeastShare, named.most));
+  for (const planner::AssumptionInfo& info : planner::AllAssumptions()) {
+    flags.push_back({info.name, kAssumption, "F", std::string(info.help),
+                     [&info](std::string_view text, Settings& settings) -> absl::Status {
+                       ASSIGN_OR_RETURN(settings.plan.assumptions[std::string(info.name)],
+                                        ParseNumber(text, planner::kMinAssumption, info.max));
                        return absl::OkStatus();
                      }});
   }
@@ -92,7 +92,7 @@ std::vector<Flag> PlanFlags() {
 }
 
 absl::Status CheckPlanFlags(const Settings& settings) {
-  const plan::Options& options = settings.plan;
+  const planner::Options& options = settings.plan;
   for (const FlagValue& value : settings.given) {
     const std::string_view name = value.flag->name;
     if (!options.replay.empty() && (name.starts_with("input-") || name.starts_with("output-"))) {

@@ -8,9 +8,10 @@
 
 #include "access/credentials.h"
 #include "base/timeouts.h"
-#include "cli/bench/options.h"
-#include "cli/plan/options.h"
 #include "server/router.h"
+#include "tools/common/client_options.h"
+#include "tools/loadgen/options.h"
+#include "tools/planner/options.h"
 #include "worker/options.h"
 
 namespace tandem::cli {
@@ -35,6 +36,8 @@ struct ChatOptions {
 };
 
 struct Settings {
+  tools::ClientOptions client() const { return {server, access, timeouts.connect}; }
+
   // A folder or a hub name. The commands fill in the folders in `router` and `worker`.
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   std::string log_level = "info";
@@ -51,8 +54,8 @@ struct Settings {
   // The router that clients call.
   Address server = server::RouterOptions().grpc;
   ChatOptions chat;
-  bench::Options bench;
-  plan::Options plan;
+  loadgen::Options bench;
+  planner::Options plan;
   bool json = false;
   // One value for each flag that was set. `up` hands these to its children.
   std::vector<FlagValue> given;

@@ -66,18 +66,6 @@ absl::StatusOr<TimeoutField> FindTimeoutField(std::string_view name) {
 
 }  // namespace
 
-absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t least, int64_t most) {
-  int64_t value = 0;
-  if (absl::SimpleAtoi(ToAbsl(text), &value) && value >= least && value <= most) return value;
-  return InvalidArgument("'{}' is not a whole number from {} to {}", text, least, most);
-}
-
-absl::StatusOr<double> ParseNumber(std::string_view text, double least, double most) {
-  double value = 0;
-  if (absl::SimpleAtod(ToAbsl(text), &value) && value >= least && value <= most) return value;
-  return InvalidArgument("'{}' is not a number from {} to {}", text, least, most);
-}
-
 absl::StatusOr<bool> ParseBoolean(std::string_view text) {
   const std::string word = absl::AsciiStrToLower(ToAbsl(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;

@@ -11,13 +11,15 @@
 #include "base/status.h"
 #include "base/timeouts.h"
 #include "scheduler/money.h"
+#include "tools/common/numbers.h"
 
 namespace tandem::cli {
 
+using tools::ParseInteger;
+using tools::ParseNumber;
+
 // Any text, as it is.
 absl::StatusOr<std::string> Verbatim(std::string_view text);
-absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t least, int64_t most);
-absl::StatusOr<double> ParseNumber(std::string_view text, double least, double most);
 // true/false, yes/no, on/off or 1/0, in any case.
 absl::StatusOr<bool> ParseBoolean(std::string_view text);
 // `choices` is like "auto|shm|tcp".

@@ -1,8 +1,8 @@
 #include <csignal>
 #include <future>
 
-#include "cli/client/conversation.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/conversation.h"
 #include "cli/system/hub.h"
 #include "cli/system/output.h"
 #include "cli/up/launch.h"
@@ -74,9 +74,11 @@ absl::StatusOr<RouterAddresses> BringUp(const Settings& settings,
 }
 
 absl::Status AnswerOnce(const Settings& settings, const Address& server, Supervisor& supervisor) {
+  tools::ClientOptions client = settings.client();
+  client.router = server;
   std::stop_source cancel;
   std::future<absl::Status> answer = std::async(std::launch::async, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(server, settings));
+    ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(client, settings.chat));
     return conversation.Ask(*settings.chat.question, cancel.get_token());
   });
   absl::Status status = supervisor.RunUntil(

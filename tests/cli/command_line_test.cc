@@ -191,7 +191,7 @@ TEST_F(CommandLine, AClustersFileServesItsPlanToo) {
   const planner::Goals& goals = settings.plan.goals;
   EXPECT_EQ(goals.decode_ranks, 16);
   EXPECT_EQ(goals.max_batch, 5);
-  EXPECT_EQ(goals.drafts, std::nullopt);
+  EXPECT_EQ(goals.draft_tokens, std::nullopt);
   EXPECT_EQ(goals.overlap, false);
   EXPECT_EQ(goals.tpot, 40);
 }

@@ -1,0 +1,1 @@
+tandem_test(tools USES tandem_planner tandem_loadgen)

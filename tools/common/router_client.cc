@@ -1,0 +1,64 @@
+#include "tools/common/router_client.h"
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/support/channel_arguments.h>
+
+#include "access/grpc.h"
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "tandem/v1/admin.grpc.pb.h"
+
+namespace tandem::tools {
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectToRouter(const ClientOptions& options) {
+  const Address& server = options.router;
+  ASSIGN_OR_RETURN(const access::Credentials credentials,
+                   access::Credentials::Load(options.access));
+  grpc::ChannelArguments arguments;
+  // Otherwise gRPC would send even loopback calls through $http_proxy.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  std::shared_ptr<grpc::Channel> channel =
+      access::OpenChannel("dns:///" + server.ToString(),
+                          {credentials.tls, server.host, credentials.api_keys}, arguments);
+  // gRPC reports why a channel cannot connect only in the status of a call.
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + options.timeout);
+  grpc::health::v1::HealthCheckResponse health;
+  const grpc::Status status = grpc::health::v1::Health::Stub(channel).Check(&context, {}, &health);
+  if (channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) return channel;
+  const std::string cause =
+      access::ExplainHandshake(status.error_message(), credentials.tls != nullptr);
+  if (!cause.empty()) {
+    return Unavailable("cannot use {} as the router's grpc address: {}", server.ToString(), cause);
+  }
+  return Unavailable(
+      "no router answers gRPC at {}; start one with `tandem up`, or give its grpc address with "
+      "--server",
+      server.ToString());
+}
+
+absl::StatusOr<v1::GetStatusResponse> GetRouterStatus(ClientOptions options) {
+  access::Options& secrets = options.access;
+  if (!secrets.cluster_tokens.empty()) secrets.api_keys = secrets.cluster_tokens;
+  ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel, ConnectToRouter(options));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + options.timeout);
+  v1::GetStatusResponse response;
+  RETURN_IF_ERROR(CallStatus(v1::AdminService::Stub(channel).GetStatus(&context, {}, &response),
+                             options.router));
+  return response;
+}
+
+absl::Status CallStatus(const grpc::Status& status, const Address& server) {
+  if (status.error_code() == grpc::UNIMPLEMENTED && status.error_message().empty()) {
+    return Unimplemented("{} does not serve tandem's API; give the router's grpc address",
+                         server.ToString());
+  }
+  // gRPC and Abseil use the same numbers for their status codes.
+  const absl::Status outcome(static_cast<absl::StatusCode>(status.error_code()),
+                             status.error_message());
+  return absl::IsInvalidArgument(outcome)
+             ? outcome
+             : Annotate(outcome, fmt::format("the call to {} failed", server.ToString()));
+}
+
+}  // namespace tandem::tools
