@@ -29,9 +29,7 @@ absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& path)
     if (!value.is_object()) return InvalidArgument("{} must hold a JSON object", path.string());
     return value;
   } catch (const nlohmann::json::exception& error) {
-    const std::string_view what = error.what();
-    return InvalidArgument("{} is not valid JSON: {}", path.string(),
-                           what.substr(what.find("] ") + 2));
+    return InvalidArgument("{} is not valid JSON: {}", path.string(), error.what());
   }
 }
 

@@ -1,4 +1,4 @@
-// Reading whole files. Every error names the file.
+// Reads whole files. Every error names the file.
 #pragma once
 
 #include <filesystem>

@@ -28,7 +28,7 @@ void StartLogging(std::string_view name, const std::string& level) {
 }
 
 int Main(int argc, char** argv) {
-  // Debian builds Abseil with this debugging aid on, and each of gRPC's locks pays for it.
+  // Debian builds Abseil with deadlock detection on, which slows down every lock in gRPC.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const absl::StatusOr<Invocation> invocation = ParseCommandLine(argc, argv);
   if (!invocation.ok()) return Fail(Message(invocation.status()), kUsageError);

@@ -9,11 +9,11 @@
 namespace tandem::cli {
 namespace {
 
-// The next line of stdin that is not blank, without a byte order mark or line ending.
+// Returns the next line of stdin that is not blank, without a byte order mark or a line ending.
 std::optional<std::string> ReadTurn(bool interactive) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   for (std::string line;;) {
-    if (interactive) PrintAside("> ");
+    if (interactive) PrintToStderr("> ");
     if (!std::getline(std::cin, line)) return std::nullopt;
     if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     if (line.ends_with('\r')) line.pop_back();
@@ -28,15 +28,15 @@ absl::Status RunChat(const Settings& settings) {
   if (settings.chat.question) return conversation.Ask(*settings.chat.question);
 
   const bool interactive = isatty(STDIN_FILENO) != 0;
-  if (interactive) PrintAside("Type a message and press Enter. Ctrl-D ends the conversation.\n");
+  if (interactive) PrintToStderr("Type a message and press Enter. Ctrl-D ends the conversation.\n");
   while (const std::optional<std::string> turn = ReadTurn(interactive)) {
     absl::Status status = conversation.Ask(*turn);
     if (status.ok()) continue;
     if (!interactive) return status;
-    // A person can try again, and keeps the conversation so far.
+    // At a terminal the user can try again without losing the conversation so far.
     PrintError(Message(status));
   }
-  if (interactive) PrintAside("\n");
+  if (interactive) PrintToStderr("\n");
   return absl::OkStatus();
 }
 

@@ -1,4 +1,5 @@
-// The commands. Each returns when its work is over; main prints the error, if any.
+// The commands of the `tandem` binary. Each blocks until its work is done, and main prints its
+// error.
 #pragma once
 
 #include <span>
@@ -14,7 +15,7 @@ struct Command {
   Scopes scopes = 0;
   absl::Status (*run)(const Settings&) = nullptr;
   bool takes_question = false;
-  // Finds usage errors that span flags. May be null.
+  // Checks for usage errors that involve several flags. It may be null.
   absl::Status (*check)(const Settings&) = nullptr;
 };
 

@@ -62,7 +62,7 @@ absl::StatusOr<std::string> Conversation::StreamAnswer(const std::stop_token& ca
   for (v1::ChatCompletionChunk chunk; status.ok() && stream->Read(&chunk);) {
     if (chunk.choices().empty()) continue;
     const v1::ChatMessage& delta = chunk.choices(0).delta();
-    // Reasoning is shown, but is no part of the answer that a pipe gets.
+    // Reasoning goes to stderr, so that a pipe gets only the answer.
     reasoning = reasoning || !delta.reasoning_content().empty();
     std::cerr << delta.reasoning_content();
     const bool over = !delta.content().empty() || chunk.choices(0).has_finish_reason();

@@ -14,13 +14,13 @@ class Channel;
 
 namespace tandem::cli {
 
-// A chat with a router, whose answers stream to stdout.
+// A chat with a router. Its answers stream to stdout. Not thread-safe.
 class Conversation {
  public:
   static absl::StatusOr<Conversation> Open(const tools::ClientOptions& client,
                                            const ChatOptions& options);
 
-  // Prints the answer and a newline. A turn that fails or is cancelled is forgotten.
+  // Prints the answer and a newline. A turn that fails or is cancelled is left out of the history.
   absl::Status Ask(const std::string& question, const std::stop_token& cancel = {});
 
  private:

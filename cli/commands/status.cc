@@ -12,7 +12,7 @@ namespace {
 absl::StatusOr<std::string> StatusAsJson(const v1::GetStatusResponse& status) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
-  // So that empty pools print "workers": [].
+  // This makes a cluster without workers print "workers": [].
   options.always_print_primitive_fields = true;
   std::string json;
   const auto printed = google::protobuf::util::MessageToJsonString(status, &json, options);

@@ -13,8 +13,8 @@
 namespace tandem::cli {
 namespace {
 
-// The first SIGTERM drains a worker that has joined. Any other stop signal ends the process, which
-// its peers take like a crash: a worker has nothing to save.
+// The first SIGTERM drains a worker that has joined a router. Any other stop signal ends the
+// process at once. Its peers handle that like a crash, and a worker has no state to save.
 void WatchSignals(const std::stop_token& finished, StopSignals& signals,
                   const std::atomic<bool>& joined, std::stop_source& drain) {
   while (!finished.stop_requested()) {
@@ -33,7 +33,7 @@ absl::Status RunWorker(const Settings& settings,
   std::atomic<bool> joined = false;
   options.on_ready = [&joined](const std::string& id, const Address& metrics) {
     joined = true;
-    // A worker can serve without its stdout.
+    // A worker can still serve if its stdout is closed.
     Print(fmt::format("ready id={} metrics={}\n", id, metrics.ToString())).IgnoreError();
   };
   options.abandon = [](const absl::Status& cause) {

@@ -16,10 +16,10 @@ namespace {
 
 using loadgen::kMaxTokens;
 
-constexpr int kMostRequests = 1'000'000'000;
-constexpr double kMostSeconds = 1'000'000;
+constexpr int kMaxRequests = 1'000'000'000;
+constexpr double kMaxSeconds = 1'000'000;
 
-// Numbers with commas between them.
+// Parses a list of numbers that are separated by commas.
 template <typename T>
 absl::StatusOr<std::vector<T>> ParseSweep(std::string_view text, T min, T max) {
   std::vector<T> values;
@@ -36,34 +36,38 @@ absl::StatusOr<std::vector<T>> ParseSweep(std::string_view text, T min, T max) {
 
 std::vector<Flag> BenchLoadFlags() {
   return {
-      {"rate", kLoad, "R[,...]", "Requests per second, whatever the server does; a run for each",
+      {"rate", kLoad, "R[,...]", "Open-loop requests per second; one run for each value",
        TANDEM_SET(bench.load.rates, ParseSweep(text, 0.001, 1e6))},
-      {"concurrency", kLoad, "N[,...]", "Most open requests (1; no limit with --rate or --replay)",
+      {"concurrency", kLoad, "N[,...]",
+       "Maximum open requests (1; no limit with --rate or --replay)",
        TANDEM_SET(bench.load.concurrencies, ParseSweep(text, 1, 1'000'000))},
-      {"arrival-spread", kLoad, "F", "Of the gaps at a rate: 0 is even, 1 Poisson, more bursty (1)",
+      {"arrival-spread", kLoad, "F",
+       "Burstiness of arrivals: 0 is even, 1 is Poisson, more is bursty (1)",
        TANDEM_SET(bench.load.arrival_spread, ParseNumber(text, 0, 10))},
       {"requests", kLoad, "N", "Requests in a run (100, or all of the trace or the duration)",
-       TANDEM_SET(bench.load.requests, ParseInteger(text, 1, kMostRequests))},
+       TANDEM_SET(bench.load.requests, ParseInteger(text, 1, kMaxRequests))},
       {"duration", kLoad, "SECONDS", "How long a run sends requests",
-       TANDEM_SET(bench.load.duration, ParseNumber(text, 0.001, kMostSeconds))},
+       TANDEM_SET(bench.load.duration, ParseNumber(text, 0.001, kMaxSeconds))},
       {"warmup", kLoad, "N", "Requests before each run that are not counted (0)",
-       TANDEM_SET(bench.load.warmup, ParseInteger(text, 0, kMostRequests))},
+       TANDEM_SET(bench.load.warmup, ParseInteger(text, 0, kMaxRequests))},
       {"input-tokens", kLoad, "N", "Mean length of a prompt, with its chat template (512)",
        TANDEM_SET(bench.load.input.mean, ParseInteger(text, 1, kMaxTokens))},
       {"output-tokens", kLoad, "N", "Mean length of an answer (128)",
        TANDEM_SET(bench.load.output.mean, ParseInteger(text, 1, kMaxTokens))},
-      {"input-spread", kLoad, "F", "Standard deviation of the prompts' lengths, over the mean (0)",
+      {"input-spread", kLoad, "F",
+       "Standard deviation of the prompt length, divided by its mean (0)",
        TANDEM_SET(bench.load.input.spread, ParseNumber(text, 0, 10))},
-      {"output-spread", kLoad, "F", "The same for the answers (0)",
+      {"output-spread", kLoad, "F",
+       "Standard deviation of the output length, divided by its mean (0)",
        TANDEM_SET(bench.load.output.spread, ParseNumber(text, 0, 10))},
-      {"max-input-tokens", kLoad, "N", "Cut longer prompts to this",
+      {"max-input-tokens", kLoad, "N", "Limit prompts to N tokens",
        TANDEM_SET(bench.load.input.max, ParseInteger(text, 1, kMaxTokens))},
-      {"max-output-tokens", kLoad, "N", "Cut longer answers to this",
+      {"max-output-tokens", kLoad, "N", "Limit answers to N tokens",
        TANDEM_SET(bench.load.output.max, ParseInteger(text, 1, kMaxTokens))},
       {"shared-prefix", kLoad, "N", "Leading tokens that a prompt shares with others (0)",
        TANDEM_SET(bench.load.shared_prefix, ParseInteger(text, 0, kMaxTokens))},
       {"prefixes", kLoad, "N", "How many different shared prefixes there are (1)",
-       TANDEM_SET(bench.load.prefixes, ParseInteger(text, 1, kMostRequests))},
+       TANDEM_SET(bench.load.prefixes, ParseInteger(text, 1, kMaxRequests))},
       {"replay", kLoad, "FILE", "Send the requests of a trace in Mooncake's format",
        TANDEM_SET(bench.load.replay, Verbatim(text))},
       {"time-scale", kLoad, "F[,...]", "Multiplies the trace's times; 0 ignores them (1)",
@@ -77,31 +81,32 @@ std::vector<Flag> BenchLoadFlags() {
 
 std::vector<Flag> BenchServerAndReportFlags() {
   return {
-      {"url", kBench, "URL", "A server with OpenAI's API, instead of gRPC",
+      {"url", kBench, "URL", "Use this OpenAI-compatible server instead of gRPC",
        TANDEM_SET(bench.url, loadgen::Url::Parse(text))},
       {"model", kBench, "NAME", "The model's name in the API (the first that the server lists)",
        TANDEM_SET(bench.model, Verbatim(text))},
       {"extra-body", kBench, "JSON", "Fields to add to each request; null removes one",
        TANDEM_SET(bench.extra_body, loadgen::ParseExtraBody(text))},
-      {"timeout", kBench, "SECONDS", "A request that takes longer has failed (600)",
-       TANDEM_SET(bench.timeout, ParseNumber(text, 0.001, kMostSeconds))},
-      {"ttft-target", kBench, "MS", "Goodput's limit on the time to the first token",
-       TANDEM_SET(bench.targets.ttft, ParseNumber(text, 0, kMostSeconds * 1000))},
-      {"tpot-target", kBench, "MS", "Goodput's limit on the time per output token",
-       TANDEM_SET(bench.targets.tpot, ParseNumber(text, 0, kMostSeconds * 1000))},
-      {"price-input-hit", kBench, "USD", "For a million cached input tokens (0.14)",
+      {"timeout", kBench, "SECONDS", "A request fails if it takes longer than this (600)",
+       TANDEM_SET(bench.timeout, ParseNumber(text, 0.001, kMaxSeconds))},
+      {"ttft-target", kBench, "MS", "Time to first token that counts as goodput",
+       TANDEM_SET(bench.targets.ttft, ParseNumber(text, 0, kMaxSeconds * 1000))},
+      {"tpot-target", kBench, "MS", "Time per output token that counts as goodput",
+       TANDEM_SET(bench.targets.tpot, ParseNumber(text, 0, kMaxSeconds * 1000))},
+      {"price-input-hit", kBench, "USD", "Price of a million cached input tokens (0.14)",
        TANDEM_SET(bench.prices.tokens.input_hit, ParseNumber(text, 0, 1e6))},
-      {"price-input-miss", kBench, "USD", "For a million other input tokens (0.55)",
+      {"price-input-miss", kBench, "USD", "Price of a million uncached input tokens (0.55)",
        TANDEM_SET(bench.prices.tokens.input_miss, ParseNumber(text, 0, 1e6))},
-      {"price-output", kBench, "USD", "For a million output tokens (2.19)",
+      {"price-output", kBench, "USD", "Price of a million output tokens (2.19)",
        TANDEM_SET(bench.prices.tokens.output, ParseNumber(text, 0, 1e6))},
-      {"device-hour-price", kBench, "USD", "What one of the server's devices costs",
+      {"device-hour-price", kBench, "USD", "Hourly cost of one of the server's devices",
        TANDEM_SET(bench.prices.device_hour, ParseNumber(text, 0, 1e6))},
-      {"devices", kBench, "N", "How many it has (the ranks of a tandem router's workers)",
+      {"devices", kBench, "N",
+       "Number of the server's devices (the ranks of a tandem router's workers)",
        TANDEM_SET(bench.prices.devices, ParseInteger(text, 1, 1'000'000))},
-      {"json-file", kBench, "FILE", "Also write the report there, as JSON",
+      {"json-file", kBench, "FILE", "Also write the report to FILE as JSON",
        TANDEM_SET(bench.json_file, Verbatim(text))},
-      {"html-file", kBench, "FILE", "Also write it there, as a page with plots",
+      {"html-file", kBench, "FILE", "Also write the report to FILE as a page with plots",
        TANDEM_SET(bench.html_file, Verbatim(text))},
   };
 }
@@ -138,27 +143,27 @@ absl::Status CheckBenchFlags(const Settings& settings) {
     const auto among = [&](std::initializer_list<std::string_view> names) {
       return std::ranges::count(names, value.flag->name) > 0;
     };
-    const char* fault = nullptr;
+    const char* problem = nullptr;
     if (replay && among({"rate", "arrival-spread", "input-tokens", "input-spread", "output-tokens",
                          "output-spread", "shared-prefix", "prefixes"})) {
-      fault = "does not go with --replay; a trace takes --time-scale and --length-scale";
+      problem = "does not go with --replay; a trace takes --time-scale and --length-scale";
     } else if (!replay && among({"time-scale", "length-scale"})) {
-      fault = "needs --replay";
+      problem = "needs --replay";
     } else if (load.rates.empty() && among({"arrival-spread"})) {
-      fault = "needs --rate";
+      problem = "needs --rate";
     } else if (load.shared_prefix == 0 && among({"prefixes"})) {
-      fault = "needs --shared-prefix";
+      problem = "needs --shared-prefix";
     } else if (!options.prices.device_hour && among({"devices"})) {
-      fault = "needs --device-hour-price";
+      problem = "needs --device-hour-price";
     } else if (load.shared_prefix > load.input.mean && !replay && among({"shared-prefix"})) {
-      fault = "is more than --input-tokens, which includes it";
+      problem = "is more than --input-tokens, which includes it";
     } else if (options.url && value.origin == "--server") {
-      fault = "does not go with --url";
+      problem = "does not go with --url";
     } else if (options.url && options.url->origin.starts_with("http:") &&
                value.origin.starts_with("--tls-")) {
-      fault = "needs a URL that begins with https://";
+      problem = "needs a URL that begins with https://";
     }
-    if (fault != nullptr) return InvalidArgument("{} {}", value.origin, fault);
+    if (problem != nullptr) return InvalidArgument("{} {}", value.origin, problem);
   }
   if (load.concurrencies.size() > 1 && std::max(load.rates.size(), load.time_scales.size()) > 1) {
     return InvalidArgument("only one of --rate, --time-scale and --concurrency can be a list");

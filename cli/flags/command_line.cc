@@ -21,15 +21,15 @@ bool Takes(const Command& command, const Flag& flag) { return (command.scopes & 
 std::string Dashed(const Flag& flag) { return fmt::format("--{}", flag.name); }
 
 // The help lists flags under these headings.
-std::string Heading(const Flag& flag) {
+std::string HelpGroup(const Flag& flag) {
   if ((flag.scopes & kPrices) != 0) return "Prices";
   if ((flag.scopes & kRouter) != 0 && flag.scopes != kRouter) return "Access";
   if (flag.scopes == kRouter) return "Router";
   if ((flag.scopes & (kWorker | kDevice | kMembership)) != 0) return "Workers";
-  if (flag.scopes == kLoad) return "The load";
-  if (flag.scopes == kLayout) return "The workers";
-  if (flag.scopes == kAssumption) return "Assumptions, whose defaults a plan shows";
-  return flag.scopes == kAnswer ? "The answer" : "Options";
+  if (flag.scopes == kLoad) return "Load";
+  if (flag.scopes == kLayout) return "Workers";
+  if (flag.scopes == kAssumption) return "Assumptions (the report shows their defaults)";
+  return flag.scopes == kAnswer ? "Answer" : "Options";
 }
 
 void Declare(const Command& command, CLI::App& app) {
@@ -41,10 +41,11 @@ void Declare(const Command& command, CLI::App& app) {
         flag.value.empty()
             ? parser->add_flag(Dashed(flag))
             : parser->add_option(Dashed(flag))->type_name(std::string(flag.value))->take_all();
-    option->description(flag.help)->group(Heading(flag));
+    option->description(flag.help)->group(HelpGroup(flag));
   }
   if (command.takes_question) {
-    parser->add_option(kQuestion)->description("Without it, each line of stdin is a turn");
+    parser->add_option(kQuestion)->description(
+        "The question. Without it, each line of stdin is one turn");
   }
 }
 
@@ -62,21 +63,25 @@ absl::Status CheckNothingIsLeft(const CLI::App& app) {
     for (const Flag& flag : AllFlags()) {
       const CLI::Option* option = app.get_subcommands().front()->get_option_no_throw(Dashed(flag));
       if (flag.value != kSecretValue || option == nullptr || option->empty()) continue;
-      // It may be a second secret, so it is not quoted.
-      return InvalidArgument("unexpected argument; commas part the values of {}", Dashed(flag));
+      // The word may be a second secret, so the message does not repeat it.
+      return InvalidArgument(
+          "unexpected argument; to give {} several values, separate them with commas",
+          Dashed(flag));
     }
     return InvalidArgument("unexpected argument '{}'; text with spaces needs quotes", word);
   }
   return absl::OkStatus();
 }
 
-// Each flag's value on the command line, or else in the environment.
+// Returns each flag's value from the command line, or else from the environment.
 std::vector<FlagValue> DirectValues(const Command& command, const CLI::App& parser) {
   std::vector<FlagValue> values;
   for (const Flag& flag : AllFlags()) {
     if (!Takes(command, flag)) continue;
     const std::string variable = EnvironmentName(flag);
-    // Passing over a secret would lock its holder out, and over an empty one would let all in.
+    // If a flag is repeated, its last value wins, but secrets and timeouts add up. An empty
+    // variable counts as unset, but an empty secret must be an error, since ignoring it would let
+    // everyone in.
     const bool secret = flag.value == kSecretValue;
     if (const CLI::results_t& typed = parser.get_option(Dashed(flag))->results(); !typed.empty()) {
       const bool adds_up = secret || flag.scopes == kTimeouts;
@@ -103,7 +108,7 @@ absl::Status AddFileValues(const Command& command, std::vector<FlagValue>& value
   return absl::OkStatus();
 }
 
-// `up --temperature 0` must not pass for a default of the server.
+// Without --ask, a user might take `up --temperature 0` for setting the server's default.
 absl::Status CheckAnswerFlagsHaveAQuestion(const Settings& settings) {
   for (const FlagValue& value : settings.given) {
     if (value.flag->scopes == kAnswer && value.origin == Dashed(*value.flag) &&

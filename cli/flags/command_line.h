@@ -1,3 +1,4 @@
+// Parses the command line, the environment and the --config file into Settings.
 #pragma once
 
 #include <string>
@@ -8,14 +9,14 @@
 namespace tandem::cli {
 
 struct Invocation {
-  // Null if all that was asked for is `help`, which may also be the version.
+  // Null if the user asked only for the help or the version. `help` then holds the text to print.
   const Command* command = nullptr;
   std::string help;
   Settings settings;
 };
 
 // Flags override TANDEM_<FLAG> variables, which override the --config file. Variables and keys that
-// only other commands take are passed over, so that one set of them can serve a whole cluster.
+// belong only to other commands are ignored, so that one set of them can serve a whole cluster.
 // Every error is a usage error.
 absl::StatusOr<Invocation> ParseCommandLine(int argc, const char* const* argv);
 

@@ -15,7 +15,7 @@ absl::StatusOr<std::vector<FlagValue>> ParseConfig(std::string_view document,
     if (flag->name == "config") {
       return InvalidArgument("{}: one file cannot include another", key.origin);
     }
-    // TOML would read 0x1f or 1e5 as a number, and so change it.
+    // TOML would read an unquoted 0x1f or 1e5 as a number, which would change the secret.
     if (flag->value == kSecretValue && !key.quoted) {
       return InvalidArgument("{}: must be text in quotes, or a list of such", key.origin);
     }

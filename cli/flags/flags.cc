@@ -15,9 +15,22 @@
 namespace tandem::cli {
 namespace {
 
-constexpr int kMostInt = std::numeric_limits<int>::max();
-constexpr int kMostUnits = 64;
-constexpr int kMostRanks = 512;
+constexpr int kMaxInt = std::numeric_limits<int>::max();
+constexpr int kMaxUnits = 64;
+constexpr int kMaxRanks = 512;
+
+// `plan` has a --weights flag with more choices, which may reach a worker through a shared file.
+absl::StatusOr<std::string> ParseWorkerWeights(std::string_view text) {
+  if (text == "bf16" || text == "fp8") {
+    return InvalidArgument(
+        "'{0}' is only for `tandem plan`; a worker takes stored or int8. To serve a checkpoint "
+        "that "
+        "is in {0}, leave this setting out. To plan for one, put --weights {0} on the command line "
+        "of `tandem plan`",
+        text);
+  }
+  return ParseChoice(text, "stored|int8");
+}
 
 absl::Status SetTimeouts(std::string_view text, Settings& settings) {
   ASSIGN_OR_RETURN(settings.timeouts, ParseTimeouts(text));
@@ -28,8 +41,8 @@ absl::Status SetTimeouts(std::string_view text, Settings& settings) {
 
 std::vector<Flag> GeneralFlags(const Settings& defaults) {
   return {
-      // It is read before all others, by ParseCommandLine.
-      {"config", kGeneral, "FILE", "TOML file with a key for each flag",
+      // ParseCommandLine reads this flag before all others, so its setter has nothing to do.
+      {"config", kGeneral, "FILE", "Read flags from this TOML file",
        [](std::string_view, Settings&) { return absl::OkStatus(); }},
       {"log-level", kGeneral, "LEVEL", "debug, info, warn or error (info)",
        TANDEM_SET(log_level, ParseChoice(text, "debug|info|warn|error"))},
@@ -38,14 +51,14 @@ std::vector<Flag> GeneralFlags(const Settings& defaults) {
       {"model", kModel, "MODEL",
        fmt::format("Checkpoint folder or Hugging Face name ({})", defaults.model),
        TANDEM_SET(model, Verbatim(text))},
-      {"prefill", kSupervisor, "N", "Prefill workers (1)",
-       TANDEM_SET(prefill_units, ParseInteger(text, 0, kMostUnits))},
-      {"decode", kSupervisor, "N", "Decode workers (1)",
-       TANDEM_SET(decode_units, ParseInteger(text, 0, kMostUnits))},
+      {"prefill", kSupervisor, "N", "Number of prefill workers (1)",
+       TANDEM_SET(prefill_units, ParseInteger(text, 0, kMaxUnits))},
+      {"decode", kSupervisor, "N", "Number of decode workers (1)",
+       TANDEM_SET(decode_units, ParseInteger(text, 0, kMaxUnits))},
       {"prefill-ranks", kSupervisor, "R", "Ranks in each prefill worker (1)",
-       TANDEM_SET(prefill_ranks, ParseInteger(text, 1, kMostRanks))},
+       TANDEM_SET(prefill_ranks, ParseInteger(text, 1, kMaxRanks))},
       {"decode-ranks", kSupervisor, "R", "Ranks in each decode worker (1)",
-       TANDEM_SET(decode_ranks, ParseInteger(text, 1, kMostRanks))},
+       TANDEM_SET(decode_ranks, ParseInteger(text, 1, kMaxRanks))},
       {"ask", kSupervisor, "TEXT", "Print the answer to TEXT and exit",
        TANDEM_SET(chat.question, Verbatim(text))},
   };
@@ -53,20 +66,22 @@ std::vector<Flag> GeneralFlags(const Settings& defaults) {
 
 std::vector<Flag> RouterFlags(const server::RouterOptions& defaults) {
   return {
-      {"grpc", kRouter, "HOST:PORT", fmt::format("gRPC API ({})", defaults.grpc.ToString()),
+      {"grpc", kRouter, "HOST:PORT",
+       fmt::format("Address of the gRPC API ({})", defaults.grpc.ToString()),
        TANDEM_SET(router.grpc, Address::Parse(text))},
-      {"http", kRouter, "HOST:PORT", fmt::format("HTTP API ({})", defaults.http.ToString()),
+      {"http", kRouter, "HOST:PORT",
+       fmt::format("Address of the HTTP API ({})", defaults.http.ToString()),
        TANDEM_SET(router.http, Address::Parse(text))},
       {"join", kRouter, "HOST:PORT",
-       fmt::format("Where workers join ({})", defaults.join.ToString()),
+       fmt::format("Address at which workers join ({})", defaults.join.ToString()),
        TANDEM_SET(router.join, Address::Parse(text))},
       {"served-name", kRouter, "NAME", "The model's name in the API (--model as given)",
        TANDEM_SET(router.served_name, Verbatim(text))},
-      {"max-context", kRouter, "N", "Most tokens in a prompt plus its answer (the model's)",
-       TANDEM_SET(router.max_context, ParseInteger(text, 2, kMostInt))},
+      {"max-context", kRouter, "N", "Maximum prompt plus output tokens (the model's limit)",
+       TANDEM_SET(router.max_context, ParseInteger(text, 2, kMaxInt))},
       {"max-queue", kRouter, "N",
-       fmt::format("Most requests that wait for a first token ({})", defaults.max_queue),
-       TANDEM_SET(router.max_queue, ParseInteger(text, 1, kMostInt))},
+       fmt::format("Maximum requests waiting for a first token ({})", defaults.max_queue),
+       TANDEM_SET(router.max_queue, ParseInteger(text, 1, kMaxInt))},
       {"chat-template", kRouter, "FILE", "Jinja template to use instead of the model's",
        TANDEM_SET(router.chat_template, Verbatim(text))},
   };
@@ -81,42 +96,43 @@ std::vector<Flag> WorkerFlags(const worker::WorkerOptions& defaults) {
        TANDEM_SET(worker.engine.device, ParseChoice(text, "auto|cpu|cuda"))},
       {"isa", kDevice, "NAME", "Kernels: avx2, avx512 or reference; on a GPU, sm80 or sm90 (auto)",
        TANDEM_SET(worker.engine.isa, ParseChoice(text, "auto|avx2|avx512|reference|sm80|sm90"))},
-      {"threads", kWorker, "N", "Compute threads (0: one for each core)",
+      {"threads", kWorker, "N", "Number of compute threads (0: one for each core)",
        TANDEM_SET(worker.engine.threads, ParseInteger(text, 0, 1024))},
-      {"weights", kWorker, "stored|int8", "Round weights to 8 bits at load, on a CPU (stored)",
-       // The last two are `plan`'s, and may stand in a file that both read.
-       TANDEM_SET(worker.engine.weights, ParseChoice(text, "stored|int8|bf16|fp8"))},
-      {"share-weights", kWorker, "on|off", "A machine's CPU workers keep one copy of them (on)",
+      {"weights", kWorker, "stored|int8", "int8 quantizes the weights at load, on a CPU (stored)",
+       TANDEM_SET(worker.engine.weights, ParseWorkerWeights(text))},
+      {"share-weights", kWorker, "on|off", "Share weights among a machine's CPU workers (on)",
        TANDEM_SET(worker.engine.share_weights, ParseBoolean(text))},
-      {"kv-dtype", kWorker, "fp8|bf16", "KV format (fp8 for MLA models, else bf16)",
+      {"kv-dtype", kWorker, "fp8|bf16", "KV cache format (fp8 for MLA models, else bf16)",
        TANDEM_SET(worker.engine.kv_dtype, ParseChoice(text, "auto|fp8|bf16"))},
-      {"kv-memory", kWorker, "SIZE", "KV memory, such as 512MiB (from the context and free memory)",
+      {"kv-memory", kWorker, "SIZE",
+       "KV cache size, such as 512MiB (set by the context and free memory)",
        TANDEM_SET(worker.engine.kv_memory, ParseSize(text))},
-      {"gpu", kWorker, "N", "Which GPU, modulo their number (one after another on a host)",
-       TANDEM_SET(worker.gpu, ParseInteger(text, 0, kMostInt))},
-      {"device-share", kWorker, "F", "The part of the device's memory to use (1; up divides it)",
+      {"gpu", kWorker, "N", "GPU index, modulo the GPU count (the rank's number on its host)",
+       TANDEM_SET(worker.gpu, ParseInteger(text, 0, kMaxInt))},
+      {"device-share", kWorker, "F", "Fraction of the device's memory to use (1; up divides it)",
        TANDEM_SET(worker.engine.device_share, ParseNumber(text, 0.001, 1))},
       {"max-batch", kWorker, "N",
-       fmt::format("Sequences in a decode step ({})", defaults.max_batch),
+       fmt::format("Maximum sequences in a decode step ({})", defaults.max_batch),
        TANDEM_SET(worker.max_batch, ParseInteger(text, 1, 4096))},
       {"chunk-tokens", kWorker, "N",
-       fmt::format("Tokens in a prefill step ({})", defaults.chunk_tokens),
+       fmt::format("Maximum tokens in a prefill step ({})", defaults.chunk_tokens),
        TANDEM_SET(worker.chunk_tokens, ParseInteger(text, 1, 1 << 16))},
-      {"mtp", kWorker, "auto|N", "Draft tokens in a step; 0 is off (auto: one, while it pays)",
-       TANDEM_SET(worker.mtp, ParseDrafts(text))},
-      {"prefix-cache", kWorker, "on|off", "Reuse the KV of prompts that begin alike (on)",
+      {"mtp", kWorker, "auto|N",
+       "MTP draft tokens in a step; 0 is off (auto: 1, while that is faster)",
+       TANDEM_SET(worker.mtp, ParseDraftTokens(text))},
+      {"prefix-cache", kWorker, "on|off", "Reuse the KV of shared prompt prefixes (on)",
        TANDEM_SET(worker.cache.enabled, ParseBoolean(text))},
-      {"disk-cache", kWorker, "DIR", "Prefill keeps that KV there too, across restarts (none)",
+      {"disk-cache", kWorker, "DIR", "Also keep the prefix cache in DIR, across restarts (none)",
        TANDEM_SET(worker.cache.disk, Verbatim(text))},
       {"disk-cache-size", kWorker, "SIZE",
-       fmt::format("The most that all workers keep there ({}GiB)",
+       fmt::format("Disk cache limit for all workers together ({}GiB)",
                    worker::kDefaultDiskCacheSize >> 30),
        TANDEM_SET(worker.cache.disk_size, ParseSize(text))},
-      {"link", kWorker, "auto|rdma|shm|tcp", "How KV travels (auto)",
+      {"link", kWorker, "auto|rdma|shm|tcp", "Transport for KV from prefill to decode (auto)",
        TANDEM_SET(worker.link.choice, ParseChoice(text, "auto|rdma|shm|tcp"))},
-      {"rdma-device", kDevice, "NAME[:PORT]", "The RDMA card (the nearest active one)",
+      {"rdma-device", kDevice, "NAME[:PORT]", "The RDMA NIC (the nearest active one)",
        TANDEM_SET(worker.link.rdma.device, Verbatim(text))},
-      {"rdma-gid", kDevice, "N", "Its GID index (RoCE v2 with IPv4, if it has that)",
+      {"rdma-gid", kDevice, "N", "The NIC's GID index (RoCE v2 with IPv4, if available)",
        TANDEM_SET(worker.link.rdma.gid_index, ParseInteger(text, 0, 255))},
       {"rdma-service-level", kDevice, "N", "InfiniBand's service level for KV (0)",
        TANDEM_SET(worker.link.rdma.service_level, ParseInteger(text, 0, 15))},
@@ -124,40 +140,41 @@ std::vector<Flag> WorkerFlags(const worker::WorkerOptions& defaults) {
        TANDEM_SET(worker.link.rdma.traffic_class, ParseInteger(text, 0, 255))},
       {"rdma-pkey", kDevice, "N", "The index of InfiniBand's partition key (0)",
        TANDEM_SET(worker.link.rdma.partition_index, ParseInteger(text, 0, 65535))},
-      {"rdma-timeout", kDevice, "N", "Send a packet again after 4.096 microseconds times 2^N (18)",
+      {"rdma-timeout", kDevice, "N", "Retransmit a packet after 4.096 microseconds times 2^N (18)",
        TANDEM_SET(worker.link.rdma.timeout, ParseInteger(text, 1, 31))},
       {"link-address", kWorker, "HOST[:PORT]",
        "Where decode listens for KV (the address that reaches the router)",
        TANDEM_SET(worker.link_address, Address::Parse(text, /*port_optional=*/true))},
-      {"metrics", kWorker, "HOST:PORT", "The worker's own metrics (a free loopback port)",
+      {"metrics", kWorker, "HOST:PORT",
+       "Address of the worker's own metrics (a free loopback port)",
        TANDEM_SET(worker.metrics, Address::Parse(text))},
-      {"random-weights", kWorker, "", "Make weights up instead of reading them, for benchmarks",
+      {"random-weights", kWorker, "", "Use random weights instead of loading them, for benchmarks",
        TANDEM_SET(worker.engine.random_weights, ParseBoolean(text))},
   };
 }
 
 std::vector<Flag> UnitFlags(const engine::UnitOptions& defaults) {
   return {
-      {"ranks", kWorker, "R", "Processes in this worker, each with some of the experts (1)",
-       TANDEM_SET(worker.ranks, ParseInteger(text, 1, kMostRanks))},
-      {"rank", kWorker, "I", "Which of them this is (0)",
-       TANDEM_SET(worker.rank, ParseInteger(text, 0, kMostRanks - 1))},
-      {"leader", kWorker, "HOST:PORT", "Where rank 0 listens for the others",
+      {"ranks", kWorker, "R", "Number of expert-parallel processes in this worker (1)",
+       TANDEM_SET(worker.ranks, ParseInteger(text, 1, kMaxRanks))},
+      {"rank", kWorker, "I", "This process's rank (0)",
+       TANDEM_SET(worker.rank, ParseInteger(text, 0, kMaxRanks - 1))},
+      {"leader", kWorker, "HOST:PORT", "Address at which rank 0 listens for the other ranks",
        TANDEM_SET(worker.leader, ParsePeer(text))},
       {"ranks-per-node", kWorker, "N", "Consecutive ranks that share a machine (all)",
-       TANDEM_SET(worker.engine.unit.ranks_per_node, ParseInteger(text, 1, kMostRanks))},
+       TANDEM_SET(worker.engine.unit.ranks_per_node, ParseInteger(text, 1, kMaxRanks))},
       {"redundant-experts", kWorker, "N", "Extra copies of hot experts in each layer (0)",
        TANDEM_SET(worker.engine.unit.redundant_experts, ParseInteger(text, 0, 4096))},
       {"rebalance-steps", kWorker, "N",
-       fmt::format("Steps between placements of the experts; 0 is never ({})",
+       fmt::format("Steps between rebalancings of the experts; 0 is never ({})",
                    defaults.rebalance_steps),
-       TANDEM_SET(worker.engine.unit.rebalance_steps, ParseInteger(text, 0, kMostInt))},
-      {"overlap", kWorker, "auto|on|off", "Two micro-batches in a step (auto: for large steps)",
+       TANDEM_SET(worker.engine.unit.rebalance_steps, ParseInteger(text, 0, kMaxInt))},
+      {"overlap", kWorker, "auto|on|off", "Overlap two micro-batches (auto: in large steps)",
        TANDEM_SET(worker.engine.unit.overlap, ParseChoice(text, "auto|on|off"))},
       {"dispatch-dtype", kWorker, "fp8|bf16",
-       "How rows go to experts (fp8 between GPUs, else bf16)",
+       "Format of the all-to-all's dispatch (fp8 between GPUs, else bf16)",
        TANDEM_SET(worker.engine.unit.dispatch_dtype, ParseChoice(text, "auto|fp8|bf16"))},
-      {"trace", kWorker, "FILE", "Rank 0 writes the unit's steps there, for Perfetto",
+      {"trace", kWorker, "FILE", "Rank 0 writes a Perfetto trace of the unit's steps to FILE",
        TANDEM_SET(worker.engine.unit.trace_file, Verbatim(text))},
   };
 }
@@ -170,9 +187,9 @@ std::vector<Flag> ClientFlags(const Settings& defaults) {
        TANDEM_SET(server, ParsePeer(text))},
       {"json", kReport, "", "Print JSON instead of a table", TANDEM_SET(json, ParseBoolean(text))},
       {"system", kAnswer, "TEXT", "System message", TANDEM_SET(chat.system, Verbatim(text))},
-      {"max-tokens", kAnswer, "N", "Longest answer (the rest of the context)",
-       TANDEM_SET(chat.max_tokens, ParseInteger(text, 1, kMostInt))},
-      {"temperature", kAnswer, "T", "0 always takes the likeliest token (the model's)",
+      {"max-tokens", kAnswer, "N", "Maximum output tokens (the rest of the context)",
+       TANDEM_SET(chat.max_tokens, ParseInteger(text, 1, kMaxInt))},
+      {"temperature", kAnswer, "T", "Sampling temperature; 0 is greedy (the model's)",
        TANDEM_SET(chat.temperature, ParseNumber(text, 0, 2))},
       {"seed", kAnswer, "N", "Makes the answer repeatable (random)",
        TANDEM_SET(chat.seed, ParseInteger(text, SeedLimits::min(), SeedLimits::max()))},
@@ -182,14 +199,17 @@ std::vector<Flag> ClientFlags(const Settings& defaults) {
 std::vector<Flag> AccessFlags() {
   constexpr Scopes kAnyEnd = kRouter | kWorker | kClient;
   return {
-      {"api-key", kRouter | kClient, kSecretValue, "The key that clients must send (none)",
+      {"api-key", kRouter | kClient, kSecretValue,
+       "The key that clients must send. To accept several, separate them with commas (none)",
        TANDEM_SET(access.api_keys, access::ParseSecrets(text))},
-      {"cluster-token", kAnyEnd, kSecretValue, "The same for workers, ranks and the admin service",
+      {"cluster-token", kAnyEnd, kSecretValue,
+       "The token that workers, ranks and admin clients must send (none)",
        TANDEM_SET(access.cluster_tokens, access::ParseSecrets(text))},
       {"tls-cert", kAnyEnd, "FILE", "This process's certificate and its chain, in PEM",
        TANDEM_SET(access.tls_cert, Verbatim(text))},
-      {"tls-key", kAnyEnd, "FILE", "Its private key", TANDEM_SET(access.tls_key, Verbatim(text))},
-      {"tls-ca", kAnyEnd, "FILE", "The authorities that sign the peers' certificates",
+      {"tls-key", kAnyEnd, "FILE", "The certificate's private key, in PEM",
+       TANDEM_SET(access.tls_key, Verbatim(text))},
+      {"tls-ca", kAnyEnd, "FILE", "The CAs that sign the peers' certificates",
        TANDEM_SET(access.tls_ca, Verbatim(text))},
       {"insecure-cluster", kRouter | kWorker, "",
        "Allow --join or --leader beyond loopback with no token or mutual TLS",

@@ -9,7 +9,7 @@
 namespace tandem::cli {
 namespace {
 
-// Unset for "auto".
+// Returns nothing for "auto".
 absl::StatusOr<std::optional<bool>> ParseOverlap(std::string_view text) {
   ASSIGN_OR_RETURN(const std::string choice, ParseChoice(text, "auto|on|off"));
   return choice == "auto" ? std::nullopt : std::optional(choice == "on");
@@ -17,15 +17,16 @@ absl::StatusOr<std::optional<bool>> ParseOverlap(std::string_view text) {
 
 std::vector<Flag> PlanInputFlags() {
   return {
-      {"model", kPlan, "MODEL", "A config.json, its folder, or a Hugging Face name (that of up)",
+      {"model", kPlan, "MODEL", "A config.json, its folder, or a Hugging Face name (as for up)",
        TANDEM_SET(model, Verbatim(text))},
-      {"hardware", kPlan, "NAME|FILE", "H800, H100, H200, GB200-NVL72, local, or TOML (local)",
+      {"hardware", kPlan, "NAME|FILE",
+       "H800, H100, H200, GB200-NVL72, local, or a TOML file (local)",
        TANDEM_SET(plan.hardware, Verbatim(text))},
       {"threads", kPlan, "N", "Threads to measure local hardware with (0: one for each core)",
        TANDEM_SET(plan.threads, ParseInteger(text, 0, 1024))},
-      {"isa", kPlan, "NAME", "Its kernels: avx2 or avx512 (auto)",
+      {"isa", kPlan, "NAME", "Kernels to measure local hardware with: avx2 or avx512 (auto)",
        TANDEM_SET(plan.isa, ParseChoice(text, "auto|avx2|avx512|reference|sm80|sm90"))},
-      {"device-hour-price", kPlan, "USD", "What one device costs (2 for an H800, else unknown)",
+      {"device-hour-price", kPlan, "USD", "Hourly cost of one device (2 for an H800, else unknown)",
        TANDEM_SET(plan.device_hour_price, ParseNumber(text, 0, 1e6))},
       {"rate", kPlan, "R", "Requests per second (the trace's, or enough to fill a unit)",
        TANDEM_SET(plan.rate, ParseNumber(text, 1e-6, 1e6))},
@@ -33,17 +34,20 @@ std::vector<Flag> PlanInputFlags() {
        TANDEM_SET(plan.input.mean, ParseNumber(text, 1, loadgen::kMaxTokens))},
       {"output-tokens", kPlan, "N", "Mean length of an answer (128)",
        TANDEM_SET(plan.output.mean, ParseNumber(text, 1, loadgen::kMaxTokens))},
-      {"input-spread", kPlan, "F", "Standard deviation of the prompts' lengths, over the mean (0)",
+      {"input-spread", kPlan, "F",
+       "Standard deviation of the prompt length, divided by its mean (0)",
        TANDEM_SET(plan.input.spread, ParseNumber(text, 0, 10))},
-      {"output-spread", kPlan, "F", "The same for the answers (0)",
+      {"output-spread", kPlan, "F",
+       "Standard deviation of the output length, divided by its mean (0)",
        TANDEM_SET(plan.output.spread, ParseNumber(text, 0, 10))},
-      {"cache-hit-ratio", kPlan, "F", "The part of the prompts that is cached (0, or the trace's)",
+      {"cache-hit-ratio", kPlan, "F",
+       "Fraction of the prompt tokens that are cached (0, or the trace's)",
        TANDEM_SET(plan.cache_hit_ratio, ParseNumber(text, 0, 1))},
       {"replay", kPlan, "FILE", "Take the requests from a trace in Mooncake's format",
        TANDEM_SET(plan.replay, Verbatim(text))},
-      {"ttft-target", kPlan, "MS", "The most mean time to the first token (none)",
+      {"ttft-target", kPlan, "MS", "Limit on the mean time to first token (none)",
        TANDEM_SET(plan.goals.ttft, ParseNumber(text, 0.001, 1e9))},
-      {"tpot-target", kPlan, "MS", "The most mean time per output token (none)",
+      {"tpot-target", kPlan, "MS", "Limit on the mean time per output token (none)",
        TANDEM_SET(plan.goals.tpot, ParseNumber(text, 0.001, 1e9))},
   };
 }
@@ -56,21 +60,23 @@ std::vector<Flag> PlanLayoutFlags() {
        TANDEM_SET(plan.goals.decode_ranks, ParseInteger(text, 1, planner::kMaxRanks))},
       {"chunk-tokens", kLayout, "N", "Tokens in a prefill step (the best)",
        TANDEM_SET(plan.goals.chunk_tokens, ParseInteger(text, 1, 1 << 16))},
-      {"max-batch", kLayout, "N", "Most sequences in a decode step (the best)",
+      {"max-batch", kLayout, "N", "Maximum sequences in a decode step (the best)",
        TANDEM_SET(plan.goals.max_batch, ParseInteger(text, 1, planner::kMaxBatch))},
-      {"mtp", kLayout, "auto|N", "Draft tokens in a step; 0 is off (auto: one, if it pays)",
-       TANDEM_SET(plan.goals.draft_tokens, ParseDrafts(text))},
-      {"overlap", kLayout, "auto|on|off", "Two micro-batches in a step (auto: if it pays)",
+      {"mtp", kLayout, "auto|N",
+       "MTP draft tokens in a step; 0 is off (auto: 1, if that is better)",
+       TANDEM_SET(plan.goals.draft_tokens, ParseDraftTokens(text))},
+      {"overlap", kLayout, "auto|on|off", "Overlap two micro-batches (auto: if that is better)",
        TANDEM_SET(plan.goals.overlap, ParseOverlap(text))},
       {"redundant-experts", kLayout, "N", "Extra copies of hot experts in each layer (0)",
        TANDEM_SET(plan.redundant_experts, ParseInteger(text, 0, 4096))},
-      {"kv-memory", kLayout, "SIZE", "The most KV memory of a rank (all that is left)",
+      {"kv-memory", kLayout, "SIZE", "Maximum KV cache size of a rank (all remaining memory)",
        TANDEM_SET(plan.goals.kv_memory, ParseSize(text))},
-      {"weights", kLayout, "FORMAT", "The matrices in bf16, fp8 or int8 (stored)",
+      {"weights", kLayout, "FORMAT", "Plan for weights in bf16, fp8 or int8 (stored)",
        TANDEM_SET(plan.weights, ParseChoice(text, "stored|bf16|fp8|int8"))},
-      {"kv-dtype", kLayout, "fp8|bf16", "KV format (fp8 for MLA models, else bf16)",
+      {"kv-dtype", kLayout, "fp8|bf16", "KV cache format (fp8 for MLA models, else bf16)",
        TANDEM_SET(plan.kv_dtype, ParseChoice(text, "auto|fp8|bf16"))},
-      {"dispatch-dtype", kLayout, "fp8|bf16", "How rows go to experts (fp8 on GPUs, else bf16)",
+      {"dispatch-dtype", kLayout, "fp8|bf16",
+       "Format of the all-to-all's dispatch (fp8 on GPUs, else bf16)",
        TANDEM_SET(plan.dispatch_dtype, ParseChoice(text, "auto|fp8|bf16"))},
   };
 }
@@ -99,7 +105,7 @@ absl::Status CheckPlanFlags(const Settings& settings) {
       return InvalidArgument("{} does not go with --replay; a trace has its own lengths",
                              value.origin);
     }
-    // In a file or a variable, these may be meant for the workers.
+    // In a file or a variable, these two may be meant for the workers, so only flags are refused.
     if (!options.local() && (value.origin == "--threads" || value.origin == "--isa")) {
       return InvalidArgument("{} needs --hardware local", value.origin);
     }

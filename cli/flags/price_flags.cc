@@ -8,8 +8,8 @@
 namespace tandem::cli {
 namespace {
 
-constexpr double kMostDollars = 1e6;
-constexpr double kMostMs = 1e9;
+constexpr double kMaxDollars = 1e6;
+constexpr double kMaxMs = 1e9;
 
 }  // namespace
 
@@ -18,30 +18,32 @@ std::vector<Flag> PriceFlags() {
   const scheduler::Prices& prices = defaults.prices;
   return {
       {"price-input-hit", kRouter | kPrices, "USD",
-       fmt::format("For a million cached input tokens ({})", prices.input_hit),
-       TANDEM_SET(router.prices.input_hit, ParseNumber(text, 0, kMostDollars))},
+       fmt::format("Price of a million cached input tokens ({})", prices.input_hit),
+       TANDEM_SET(router.prices.input_hit, ParseNumber(text, 0, kMaxDollars))},
       {"price-input-miss", kRouter | kPrices, "USD",
-       fmt::format("For a million other input tokens ({})", prices.input_miss),
-       TANDEM_SET(router.prices.input_miss, ParseNumber(text, 0, kMostDollars))},
+       fmt::format("Price of a million uncached input tokens ({})", prices.input_miss),
+       TANDEM_SET(router.prices.input_miss, ParseNumber(text, 0, kMaxDollars))},
       {"price-output", kRouter | kPrices, "USD",
-       fmt::format("For a million output tokens ({})", prices.output),
-       TANDEM_SET(router.prices.output, ParseNumber(text, 0, kMostDollars))},
+       fmt::format("Price of a million output tokens ({})", prices.output),
+       TANDEM_SET(router.prices.output, ParseNumber(text, 0, kMaxDollars))},
       {"off-peak", kRouter | kPrices, "HH:MM-HH:MM",
-       "When tokens are cheaper, each day in UTC (never)",
+       "Daily window in UTC in which tokens are discounted (never)",
        TANDEM_SET(router.prices.off_peak, ParseDailyWindow(text))},
       {"off-peak-discount", kRouter | kPrices, "F",
-       fmt::format("The part of the prices that is taken off then ({})", prices.off_peak_discount),
+       fmt::format("Fraction of the price that is taken off in that window ({})",
+                   prices.off_peak_discount),
        TANDEM_SET(router.prices.off_peak_discount, ParseNumber(text, 0, 1))},
-      {"device-hour-price", kWorker, "USD", "What one rank's device costs (0)",
-       TANDEM_SET(worker.device_hour_price, ParseNumber(text, 0, kMostDollars))},
+      {"device-hour-price", kWorker, "USD", "Hourly cost of one rank's device (0)",
+       TANDEM_SET(worker.device_hour_price, ParseNumber(text, 0, kMaxDollars))},
       {"ttft-target", kRouter, "MS",
-       fmt::format("The time to the first token to aim for ({})", defaults.targets.ttft_ms),
-       TANDEM_SET(router.targets.ttft_ms, ParseNumber(text, 0.001, kMostMs))},
+       fmt::format("Target for the time to first token ({})", defaults.targets.ttft_ms),
+       TANDEM_SET(router.targets.ttft_ms, ParseNumber(text, 0.001, kMaxMs))},
       {"tpot-target", kRouter, "MS",
-       fmt::format("The time per output token to aim for ({})", defaults.targets.tpot_ms),
-       TANDEM_SET(router.targets.tpot_ms, ParseNumber(text, 0.001, kMostMs))},
+       fmt::format("Target for the time per output token ({})", defaults.targets.tpot_ms),
+       TANDEM_SET(router.targets.tpot_ms, ParseNumber(text, 0.001, kMaxMs))},
       {"scale-window", kRouter, "SECONDS",
-       fmt::format("How long a pool must need less to shrink ({})", defaults.scale_window_seconds),
+       fmt::format("How long demand must stay lower before a pool shrinks ({})",
+                   defaults.scale_window_seconds),
        TANDEM_SET(router.scale_window_seconds, ParseInteger(text, 1, 86400))},
   };
 }

@@ -1,4 +1,4 @@
-// The flags of money and of the latency targets.
+// The flags for prices, latency targets and autoscaling.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,7 @@ namespace tandem::cli {
 
 std::vector<Flag> PriceFlags();
 
-// Whether they go together.
+// Refuses a discount that has no off-peak window.
 absl::Status CheckPriceFlags(const Settings& settings);
 
 }  // namespace tandem::cli

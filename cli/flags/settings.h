@@ -1,4 +1,4 @@
-// What a command was asked to do, from all sources and checked.
+// The checked settings of one command, merged from flags, variables and the config file.
 #pragma once
 
 #include <cstdint>
@@ -22,12 +22,13 @@ struct Flag;
 struct FlagValue {
   const Flag* flag = nullptr;
   std::string text;
-  // How an error names it, such as "--threads", "TANDEM_THREADS" or "a.toml:3: threads".
+  // Where the value came from, for error messages: "--threads", "TANDEM_THREADS" or "a.toml:3:
+  // threads".
   std::string origin;
 };
 
 struct ChatOptions {
-  // Unset: hold a conversation.
+  // Without a question, `chat` holds a conversation.
   std::optional<std::string> question;
   std::optional<std::string> system;
   std::optional<int> max_tokens;
@@ -38,14 +39,15 @@ struct ChatOptions {
 struct Settings {
   tools::ClientOptions client() const { return {server, access, timeouts.connect}; }
 
-  // A folder or a hub name. The commands fill in the folders in `router` and `worker`.
+  // A folder or a Hugging Face name. The commands resolve it, and put the folder into `router` and
+  // `worker`.
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   std::string log_level = "info";
   server::RouterOptions router;
   worker::WorkerOptions worker;
-  // The commands load these into `router` and `worker`.
+  // The commands load these credentials into `router` and `worker`.
   access::Options access;
-  // For the clients. `router` and `worker` each hold a copy.
+  // The clients use this copy. `router` and `worker` each have their own.
   Timeouts timeouts;
   int prefill_units = 1;
   int decode_units = 1;
@@ -57,7 +59,7 @@ struct Settings {
   loadgen::Options bench;
   planner::Options plan;
   bool json = false;
-  // One value for each flag that was set. `up` hands these to its children.
+  // One value for each flag that was set. `up` passes these on to its children.
   std::vector<FlagValue> given;
 };
 

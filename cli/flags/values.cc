@@ -15,7 +15,7 @@
 namespace tandem::cli {
 namespace {
 
-// Bytes in a lower-case unit, or 0 if there is no such unit.
+// Returns the number of bytes in a lower-case unit such as "mib", or 0 if there is no such unit.
 double UnitBytes(std::string_view unit) {
   if (unit.empty() || unit == "b") return 1;
   const size_t index = std::string_view("kmgt").find(unit.front());
@@ -25,7 +25,7 @@ double UnitBytes(std::string_view unit) {
   return unit == "b" ? std::pow(1000.0, index + 1) : 0;
 }
 
-// Minutes after midnight, from 00:00 to 24:00.
+// Returns the minutes after midnight, for a time from 00:00 to 24:00.
 std::optional<int> ParseTimeOfDay(absl::string_view text) {
   const std::vector<absl::string_view> parts =
       absl::StrSplit(absl::StripAsciiWhitespace(text), ':');
@@ -141,7 +141,7 @@ absl::StatusOr<std::vector<Address>> ParsePeers(std::string_view text) {
 
 absl::StatusOr<std::string> Verbatim(std::string_view text) { return std::string(text); }
 
-absl::StatusOr<std::optional<int>> ParseDrafts(std::string_view text) {
+absl::StatusOr<std::optional<int>> ParseDraftTokens(std::string_view text) {
   if (text == "auto") return std::optional<int>();
   const absl::StatusOr<int64_t> drafts = ParseInteger(text, 0, worker::kMaxDrafts);
   if (!drafts.ok()) return InvalidArgument("{}, nor auto", Message(drafts.status()));

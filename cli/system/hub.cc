@@ -18,9 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kNoBars = "HF_HUB_DISABLE_PROGRESS_BARS";
+constexpr const char* kDisableProgressBars = "HF_HUB_DISABLE_PROGRESS_BARS";
 
-// All that tandem reads besides config.json and the weights. No model has every one.
+// The files that tandem reads besides config.json and the weights. No model has all of them.
 constexpr const char* kSmallFiles[] = {
     "additional_chat_templates/tool_use.jinja",
     "chat_template.jinja",
@@ -32,7 +32,7 @@ constexpr const char* kSmallFiles[] = {
     "tokenizer_config.json",
 };
 
-// "NAME" or "OWNER/NAME". Nothing that passes can be taken for one of hf's flags or URLs.
+// Accepts "NAME" or "OWNER/NAME". hf cannot mistake an accepted name for a flag or a URL.
 bool IsHubName(const std::string& model) {
   const std::vector<std::string> parts = absl::StrSplit(model, '/');
   const auto allowed = [](char c) {
@@ -43,7 +43,7 @@ bool IsHubName(const std::string& model) {
          });
 }
 
-// The one that scripts/run installs beside the binary, or else the first on PATH.
+// Returns the `hf` that scripts/run installs beside the binary, or else the first one on PATH.
 absl::StatusOr<fs::path> FindHubClient() {
   std::vector<std::string> folders;
   if (const char* path = std::getenv("PATH")) folders = absl::StrSplit(path, ':');
@@ -54,45 +54,40 @@ absl::StatusOr<fs::path> FindHubClient() {
   return NotFound("the hf client is not on PATH; `pipx install huggingface_hub` adds it");
 }
 
-// The client's own words as one line, if they were captured.
+// Returns all that the client wrote to stderr, joined into one line, or else how it ended.
 std::string HubFailure(Process& client) {
-  absl::string_view words = client.err();
-  if (const size_t start = words.find("Error: "); start != absl::string_view::npos) {
-    words.remove_prefix(words.rfind('\n', start) + 1);
-    absl::ConsumePrefix(&words, "Error: ");
-  }
-  // Its advice on debugging it and on publishing a model does not help here.
-  for (const char* advice : {"\nHint: ", "\nIf the repo does not exist"}) {
-    words = absl::StripAsciiWhitespace(words.substr(0, words.find(advice)));
-  }
-  return words.empty() ? "hf " + client.DescribeEnd() : absl::StrReplaceAll(words, {{"\n", " "}});
+  const absl::string_view message = absl::StripAsciiWhitespace(client.err());
+  if (message.empty()) return "hf " + client.DescribeEnd();
+  return absl::StrReplaceAll(message, {{"\n", " "}});
 }
 
-// Runs `hf download` and returns the path that it prints. With `bars`, the client has stderr.
+// Runs `hf download` and returns the path that it prints. With `progress_bars`, the client writes
+// directly to this process's stderr.
 absl::StatusOr<fs::path> Download(const std::string& model, const std::vector<std::string>& what,
-                                  bool bars = false) {
+                                  bool progress_bars = false) {
   ASSIGN_OR_RETURN(const fs::path program, FindHubClient());
   ProcessOptions options{.arguments = {program, "download", model, "--quiet"},
                          .environment = {{"HF_HUB_DISABLE_UPDATE_CHECK", "1"}},
-                         .capture_stderr = !bars};
+                         .capture_stderr = !progress_bars};
   options.arguments.insert(options.arguments.end(), what.begin(), what.end());
-  // --quiet leaves only the path on stdout, but also turns the bars off.
-  if (bars) options.environment[kNoBars] = "0";
+  // --quiet leaves only the path on stdout, but it also turns the progress bars off.
+  if (progress_bars) options.environment[kDisableProgressBars] = "0";
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Process> client, Process::Start(options));
   const absl::Time start = absl::Now();
-  for (absl::Time told = start; client->running(); client->Poll()) {
+  for (absl::Time last_log = start; client->running(); client->Poll()) {
     AwaitReadable(client->fds(), absl::Milliseconds(50));
-    if (bars || absl::Now() - told < absl::Seconds(10)) continue;
-    told = absl::Now();
-    spdlog::info("still fetching {} after {} s", model, ToInt64Seconds(told - start));
+    if (progress_bars || absl::Now() - last_log < absl::Seconds(10)) continue;
+    last_log = absl::Now();
+    spdlog::info("still fetching {} after {} s", model, ToInt64Seconds(last_log - start));
   }
   if (!client->succeeded()) return Unavailable("{}", HubFailure(*client));
   return fs::path(std::string(absl::StripAsciiWhitespace(client->out())));
 }
 
-// config.json comes first and decides the commit of all other files, so that a model that is
-// republished meanwhile is not mixed from two. The cache names a snapshot's folder for its commit.
+// config.json is fetched first and pins the commit for all other files, so that a model that is
+// republished meanwhile is not mixed from two commits. The cache names each snapshot's folder after
+// its commit.
 absl::StatusOr<fs::path> FetchSmallFiles(const std::string& model) {
   ASSIGN_OR_RETURN(const fs::path config, Download(model, {"config.json"}));
   std::vector<std::string> what = {"--revision", config.parent_path().filename()};
@@ -109,17 +104,18 @@ absl::StatusOr<fs::path> FetchFromHub(const std::string& model, ModelFiles files
   spdlog::info("looking up {} on Hugging Face", model);
   absl::StatusOr<fs::path> folder = FetchSmallFiles(model);
   if (!folder.ok()) return NotOnHub(model, folder.status());
-  // A file enters the cache only once it is whole.
+  // A file appears in the cache only when it is complete.
   if (files == ModelFiles::kWithoutWeights || fs::exists(*folder / "model.safetensors")) {
     return folder;
   }
-  // Weights can take hours, so first see that they will be of use.
+  // Downloading weights can take hours, so check first that tandem can serve this model.
   RETURN_IF_ERROR(engine::ReadModelConfig(*folder).status());
   spdlog::info("fetching the weights of {} that are not cached", model);
-  const bool bars = isatty(STDERR_FILENO) != 0 && std::getenv(kNoBars) == nullptr;
+  const bool progress_bars =
+      isatty(STDERR_FILENO) != 0 && std::getenv(kDisableProgressBars) == nullptr;
   folder = Download(
       model, {"--revision", folder->filename(), "--include", "*.safetensors", "--exclude", "*/*"},
-      bars);
+      progress_bars);
   RETURN_IF_ERROR(Annotate(folder.status(), "cannot fetch the weights of " + model));
   return folder;
 }

@@ -1,4 +1,4 @@
-// Finding the folder that --model stands for.
+// Resolves --model to local files, and downloads them from Hugging Face if necessary.
 #pragma once
 
 #include <filesystem>
@@ -15,8 +15,9 @@ inline ModelFiles FilesFor(const engine::EngineOptions& engine) {
   return engine.random_weights ? ModelFiles::kWithoutWeights : ModelFiles::kAll;
 }
 
-// Returns `model` if it is a folder. Otherwise it is a Hugging Face name, whose missing files the
-// `hf` client downloads into the standard cache. What is cached is found without a network too.
+// Returns `model` if it is a folder. Otherwise it is a Hugging Face name, and the `hf` client
+// downloads the missing files into the standard cache. A cached model is found without a network.
+// Blocks for as long as the download takes.
 absl::StatusOr<std::filesystem::path> FindModel(const std::string& model, ModelFiles files);
 
 // Returns `model` if it is a file, or the config.json of that folder or Hugging Face name. Nothing

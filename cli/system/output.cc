@@ -14,10 +14,12 @@ absl::Status Print(std::string_view text) {
   return absl::OkStatus();
 }
 
-void PrintAside(std::string_view text) { (void)std::fwrite(text.data(), 1, text.size(), stderr); }
+void PrintToStderr(std::string_view text) {
+  (void)std::fwrite(text.data(), 1, text.size(), stderr);
+}
 
 void PrintError(std::string_view message) {
-  PrintAside(fmt::format("{}{}\n", kErrorPrefix, message));
+  PrintToStderr(fmt::format("{}{}\n", kErrorPrefix, message));
 }
 
 }  // namespace tandem::cli

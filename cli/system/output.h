@@ -1,4 +1,4 @@
-// What commands print, apart from logs. Nothing is buffered.
+// Unbuffered output of the commands, other than logs.
 #pragma once
 
 #include <string_view>
@@ -7,13 +7,13 @@
 
 namespace tandem::cli {
 
-// Begins the last thing that a failing command prints. `up` knows its children's errors by it.
+// A failing command's last message begins with this. `up` recognizes its children's errors by it.
 inline constexpr std::string_view kErrorPrefix = "tandem: error: ";
 
-// A command's result, to stdout.
+// Writes a command's result to stdout.
 absl::Status Print(std::string_view text);
-// Words for a person, to stderr.
-void PrintAside(std::string_view text);
+// Writes a message for the user to stderr.
+void PrintToStderr(std::string_view text);
 void PrintError(std::string_view message);
 
 }  // namespace tandem::cli

@@ -17,10 +17,10 @@ using transport::Descriptor;
 
 namespace {
 
-// What a shell reports for a program that it cannot run.
+// The exit status that a shell reports for a program that it cannot run.
 constexpr int kCannotRun = 127;
 
-// Sets `reader`, which never blocks, and returns the end to write to.
+// Sets `reader` to the non-blocking read end of a new pipe, and returns the write end.
 absl::StatusOr<Descriptor> OpenPipe(Descriptor& reader) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
@@ -31,7 +31,7 @@ absl::StatusOr<Descriptor> OpenPipe(Descriptor& reader) {
   return Descriptor(ends[1]);
 }
 
-// Closes `pipe` at its end.
+// Appends the available bytes to `text`, and closes `pipe` at end of file.
 void ReadAvailable(Descriptor& pipe, std::string& text) {
   std::array<char, 4096> block;
   while (pipe.valid()) {
@@ -81,7 +81,7 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
 }  // namespace
 
 std::filesystem::path OwnPath() {
-  // Read once: the link changes when a build replaces the file.
+  // It is read only once, because the link changes when a build replaces the file.
   static const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe");
   return path;
 }
@@ -105,7 +105,7 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Start(const ProcessOptions& op
   const std::vector<std::string> environment = ChildEnvironment(options);
   std::vector<char*> argv = NullTerminated(options.arguments);
   std::vector<char*> envp = NullTerminated(environment);
-  // A launcher may have left it ignored, which would make children vanish without a status.
+  // The parent may have left SIGCHLD ignored, and then children would end without an exit status.
   (void)std::signal(SIGCHLD, SIG_DFL);
   const pid_t parent = getpid();
   process->pid_ = fork();
@@ -122,7 +122,7 @@ Process::~Process() {
 
 void Process::Poll() {
   int status = 0;
-  // In this order, nothing that a child wrote before its end is missed.
+  // Reading after waitpid ensures that no output from before the child's end is missed.
   if (running() && waitpid(pid_, &status, WNOHANG) == pid_) wait_status_ = status;
   ReadAvailable(out_pipe_, out_);
   ReadAvailable(err_pipe_, err_);

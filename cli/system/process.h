@@ -1,4 +1,4 @@
-// Child processes.
+// Starts child processes and collects their output.
 #pragma once
 
 #include <absl/time/time.h>
@@ -16,18 +16,18 @@
 
 namespace tandem::cli {
 
-// The running binary.
+// Returns the path of the running binary.
 std::filesystem::path OwnPath();
 
-// Returns once one of `fds` can be read or `timeout` has passed. Negative ones are passed over.
+// Returns when one of `fds` is readable or `timeout` has passed. Negative descriptors are ignored.
 void AwaitReadable(const std::vector<int>& fds, absl::Duration timeout);
 
 struct ProcessOptions {
   // The program's path, and then its arguments.
   std::vector<std::string> arguments;
-  // Changes to this process's environment. No value removes the variable.
+  // Changes to the inherited environment. An entry without a value removes the variable.
   std::map<std::string, std::optional<std::string>> environment;
-  // Otherwise the child writes to this process's stderr.
+  // If this is false, the child writes to this process's stderr.
   bool capture_stderr = true;
 };
 
@@ -43,7 +43,7 @@ class Process {
 
   // Appends what the child has written to out() and err(), and notices its end. Never blocks.
   void Poll();
-  // Readable when there is output for Poll.
+  // These descriptors become readable when Poll has output to collect.
   std::vector<int> fds() const { return {out_pipe_.get(), err_pipe_.get()}; }
 
   // The caller may erase what it has used.
@@ -54,7 +54,7 @@ class Process {
   // False once Poll has seen the end, and has collected all output.
   bool running() const { return !wait_status_; }
   bool succeeded() const { return wait_status_ == 0; }
-  // Such as "exited with status 1". Only once it is not running.
+  // Returns text such as "exited with status 1". Call it only after the child has ended.
   std::string DescribeEnd() const;
 
  private:

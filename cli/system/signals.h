@@ -10,17 +10,17 @@
 
 namespace tandem::cli {
 
-// SIGINT and SIGTERM, as events to wait for.
+// Turns SIGINT and SIGTERM into events that a loop can wait for.
 class StopSignals {
  public:
-  // From now on they no longer end the process, and neither does SIGPIPE. Call it before any other
-  // thread starts, since threads inherit what is blocked.
+  // After this call, SIGINT, SIGTERM and SIGPIPE no longer end the process. Call it before any
+  // other thread starts, because threads inherit the signal mask.
   static absl::StatusOr<StopSignals> Catch();
 
   // Returns the next signal, or nothing if `timeout` passes first.
   std::optional<int> Wait(absl::Duration timeout);
 
-  // Readable while a signal is pending.
+  // The descriptor is readable while a signal is pending.
   int fd() const { return fd_.get(); }
 
  private:

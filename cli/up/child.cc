@@ -11,10 +11,10 @@
 
 namespace tandem::cli {
 
-absl::Duration RestartDelay(absl::Duration last_delay, absl::Duration life) {
-  constexpr absl::Duration kShortest = absl::Milliseconds(250);
-  constexpr absl::Duration kLongest = absl::Seconds(10);
-  return life >= kLongest ? kShortest : std::clamp(2 * last_delay, kShortest, kLongest);
+absl::Duration RestartDelay(absl::Duration last_delay, absl::Duration uptime) {
+  constexpr absl::Duration kMinDelay = absl::Milliseconds(250);
+  constexpr absl::Duration kMaxDelay = absl::Seconds(10);
+  return uptime >= kMaxDelay ? kMinDelay : std::clamp(2 * last_delay, kMinDelay, kMaxDelay);
 }
 
 absl::Status Child::Start() {
@@ -36,7 +36,7 @@ absl::Status Child::Poll() {
   if (ended->err().starts_with(kErrorPrefix)) {
     return Ended(std::string(rest.substr(kErrorPrefix.size())));
   }
-  if (!rest.empty() && !muted_) PrintAside(std::string(rest) + "\n");
+  if (!rest.empty() && !muted_) PrintToStderr(std::string(rest) + "\n");
   return Ended("it " + ended->DescribeEnd());
 }
 
@@ -46,10 +46,11 @@ void Child::ReadOutput() {
     if (!ready_line_) ready_line_ = out.substr(0, end);
     out.clear();
   }
-  // Whole lines only, so that children do not cut into each other's. An error stays for Poll.
+  // Forward only whole lines, so that the children's logs do not interleave within a line. An error
+  // message stays in the buffer for Poll.
   std::string& err = process_->err();
   for (size_t end; !err.starts_with(kErrorPrefix) && (end = err.find('\n')) != std::string::npos;) {
-    if (!muted_) PrintAside(std::string_view(err).substr(0, end + 1));
+    if (!muted_) PrintToStderr(std::string_view(err).substr(0, end + 1));
     err.erase(0, end + 1);
   }
 }

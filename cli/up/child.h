@@ -11,50 +11,51 @@
 
 namespace tandem::cli {
 
-// The wait before a restart: short after a long life, and twice the last one after a short life.
-absl::Duration RestartDelay(absl::Duration last_delay, absl::Duration life);
+// The exponential backoff before a restart. It doubles after a short uptime, and resets after a
+// long one.
+absl::Duration RestartDelay(absl::Duration last_delay, absl::Duration uptime);
 
-// A tandem command that is kept running. Its logs are passed on to stderr, and its last error
-// becomes its parent's to report.
+// A child process of `up` that is restarted when it ends. Its logs are forwarded to stderr, and its
+// final error message is left for the parent to report. Not thread-safe.
 class Child {
  public:
-  // It is due at once.
+  // A new child is due to start at once.
   Child(std::string name, ProcessOptions options)
       : name_(std::move(name)), options_(std::move(options)) {}
 
-  // Whether it is time to start it.
+  // True if it is time to start the process.
   bool due() const { return !process_ && !stopping_ && absl::Now() >= start_; }
-  // These fail if the child ends before it was ever ready, since another try would end the same
-  // way.
+  // Start and Poll fail if the child ends before it was ever ready, since a restart would fail in
+  // the same way.
   absl::Status Start();
-  // Takes its output, and notes its end. It does not block.
+  // Collects the child's output and notices when it has ended. It does not block.
   absl::Status Poll();
-  // Readable when there is output for Poll.
+  // These descriptors become readable when Poll has output to collect.
   std::vector<int> fds() const { return process_ ? process_->fds() : std::vector<int>(); }
 
   // The first line that it ever printed, without the newline.
   const std::optional<std::string>& ready_line() const { return ready_line_; }
   bool running() const { return process_ != nullptr; }
 
-  // For later starts.
+  // The arguments apply from the next start on.
   void AddArguments(const std::vector<std::string>& arguments);
   // Sends `signal`. From now on the child is not restarted.
   void Stop(int signal);
-  // It is restarted after this.
+  // Sends SIGKILL. Unlike after Stop, the child is then restarted.
   void Kill();
   // Drops its logs from now on.
   void Mute() { muted_ = true; }
 
  private:
   void ReadOutput();
-  // `error` is the child's own, or else says how it ended.
+  // `error` is the child's own message, or else a description of how it ended.
   absl::Status Ended(const std::string& error);
 
   std::string name_;
   ProcessOptions options_;
   std::unique_ptr<Process> process_;
   std::optional<std::string> ready_line_;
-  // Of the running process, or else the next.
+  // The start time of the running process, or else the time of the next start.
   absl::Time start_ = absl::InfinitePast();
   absl::Duration delay_;
   bool stopping_ = false;

@@ -12,7 +12,7 @@ namespace {
 
 using FlagTexts = std::map<std::string_view, std::string>;
 
-// `flags` take the place of what the user gave.
+// `flags` override the values that the user gave.
 ProcessOptions Launch(std::string_view command, const Settings& settings, Scopes scopes,
                       FlagTexts flags) {
   for (const FlagValue& value : settings.given) {
@@ -22,7 +22,7 @@ ProcessOptions Launch(std::string_view command, const Settings& settings, Scopes
   ProcessOptions options{.arguments = {OwnPath(), std::string(command)}};
   for (const Flag& flag : AllFlags()) options.environment[EnvironmentName(flag)] = std::nullopt;
   for (const auto& [name, text] : flags) {
-    // Every user of the machine can read a command line.
+    // Secrets go into the environment, because every user of the machine can read a command line.
     if (const Flag& flag = *FindFlag(name); flag.value == kSecretValue) {
       options.environment[EnvironmentName(flag)] = text;
     } else {
@@ -32,8 +32,8 @@ ProcessOptions Launch(std::string_view command, const Settings& settings, Scopes
   return options;
 }
 
-// A port past 65535 is the child's to refuse.
-std::string Shifted(const Address& address, int offset) {
+// If the port goes past 65535, the child refuses it.
+std::string WithPortOffset(const Address& address, int offset) {
   std::string text = address.ToString();
   if (address.port == 0) return text;
   return fmt::format("{}:{}", text.substr(0, text.rfind(':')), address.port + offset);
@@ -53,7 +53,7 @@ absl::StatusOr<RouterAddresses> ParseReadyLine(std::string_view line) {
   return addresses;
 }
 
-Address Dialable(Address listener) {
+Address ConnectableAddress(Address listener) {
   if (listener.host == "0.0.0.0") listener.host = "127.0.0.1";
   if (listener.host == "::") listener.host = "::1";
   return listener;
@@ -65,7 +65,8 @@ ProcessOptions RouterLaunch(const Settings& settings, const std::filesystem::pat
       Launch("router", settings, kRouter | kTimeouts,
              {{"model", folder}, {"served-name", name.empty() ? settings.model : name}});
   if (settings.chat.question) {
-    // One answer needs no well-known ports, which a running server may hold. Later flags win.
+    // --ask uses free ports, since a running server may hold the default ones. The user's own flags
+    // come later on the command line, so they still win.
     options.arguments.insert(options.arguments.begin() + 2,
                              {"--grpc=127.0.0.1:0", "--http=127.0.0.1:0", "--join=127.0.0.1:0"});
   }
@@ -85,15 +86,15 @@ absl::Status CheckUnits(const Settings& settings) {
 }
 
 ProcessOptions RankLaunch(const Settings& settings, const std::filesystem::path& folder,
-                          const UnitPlace& unit, int rank, const Address& join, int gpus) {
+                          const UnitId& unit, int rank, const Address& join, int gpus) {
   const worker::WorkerOptions& worker = settings.worker;
   const int in_prefill = settings.prefill_units * settings.prefill_ranks;
   const int in_all = in_prefill + settings.decode_units * settings.decode_ranks;
   const int in_pool = unit.index * unit.ranks(settings) + rank;
   const int number = (unit.decode ? in_prefill : 0) + in_pool;
   FlagTexts flags = {{"model", folder},
-                     {"router", Dialable(join).ToString()},
-                     {"metrics", Shifted(worker.metrics, number)}};
+                     {"router", ConnectableAddress(join).ToString()},
+                     {"metrics", WithPortOffset(worker.metrics, number)}};
   if (unit.ranks(settings) > 1) {
     flags["ranks"] = std::to_string(unit.ranks(settings));
     flags["rank"] = std::to_string(rank);
@@ -106,7 +107,7 @@ ProcessOptions RankLaunch(const Settings& settings, const std::filesystem::path&
     flags["device-share"] = fmt::format("{}", std::max(1.0 / sharing, 0.001));
   }
   if (unit.decode && worker.link_address) {
-    flags["link-address"] = Shifted(*worker.link_address, in_pool);
+    flags["link-address"] = WithPortOffset(*worker.link_address, in_pool);
   }
   if (std::filesystem::path file = worker.engine.unit.trace_file; !file.empty()) {
     flags["trace"] = file.replace_filename(fmt::format(

@@ -1,5 +1,5 @@
-// How `up` calls its children, which get the model as a folder, secrets as variables, and all other
-// settings as flags.
+// Builds the command lines of `up`'s children. A child gets the model as a folder, secrets as
+// environment variables, and all other settings as flags.
 #pragma once
 
 #include <string_view>
@@ -17,15 +17,15 @@ struct RouterAddresses {
 
 absl::StatusOr<RouterAddresses> ParseReadyLine(std::string_view line);
 
-// Where this machine reaches a listener: loopback stands in for "every interface".
-Address Dialable(Address listener);
+// Returns the address at which this machine reaches a listener. A wildcard host becomes loopback.
+Address ConnectableAddress(Address listener);
 
 ProcessOptions RouterLaunch(const Settings& settings, const std::filesystem::path& folder);
 
-// One of the workers that `up` runs.
-struct UnitPlace {
+// Identifies one of the workers that `up` runs.
+struct UnitId {
   bool decode = false;
-  // Within its pool.
+  // The worker's index within its pool.
   int index = 0;
   Address leader;
 
@@ -35,12 +35,13 @@ struct UnitPlace {
   }
 };
 
-// Refuses the flags that `up` must choose itself, and sizes that do not go together.
+// Refuses the flags that `up` must set itself, and unit sizes that contradict other flags.
 absl::Status CheckUnits(const Settings& settings);
 
-// Ranks cannot share a port, so a fixed one in --metrics counts up over all ranks, prefill first,
-// and one in --link-address over decode's. They take the machine's `gpus` in turn.
+// Ranks cannot share a port. So a fixed port in --metrics is incremented for each rank, prefill
+// ranks first, and one in --link-address for each decode rank. The ranks are assigned round-robin
+// to the machine's `gpus`.
 ProcessOptions RankLaunch(const Settings& settings, const std::filesystem::path& folder,
-                          const UnitPlace& unit, int rank, const Address& join, int gpus);
+                          const UnitId& unit, int rank, const Address& join, int gpus);
 
 }  // namespace tandem::cli

@@ -8,33 +8,35 @@
 namespace tandem::cli {
 namespace {
 
-// A rank that has lost its unit ends by itself, unless it is the one that is frozen.
-constexpr absl::Duration kGrace = absl::Seconds(3);
+// When one rank ends, the others normally end by themselves. A frozen one is killed after this
+// time.
+constexpr absl::Duration kGracePeriod = absl::Seconds(3);
 
 absl::Status PollGroup(Supervisor::Group& group) {
   if (std::ranges::all_of(group.children, &Child::due)) {
     for (Child& child : group.children) RETURN_IF_ERROR(child.Start());
   }
   for (Child& child : group.children) RETURN_IF_ERROR(child.Poll());
-  if (std::ranges::all_of(group.children, &Child::running)) group.last_whole = absl::Now();
-  if (absl::Now() - group.last_whole > kGrace) std::ranges::for_each(group.children, &Child::Kill);
+  if (std::ranges::all_of(group.children, &Child::running)) group.last_all_running = absl::Now();
+  if (absl::Now() - group.last_all_running > kGracePeriod)
+    std::ranges::for_each(group.children, &Child::Kill);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-// Those that are left after this, or after another signal, are killed by their destructors.
+// Children that outlast this wait, or a second signal, are killed by their destructors.
 Supervisor::~Supervisor() { StopAll(SIGINT, absl::Seconds(5)); }
 
-void Supervisor::StopAll(int signal, absl::Duration patience) {
+void Supervisor::StopAll(int signal, absl::Duration timeout) {
   for (Group& group : groups_) {
     for (Child& child : group.children) {
-      // They would only report each other's going.
+      // Their logs would only report each other's shutdown.
       child.Mute();
       child.Stop(signal);
     }
   }
-  const absl::Time deadline = absl::Now() + patience;
+  const absl::Time deadline = absl::Now() + timeout;
   RunUntil([&] {
     return AllChildren([](const Child& child) { return !child.running(); }) ||
            absl::Now() > deadline;
@@ -54,7 +56,7 @@ absl::Status Supervisor::RunUntil(const std::function<bool()>& done) {
         std::ranges::copy(child.fds(), std::back_inserter(fds));
     }
     if (done()) return absl::OkStatus();
-    // Restarts and `done` have no descriptor to wait on.
+    // The wait is short, because restarts and `done` have no descriptor to wait on.
     AwaitReadable(fds, absl::Milliseconds(50));
   }
 }

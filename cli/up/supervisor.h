@@ -11,33 +11,35 @@
 
 namespace tandem::cli {
 
-// Keeps children running, and stops them when it is destroyed. They die with the thread that calls
-// RunUntil, so only the main thread may use it.
+// Keeps children running, and stops them when it is destroyed. The children are killed when the
+// thread that calls RunUntil ends, so only the main thread may use this class.
 class Supervisor {
  public:
   explicit Supervisor(StopSignals signals) : signals_(std::move(signals)) {}
   ~Supervisor();
 
-  // Children that start together, and start again once all have ended: the ranks of a unit.
+  // A group of children, such as the ranks of a unit, starts together. It restarts once all have
+  // ended.
   struct Group {
     std::deque<Child> children;
-    // Where they meet.
+    // Holds the port at which the ranks rendezvous.
     transport::Descriptor port;
-    absl::Time last_whole;
+    absl::Time last_all_running;
   };
 
-  // The reference lasts as long as the supervisor.
+  // The reference stays valid as long as the supervisor lives.
   Group& AddGroup() { return groups_.emplace_back(); }
 
-  // Tends the children until `done`. Returns Cancelled for a stop signal, or the error of a child
-  // that cannot start.
+  // Supervises the children until `done` returns true. Returns Cancelled after a stop signal, or
+  // the error of a child that cannot start.
   absl::Status RunUntil(const std::function<bool()>& done);
 
-  // Returns once all have ended, after `patience`, or at a stop signal.
-  void StopAll(int signal, absl::Duration patience);
+  // Sends `signal` to all children. Returns when all have ended, after `timeout`, or at a stop
+  // signal.
+  void StopAll(int signal, absl::Duration timeout);
 
   bool AllHaveBeenReady() const;
-  // The last stop signal.
+  // The last stop signal that this process received.
   std::optional<int> signal() const { return signal_; }
 
  private:

@@ -12,7 +12,7 @@
 namespace tandem::cli {
 namespace {
 
-// Secrets appear as the variables that would hold them.
+// Returns example commands. It shows the variable that holds a secret, and never the secret itself.
 std::string HowToCall(const RouterAddresses& addresses, const access::Options& access) {
   const bool tls = !access.tls_cert.empty();
   const bool has_secret = !access.api_keys.empty() || !access.cluster_tokens.empty();
@@ -32,14 +32,15 @@ OpenAI clients take the base URL {url}/v1
 )",
       fmt::arg("needs", tls || has_secret ? ", with the credentials of docs/access.md" : ""),
       fmt::arg("program", OwnPath().string()),
-      fmt::arg("grpc", Dialable(addresses.grpc).ToString()),
-      fmt::arg("url", (tls ? "https://" : "http://") + Dialable(addresses.http).ToString()),
+      fmt::arg("grpc", ConnectableAddress(addresses.grpc).ToString()),
+      fmt::arg("url",
+               (tls ? "https://" : "http://") + ConnectableAddress(addresses.http).ToString()),
       fmt::arg("plaintext", tls ? "" : " -plaintext"),
       fmt::arg("key",
                access.api_keys.empty() ? "" : R"( -H "Authorization: Bearer $TANDEM_API_KEY")"));
 }
 
-absl::Status AddUnit(const Settings& settings, const std::filesystem::path& folder, UnitPlace unit,
+absl::Status AddUnit(const Settings& settings, const std::filesystem::path& folder, UnitId unit,
                      const Address& join, Supervisor& supervisor) {
   const engine::EngineOptions& engine = settings.worker.engine;
   const int gpus = kernels::WantsGpu(engine.device, engine.isa) ? kernels::CountGpus() : 0;
@@ -54,14 +55,14 @@ absl::Status AddUnit(const Settings& settings, const std::filesystem::path& fold
   return absl::OkStatus();
 }
 
-// Returns once the router and all workers have been ready.
+// Returns when the router and every worker have printed their ready lines.
 absl::StatusOr<RouterAddresses> BringUp(const Settings& settings,
                                         const std::filesystem::path& folder, Child& router,
                                         Supervisor& supervisor) {
   const auto ready = [&] { return supervisor.AllHaveBeenReady(); };
   RETURN_IF_ERROR(supervisor.RunUntil(ready));
   ASSIGN_OR_RETURN(RouterAddresses addresses, ParseReadyLine(*router.ready_line()));
-  // A restarted router must be where clients and workers know it, also after port 0.
+  // A restarted router must keep its addresses, even if they were first chosen with port 0.
   router.AddArguments({"--grpc=" + addresses.grpc.ToString(), "--http=" + addresses.http.ToString(),
                        "--join=" + addresses.join.ToString()});
   for (const bool decode : {false, true}) {
@@ -92,13 +93,13 @@ absl::Status AnswerOnce(const Settings& settings, const Address& server, Supervi
 absl::Status ServeUntilStopped(const Settings& settings, const RouterAddresses& addresses,
                                Child& router, Supervisor& supervisor) {
   RETURN_IF_ERROR(Print(*router.ready_line() + "\n"));
-  PrintAside(HowToCall(addresses, settings.access));
+  PrintToStderr(HowToCall(addresses, settings.access));
   absl::Status status = supervisor.RunUntil([] { return false; });
   if (supervisor.signal() == SIGTERM) {
-    // The workers stay until the router has finished its open requests.
+    // The workers keep running until the router has finished its open requests.
     router.Stop(SIGTERM);
     const absl::Status drained = supervisor.RunUntil([&] { return !router.running(); });
-    // Prefill may have pages yet to write.
+    // Prefill workers may still have pages to write to the disk cache.
     if (drained.ok() && settings.worker.cache.disk) supervisor.StopAll(SIGTERM, absl::Seconds(30));
     status.Update(drained);
   }
@@ -109,7 +110,7 @@ absl::Status ServeUntilStopped(const Settings& settings, const RouterAddresses& 
 
 absl::Status RunUp(const Settings& settings) {
   RETURN_IF_ERROR(CheckUnits(settings));
-  // Before a download that may take hours.
+  // Check the credentials before a download that may take hours.
   RETURN_IF_ERROR(access::Credentials::Load(settings.access).status());
   const bool has_workers = settings.prefill_units + settings.decode_units > 0;
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
@@ -122,7 +123,7 @@ absl::Status RunUp(const Settings& settings) {
   const absl::StatusOr<RouterAddresses> addresses = BringUp(settings, folder, router, supervisor);
   if (settings.chat.question) {
     RETURN_IF_ERROR(addresses.status());
-    return AnswerOnce(settings, Dialable(addresses->grpc), supervisor);
+    return AnswerOnce(settings, ConnectableAddress(addresses->grpc), supervisor);
   }
   const absl::Status status = addresses.ok()
                                   ? ServeUntilStopped(settings, *addresses, router, supervisor)

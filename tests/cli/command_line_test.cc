@@ -36,11 +36,11 @@ class CommandLine : public testing::Test {
     return Parse(words).value().settings;
   }
 
-  static std::string Refusal(const std::vector<std::string>& words) {
+  static std::string ErrorOf(const std::vector<std::string>& words) {
     return std::string(Message(Parse(words).status()));
   }
 
-  // What a child of `up` will understand.
+  // Returns the settings that a child of `up` reads from its command line.
   static Settings Received(const ProcessOptions& launch) {
     return Read({launch.arguments.begin() + 1, launch.arguments.end()});
   }
@@ -122,7 +122,7 @@ TEST_F(CommandLine, ABadTimeoutIsRefusedByName) {
       {"connect", "--timeouts: 'connect' is not NAME=SECONDS"},
   };
   for (const auto& [text, message] : cases) {
-    EXPECT_THAT(Refusal({"router", "--timeouts", text}), HasSubstr(message));
+    EXPECT_THAT(ErrorOf({"router", "--timeouts", text}), HasSubstr(message));
   }
 }
 
@@ -149,7 +149,7 @@ TEST_F(CommandLine, AFileMeansTheSameHoweverItWasSaved) {
   }
 }
 
-TEST_F(CommandLine, AFaultInAFileIsNamedWithItsLine) {
+TEST_F(CommandLine, AnErrorInAFileNamesItsLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"\nthreds = 2", ".toml:2: threds: there is no such flag"},
       {"\n\nthreads = 2.5", ".toml:3: threads: '2.5' is not a whole number"},
@@ -163,7 +163,7 @@ TEST_F(CommandLine, AFaultInAFileIsNamedWithItsLine) {
       {"cluster-token = [0x1f]", ".toml:1: cluster-token: must be text in quotes"},
   };
   for (const auto& [document, message] : cases) {
-    EXPECT_THAT(Refusal({"up", Config(document)}), HasSubstr(message));
+    EXPECT_THAT(ErrorOf({"up", Config(document)}), HasSubstr(message));
   }
 }
 
@@ -196,8 +196,21 @@ TEST_F(CommandLine, AClustersFileServesItsPlanToo) {
   EXPECT_EQ(goals.tpot, 40);
 }
 
+TEST_F(CommandLine, WorkersRefuseThePlannersWeightFormats) {
+  for (const char* command : {"up", "prefill", "decode"}) {
+    EXPECT_THAT(ErrorOf({command, "--weights=bf16"}),
+                HasSubstr("--weights: 'bf16' is only for `tandem plan`; a worker takes stored or"));
+    EXPECT_THAT(ErrorOf({command, Config("weights = 'fp8'")}),
+                HasSubstr(".toml:1: weights: 'fp8' is only for `tandem plan`"));
+  }
+  EXPECT_EQ(Read({"plan", Config("weights = 'fp8'")}).plan.weights, "fp8");
+  const std::string shared = Config("weights = 'int8'");
+  EXPECT_EQ(Read({"decode", shared}).worker.engine.weights, "int8");
+  EXPECT_EQ(Read({"plan", shared, "--weights=bf16"}).plan.weights, "bf16");
+}
+
 TEST_F(CommandLine, ADiscountNeedsItsHours) {
-  EXPECT_EQ(Refusal({"router", "--off-peak-discount=0.75"}),
+  EXPECT_EQ(ErrorOf({"router", "--off-peak-discount=0.75"}),
             "--off-peak-discount needs --off-peak, the hours in which it holds");
   setenv("TANDEM_OFF_PEAK", "16:30-00:30", 1);
   const Settings up = Read({"up", "--off-peak-discount=0.75"});
@@ -267,7 +280,7 @@ TEST_F(CommandLine, BenchRefusesFlagsThatWouldHaveNoEffect) {
       {{"bench", "--url=http://me:secret@a"}, "--url: a user or password is not supported"},
       {{"bench", "--extra-body=[]"}, "must be a JSON object"},
   };
-  for (const auto& [words, message] : cases) EXPECT_THAT(Refusal(words), HasSubstr(message));
+  for (const auto& [words, message] : cases) EXPECT_THAT(ErrorOf(words), HasSubstr(message));
 }
 
 TEST_F(CommandLine, TheManualNamesEveryFlag) {
@@ -280,11 +293,11 @@ TEST_F(CommandLine, TheManualNamesEveryFlag) {
   }
 }
 
-TEST(RestartDelay, DoublesWhileLivesAreShortAndThenStartsOver) {
+TEST(RestartDelay, DoublesWhileUptimesAreShortAndThenResets) {
   std::vector<int64_t> delays;
   absl::Duration delay;
-  for (const int life_seconds : {1, 1, 1, 1, 1, 1, 1, 1, 60}) {
-    delay = RestartDelay(delay, absl::Seconds(life_seconds));
+  for (const int uptime_seconds : {1, 1, 1, 1, 1, 1, 1, 1, 60}) {
+    delay = RestartDelay(delay, absl::Seconds(uptime_seconds));
     delays.push_back(ToInt64Milliseconds(delay));
   }
   EXPECT_THAT(delays, testing::ElementsAre(250, 500, 1000, 2000, 4000, 8000, 10000, 10000, 250));
