@@ -8,7 +8,7 @@
 
 namespace tandem {
 
-// A host name or IP address with a TCP port. To a listener, port 0 means any free port.
+// A host name or an IP address, with a TCP port. For a listener, port 0 means any free port.
 struct Address {
   std::string host;
   uint16_t port = 0;

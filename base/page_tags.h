@@ -1,5 +1,5 @@
-// Short names for a prompt's pages, by which a router guesses where their KV is. A collision can
-// only misplace a request: workers find pages by cryptographic keys.
+// Short block hashes of a prompt's pages, which a router uses for prefix-aware routing. A collision
+// can only send a request to a worse worker, because workers look pages up by cryptographic keys.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +11,11 @@
 
 namespace tandem {
 
-// Stands for a page's tokens, all before them, and the salt.
+// A hash of a page's tokens, all tokens before them, and the cache salt.
 enum class PageTag : uint64_t {};
 
-// One for each full page. With a `family`, one more follows, for that family's whole prompt.
+// Returns one tag for each full page. `family` is the id that the choices of one request share, or
+// 0. If it is not 0, one more tag follows, which stands for that request's whole prompt.
 std::vector<PageTag> TagPages(std::span<const Token> prompt, std::string_view salt,
                               uint64_t family = 0);
 

@@ -7,7 +7,7 @@
 
 namespace tandem {
 
-// Sleeps for `duration`. Returns false, and at once, if a stop is requested.
+// Sleeps for `duration` and returns true. If a stop is requested, it returns false at once.
 inline bool Pause(std::chrono::milliseconds duration, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);

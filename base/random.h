@@ -5,9 +5,9 @@
 
 namespace tandem {
 
-// 64 bits from the system's entropy, for ids that must not repeat or be guessed.
+// Returns 64 bits from the system's entropy source, for ids that must be unique and unpredictable.
 inline uint64_t RandomBits() {
-  // Making one asks the processor what it has, which is slow in a virtual machine.
+  // The device is reused, because constructing one runs CPUID, which is slow in a virtual machine.
   thread_local std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
 }

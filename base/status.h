@@ -1,5 +1,5 @@
-// Errors. Input, I/O and peers fail with a Status whose message a user can act on.
-// TANDEM_CHECK is for broken invariants alone.
+// Error handling. Bad input, failed I/O and failed peers give a Status with a message that a user
+// can act on. TANDEM_CHECK aborts, and is only for broken invariants.
 #pragma once
 
 #include <absl/status/status.h>
@@ -33,16 +33,16 @@ inline constexpr ErrorMaker DataLoss{absl::StatusCode::kDataLoss};
 inline constexpr ErrorMaker Internal{absl::StatusCode::kInternal};
 // NOLINTEND(readability-identifier-naming)
 
-// Debian builds Abseil with a string_view of its own; these two convert.
+// Debian builds Abseil with its own string_view type. These two functions convert to and from it.
 inline absl::string_view ToAbsl(std::string_view text) { return {text.data(), text.size()}; }
 inline std::string_view Message(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }
 
-// Returns `status` with "context: " before its message. OK stays OK.
+// Returns `status` with "context: " before its message. An OK status is returned unchanged.
 absl::Status Annotate(const absl::Status& status, std::string_view context);
 
-// The system's words for an errno value.
+// Returns the system's description of an errno value.
 std::string ErrnoText(int error);
 
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);

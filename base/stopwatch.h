@@ -6,7 +6,7 @@ namespace tandem {
 
 class Stopwatch {
  public:
-  // Since it was made.
+  // Returns the time since construction, on a monotonic clock.
   double seconds() const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }

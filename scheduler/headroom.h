@@ -1,18 +1,18 @@
+// How much spare capacity a pool needs. The autoscaler and the planner both use this.
 #pragma once
 
 #include <cmath>
 
 namespace tandem::scheduler {
 
-// A pool is sized to use this much of what it has. The rest takes bursts, and the growth that comes
-// while a new worker loads.
+// A pool is sized for at most this utilization. The rest absorbs bursts, and the growth in load
+// while a new worker starts.
 inline constexpr double kMostUse = 0.85;
 
-// The mean wait for one of `servers` that are busy for the share `use` of the time, in mean service
-// times. Arrivals are Poisson and service is exponential. This is Sakasegawa's approximation, which
-// is exact for one server.
-inline double MeanWait(double servers, double use) {
-  return std::pow(use, std::sqrt(2 * (servers + 1)) - 1) / (servers * (1 - use));
+// Returns the mean wait in an M/M/c queue with `servers` servers, in units of the mean service
+// time. This is Sakasegawa's approximation, which is exact for one server.
+inline double MeanWait(double servers, double utilization) {
+  return std::pow(utilization, std::sqrt(2 * (servers + 1)) - 1) / (servers * (1 - utilization));
 }
 
 }  // namespace tandem::scheduler

@@ -3,7 +3,7 @@
 namespace tandem::scheduler {
 namespace {
 
-// `off_peak` is the share of the tokens that get the discount.
+// `off_peak` is the fraction of the tokens that get the discount.
 double Discounted(const Prices& prices, const TokenCounts& tokens, double off_peak) {
   const double full = tokens.cached * prices.input_hit +
                       (tokens.input - tokens.cached) * prices.input_miss +

@@ -5,7 +5,7 @@
 namespace tandem::scheduler {
 namespace {
 
-// In V3, a row's projections cost about as much as attending to this many positions.
+// In DeepSeek-V3, a token's projections cost about as much as attending to this many positions.
 constexpr int64_t kProjectionCost = 4096;
 
 }  // namespace
@@ -20,7 +20,7 @@ int FirstHalfRows(std::span<const RowRun> runs) {
   for (const RowRun& run : runs) {
     for (int position = run.start; position < run.start + run.rows; ++position, ++rows) {
       const int64_t cost = kProjectionCost + position;
-      // The row goes to the half that its middle lies in.
+      // A token goes to the micro-batch in which the midpoint of its cost lies.
       if (2 * taken + cost > total) return rows;
       taken += cost;
     }

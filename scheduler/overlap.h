@@ -1,24 +1,25 @@
-// Whether and where a step is cut into two micro-batches.
+// Two-batch overlap: decides whether a step is split into two micro-batches, and where.
 #pragma once
 
 #include <span>
 
 namespace tandem::scheduler {
 
-// Each half reads the weights, so small batches lose more than they hide. SGLang measured a loss at
-// 32 tokens for each rank and a gain at 256.
-constexpr bool OverlapPays(int unit_rows, int ranks) {
-  return ranks > 1 && unit_rows >= 128 * ranks;
+// Each micro-batch reads the weights again, so in a small step that costs more than the overlap
+// hides. SGLang measured a loss at 32 tokens per rank and a gain at 256. `unit_tokens` counts the
+// tokens of all ranks.
+constexpr bool OverlapPays(int unit_tokens, int ranks) {
+  return ranks > 1 && unit_tokens >= 128 * ranks;
 }
 
-// A sequence's rows in a step take the positions from `start` on.
+// One sequence's tokens in a step. There are `rows` of them, at the positions from `start` on.
 struct RowRun {
   int start = 0;
   int rows = 0;
 };
 
-// How many of the rows go into the first half, so that both halves' attention takes equally long.
-// The cut may fall within a sequence.
+// Returns how many of the step's tokens go into the first micro-batch, so that attention takes
+// equally long in both. The split may fall within a sequence.
 int FirstHalfRows(std::span<const RowRun> runs);
 
 }  // namespace tandem::scheduler

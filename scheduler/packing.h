@@ -1,4 +1,5 @@
-// Shares weights out evenly among bins that hold equally many.
+// Balanced packing: distributes weighted items over bins that each hold the same number of items,
+// so that the bins' total weights are as even as possible.
 #pragma once
 
 #include <span>
@@ -6,13 +7,13 @@
 
 namespace tandem::scheduler {
 
-// The weights' indices, bin by bin. `bins` divides their number.
+// The items' indices, listed bin by bin. The number of bins must divide the number of items.
 using Packing = std::vector<int>;
 
-// Puts each weight, from the heaviest on, into the lightest bin that has room.
+// Takes the items from heaviest to lightest, and puts each into the lightest bin that has room.
 Packing PackGreedily(std::span<const double> weights, int bins);
 
-// Swaps weights between the heaviest bin and another for as long as that lightens it.
-void Improve(std::span<const double> weights, int bins, Packing& packing);
+// Swaps items between the heaviest bin and another one for as long as that lowers the maximum.
+void ImproveBySwapping(std::span<const double> weights, int bins, Packing& packing);
 
 }  // namespace tandem::scheduler

@@ -8,7 +8,8 @@
 namespace tandem::scheduler {
 namespace {
 
-// The parts of the unit that keep their experts' copies to themselves.
+// A domain is a set of ranks that holds all replicas of its experts: each node if placement is
+// hierarchical, and otherwise the whole unit.
 int Domains(const ExpertLayout& layout) {
   return layout.groups % layout.nodes == 0 ? layout.nodes : 1;
 }
@@ -17,13 +18,13 @@ int FirstRoutedExpert(const ExpertLayout& layout, int rank) {
   return rank * layout.experts / layout.ranks;
 }
 
-// Appends `slots` slots for `experts` on `ranks` ranks. Each spare slot goes to the expert whose
-// copies have the most to do.
+// Appends `slots` slots for `experts` on `ranks` ranks. Each spare slot goes to the expert with the
+// highest load per replica.
 void PlaceInDomain(std::vector<int> experts, std::span<const double> loads, int slots, int ranks,
                    Placement& placement) {
-  std::vector<int> copies(loads.size(), 1);
-  const auto share = [&](int expert) { return loads[expert] / copies[expert]; };
-  // The first of equals is on top.
+  std::vector<int> replicas(loads.size(), 1);
+  const auto share = [&](int expert) { return loads[expert] / replicas[expert]; };
+  // Indices are negated so that ties go to the first expert.
   std::priority_queue<std::pair<double, int>> hottest;
   for (int i = 0; i < std::ssize(experts); ++i) hottest.emplace(share(experts[i]), -i);
   while (std::ssize(experts) < slots) {
@@ -31,13 +32,13 @@ void PlaceInDomain(std::vector<int> experts, std::span<const double> loads, int 
     hottest.pop();
     const int expert = experts[index];
     experts.push_back(expert);
-    ++copies[expert];
+    ++replicas[expert];
     hottest.emplace(share(expert), -index);
   }
   std::vector<double> weights(slots);
   std::ranges::transform(experts, weights.begin(), share);
   Packing packing = PackGreedily(weights, ranks);
-  Improve(weights, ranks, packing);
+  ImproveBySwapping(weights, ranks, packing);
   for (const int item : packing) placement.push_back(experts[item]);
 }
 
@@ -86,10 +87,10 @@ Placement BalancedPlacement(const ExpertLayout& layout, std::span<const double> 
   }
   const Packing greedy = PackGreedily(group_loads, domains);
   Packing improved = greedy;
-  Improve(group_loads, domains, improved);
+  ImproveBySwapping(group_loads, domains, improved);
   Placement placement = PlaceGroups(layout, greedy, loads);
   if (improved == greedy) return placement;
-  // More even nodes may still have a busier rank.
+  // A placement with better balanced nodes may still have a busier rank.
   Placement other = PlaceGroups(layout, improved, loads);
   const bool better = BusiestRank(layout, other, loads) < BusiestRank(layout, placement, loads);
   return better ? other : placement;
@@ -97,11 +98,11 @@ Placement BalancedPlacement(const ExpertLayout& layout, std::span<const double> 
 
 double BusiestRank(const ExpertLayout& layout, const Placement& placement,
                    std::span<const double> loads) {
-  std::vector<int> copies(layout.experts);
-  for (const int expert : placement) ++copies[expert];
+  std::vector<int> replicas(layout.experts);
+  for (const int expert : placement) ++replicas[expert];
   std::vector<double> sums(layout.ranks);
   for (int slot = 0; slot < std::ssize(placement); ++slot) {
-    sums[slot / layout.slots_per_rank] += loads[placement[slot]] / copies[placement[slot]];
+    sums[slot / layout.slots_per_rank] += loads[placement[slot]] / replicas[placement[slot]];
   }
   return std::ranges::max(sums);
 }

@@ -1,4 +1,5 @@
-// Which rank of a unit holds which experts of a layer.
+// Expert-parallel load balancing (EPLB): decides which rank of a unit holds which experts of a
+// layer.
 #pragma once
 
 #include <span>
@@ -8,28 +9,31 @@ namespace tandem::scheduler {
 
 struct ExpertLayout {
   int experts = 0;
-  // Runs of consecutive experts, of which a token uses only a few.
+  // Expert groups are runs of consecutive experts. A token is routed to only a few groups.
   int groups = 1;
   int ranks = 1;
-  // If it divides `groups`, all copies of a group's experts stay on one node, so that a token goes
-  // to no more nodes than groups. It divides `ranks`.
+  // `nodes` must divide `ranks`. If it also divides `groups`, placement is hierarchical: all
+  // replicas of a group's experts stay on one node, so a token goes to no more nodes than groups.
   int nodes = 1;
-  // ranks × slots_per_rank is at least `experts`. The rest are for copies.
+  // ranks × slots_per_rank must be at least `experts`. The remaining slots hold redundant experts.
   int slots_per_rank = 0;
 };
 
-// The expert in each slot, rank by rank. Every expert has a slot, and its copies share its load.
+// The logical expert in each physical slot, listed rank by rank. Every expert has at least one
+// slot, and its replicas share its load equally.
 using Placement = std::vector<int>;
 
-// For loads that are not known yet. Each rank gets a run of experts, and then copies of the next.
+// The initial placement, before any load is known. Each rank gets a run of consecutive experts, and
+// fills its spare slots with replicas of the experts that follow.
 Placement EvenPlacement(const ExpertLayout& layout);
-// How many of a rank's experts in that placement are no copies.
+// Returns how many of a rank's slots in the initial placement hold primary experts, not replicas.
 int RoutedExperts(const ExpertLayout& layout, int rank);
 
-// Keeps the busiest rank's load low. It starts from the greedy method of DeepSeek's EPLB and takes
-// only changes that help, so it is never worse than that.
+// Minimizes the busiest rank's load, given each expert's load. It starts from the greedy method of
+// DeepSeek's EPLB and accepts only changes that help, so it is never worse than that method.
 Placement BalancedPlacement(const ExpertLayout& layout, std::span<const double> loads);
 
+// Returns the load of the busiest rank.
 double BusiestRank(const ExpertLayout& layout, const Placement& placement,
                    std::span<const double> loads);
 

@@ -2,11 +2,11 @@
 
 namespace tandem::scheduler {
 
-// What goodput and the pools' sizes are judged by.
+// The latency targets (SLOs) that define goodput, and that the pools are sized for.
 struct Targets {
-  // From a request's arrival to its first token.
+  // Time to first token, counted from the request's arrival.
   double ttft_ms = 2000;
-  // The mean time of an answer's later tokens.
+  // Time per output token: the mean over a response's tokens after the first.
   double tpot_ms = 100;
 };
 

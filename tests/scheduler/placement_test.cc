@@ -13,7 +13,7 @@ namespace {
 
 using Loads = std::vector<double>;
 
-// EPLB's method as its description has it, in the plainest form. The first test shows that it gives
+// A plain implementation of EPLB's method from its description. The first test shows that it gives
 // the published placements.
 std::vector<std::vector<int>> EplbPack(const Loads& weights, size_t count) {
   std::vector<int> order(weights.size());
@@ -43,11 +43,11 @@ Placement Eplb(const ExpertLayout& layout, const Loads& loads) {
     for (const int group : own_groups) {
       for (int i = 0; i < size; ++i) experts.push_back(group * size + i);
     }
-    std::vector<int> copies(layout.experts, 1);
-    const auto share = [&](int e) { return loads[e] / copies[e]; };
+    std::vector<int> replicas(layout.experts, 1);
+    const auto share = [&](int e) { return loads[e] / replicas[e]; };
     while (std::ssize(experts) < ptrdiff_t{ranks} * layout.slots_per_rank) {
       experts.push_back(std::ranges::max(experts, {}, share));
-      ++copies[experts.back()];
+      ++replicas[experts.back()];
     }
     Loads weights(experts.size());
     std::ranges::transform(experts, weights.begin(), share);
@@ -71,8 +71,9 @@ void ExpectValid(const ExpertLayout& layout, const Placement& placement) {
   EXPECT_EQ(std::ssize(homes), layout.groups);
 }
 
-// The larger of the mean rank, and the heaviest copy with the lightest ones that fill its rank.
-double Bound(const ExpertLayout& layout, const Placement& placement, const Loads& loads) {
+// A lower bound on the busiest rank's load. It is the larger of the mean load, and the load of a
+// rank that holds the heaviest replica together with the lightest ones.
+double LowerBound(const ExpertLayout& layout, const Placement& placement, const Loads& loads) {
   Loads weights;
   for (const int expert : placement) {
     weights.push_back(loads[expert] / static_cast<double>(std::ranges::count(placement, expert)));
@@ -98,7 +99,7 @@ TEST(Placement, BalancesEplbsPublishedExampleAtLeastAsWell) {
        {5, 6, 5, 7, 8, 4, 3, 4, 10, 9, 10, 2, 0, 1, 11, 1}},
       {{20, 107, 104, 64, 19, 197, 187, 157, 172, 86, 16, 27},
        {7, 10, 6, 8, 6, 11, 8, 9, 2, 4, 5, 1, 5, 0, 3, 1}}};
-  // Experts 0 and half of 1.
+  // The busiest rank has expert 0 and half of expert 1's load.
   EXPECT_EQ(BusiestRank(kLayout, layers[0].second, layers[0].first), 90 + 132 / 2);
   for (const auto& [loads, published] : layers) {
     EXPECT_EQ(Eplb(kLayout, loads), published);
@@ -121,7 +122,7 @@ TEST(Placement, OnZipfLoadsIsNeverWorseThanEplbAndGloballyNearTheBound) {
       const double busiest = BusiestRank(layout, ours, loads);
       EXPECT_LE(busiest, BusiestRank(layout, Eplb(layout, loads), loads) * (1 + 1e-12));
       if (nodes > 1) continue;
-      EXPECT_LE(busiest, 1.05 * Bound(layout, ours, loads));
+      EXPECT_LE(busiest, 1.05 * LowerBound(layout, ours, loads));
     }
   }
 }
@@ -132,13 +133,13 @@ TEST(Placement, StartsWithTheReferenceLayout) {
   ExpectValid(kPrefill, placement);
   EXPECT_THAT(std::span(placement).subspan(9, 9),
               testing::ElementsAre(8, 9, 10, 11, 12, 13, 14, 15, 16));
-  // The last rank of a node copies from that node's first.
+  // The last rank of a node holds a replica from that node's first rank.
   EXPECT_EQ(placement[8 * 9 - 1], 0);
 }
 
 TEST(Placement, IsValidAtAnySizeAndWithIdleExperts) {
   std::mt19937 random(2);
-  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  const auto up_to = [&](int max) { return 1 + static_cast<int>(random() % max); };
   for (int trial = 0; trial < 300; ++trial) {
     ExpertLayout layout{.groups = up_to(8), .nodes = up_to(4)};
     layout.experts = layout.groups * up_to(6);

@@ -30,7 +30,7 @@ TEST(Trace, MeansTheSameHoweverItWasSaved) {
   }
 }
 
-TEST(Trace, AFaultIsNamedWithItsLine) {
+TEST(Trace, AnErrorNamesItsLine) {
   const std::pair<const char*, const char*> cases[] = {
       {" \n", ".jsonl holds no requests"},
       {"\n{\"timestamp\": 0, \"inp", ".jsonl:2: not a JSON object (it ends too soon)"},
