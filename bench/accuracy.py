@@ -16,7 +16,7 @@ from timer import ROOT
 sys.path.append(str(ROOT / "tests/e2e"))
 from support import smollm2
 
-# The three long ones are left out, since llama-server takes a request for each position.
+# The three long conversations are left out, since llama-server needs a request per position.
 CONVERSATIONS = 17
 
 
@@ -24,7 +24,7 @@ def llama_best(url: str) -> smollm2.Best:
     rows = []
     for prompt in smollm2.prompts(CONVERSATIONS):
         for end in range(1, len(prompt) + 1):
-            # The token that it samples must be whole text, or it gives no probabilities.
+            # Force a token: llama-server gives no probabilities if it samples half a character.
             body = {"prompt": prompt[:end], "n_predict": 1, "n_probs": smollm2.TOP}
             body |= {"temperature": 0, "logit_bias": [[1000, 1000]]}
             with urllib.request.urlopen(f"{url}/completion", json.dumps(body).encode()) as reply:

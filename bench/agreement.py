@@ -19,7 +19,7 @@ from relay import Relay
 from timer import ROOT, processor, summary
 
 TOLERANCE = 0.05
-# What each is called here, in `tandem bench` and in AIPerf.
+# Each row has a label, the key in the report of `tandem bench`, and the key in AIPerf's.
 RATES = [
     ("requests per second", "requests_per_second", "request_throughput"),
     ("output tokens per second", "output_tokens_per_second", "output_token_throughput"),
@@ -36,7 +36,7 @@ Figures = dict[str, float]
 
 
 def run_aiperf(args: argparse.Namespace, url: str) -> tuple[Figures, int]:
-    """Also returns the prompts' length with their template."""
+    """Returns AIPerf's figures, and the prompts' length including the chat template."""
     with tempfile.TemporaryDirectory() as folder:
         command = [args.aiperf, "profile", "--url", url, "--model", "m", "--tokenizer", args.model]
         command += ["--endpoint-type", "chat", "--streaming", "--use-server-token-count"]
@@ -75,7 +75,7 @@ def run_bench(args: argparse.Namespace, url: str, input_tokens: int) -> Figures:
 
 
 def one_round(args: argparse.Namespace, server: str) -> tuple[Figures, Figures]:
-    """Ours, and AIPerf's."""
+    """Returns the figures of `tandem bench`, and then AIPerf's."""
     if args.separately:
         theirs, input_tokens = run_aiperf(args, f"http://{server}")
         return run_bench(args, f"http://{server}", input_tokens), theirs
@@ -101,7 +101,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, help="a checkpoint folder")
     parser.add_argument("--aiperf", required=True, help="the path of the program")
-    parser.add_argument("--separately", action="store_true", help="each gets a run of its own")
+    parser.add_argument(
+        "--separately", action="store_true", help="run the server once for each tool"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--requests", type=int, default=16)
     parser.add_argument("--concurrency", type=int, default=4)
@@ -111,7 +113,7 @@ def main() -> None:
     command = [str(ROOT / "build/tandem"), "up", "--model", args.model, "--served-name=m"]
     command += ["--log-level=warn", "--threads=1"]
     command += [f"--{listener}=127.0.0.1:0" for listener in ("grpc", "http", "join")]
-    # Linux may share out the cores by session, and AIPerf would then take from the server's share.
+    # Linux may divide CPU time by session. In one session, AIPerf would take the server's time.
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as server:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints every table on speed against the peers, the router, the tokenizer, growth and the start.
+"""Prints the benchmark tables: speed against other engines, startup, router, tokenizer, scaling.
 
 It takes about half an hour for each instruction set on two cores, which must be otherwise idle.
 """
@@ -22,7 +22,7 @@ from timer import V3_SHAPE
 
 THREADS = len(os.sched_getaffinity(0))
 BENCHES = "bench", "batched-bench"
-# A table against the peers returns its ratios.
+# Each function prints a table. One that compares with other engines (peers) returns its ratios.
 Tables = dict[str, Callable[[], Ratios | None]]
 
 
@@ -46,7 +46,7 @@ def against_peers(args: argparse.Namespace, isa: str, llama: Path, ik: Path) -> 
 
 
 def check(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    """A wrong path would otherwise show only when its table's turn comes."""
+    """Checks all paths now, so that a wrong one does not fail the run half an hour later."""
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     if args.peers and not (args.bf16 and args.q8 and args.v3):
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="SmolLM2's folder")
     parser.add_argument("--bf16", type=Path, help="SmolLM2 as GGUF in BF16")
     parser.add_argument("--q8", type=Path, help="SmolLM2 as GGUF in Q8_0")
-    parser.add_argument("--v3", type=Path, help="what v3_shape_gguf.py wrote")
+    parser.add_argument("--v3", type=Path, help="the output of v3_shape_gguf.py")
     parser.add_argument(
         "--peers",
         nargs=3,
@@ -74,7 +74,7 @@ def main() -> None:
         help="tandem's --isa, and the folders of the peers' programs, built to match",
     )
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="just the tables with this in their title")
+    parser.add_argument("--only", default="", help="run only the tables with this in their title")
     parser.add_argument("--plot", type=Path, help="an SVG file to draw the ratios into")
     args = parser.parse_args()
     check(parser, args)
@@ -98,7 +98,7 @@ def main() -> None:
     if args.plot:
         if not ratios:
             raise SystemExit("--plot: none of these tables has ratios to a peer")
-        args.plot.write_text(draw(ratios))
+        draw(ratios, args.plot)
 
 
 if __name__ == "__main__":

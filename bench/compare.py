@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures tandem's engine, the peers and the machine's limits in turns, and prints a table."""
+"""Measures tandem's engine, other engines (peers) and the machine's roofline in paired rounds."""
 
 import argparse
 import shlex
@@ -24,9 +24,9 @@ class Case:
     batch: int = 1
     depth: int = 0
     steps: int = 0
-    # Only the peer of this name runs it, if it is there.
+    # If a peer of this name is present, no other peer runs the case.
     only: str = ""
-    # A peer takes minutes to fill the context, and so gives one sample.
+    # Peers run the case only once, because they take minutes to fill the context.
     once: bool = False
 
     def ours(self, timer: Timer) -> float:
@@ -39,16 +39,14 @@ class Case:
             return peer.prefill(self.prompt)
         return peer.decode(self.batch, self.depth, self.steps)
 
-    def share(self, work: Work, speed: float, bandwidth: float, peak: float) -> str:
-        """Of the limit that binds."""
+    def utilization(self, work: Work, speed: float, bandwidth: float, peak: float) -> str:
+        """Returns the speed as a fraction of the roofline limit that applies."""
         if self.prompt:
-            return (
-                f"{work.prefill_operations(self.prompt) * speed / self.prompt / peak:.0%} of peak"
-            )
+            return f"{work.prefill_flops(self.prompt) * speed / self.prompt / peak:.0%} of peak"
         context, steps = self.depth + self.steps // 2, speed / self.batch
-        arithmetic = work.decode_operations(self.batch, context) * steps / peak
+        compute = work.decode_flops(self.batch, context) * steps / peak
         memory = work.decode_bytes(self.batch, context) * steps / bandwidth
-        return f"{arithmetic:.0%} of peak" if arithmetic > memory else f"{memory:.0%} of bandwidth"
+        return f"{compute:.0%} of peak" if compute > memory else f"{memory:.0%} of bandwidth"
 
 
 DENSE = [
@@ -69,7 +67,7 @@ V3 = [
 def report(
     model: Path, weights: str, peers: list[Llama], threads: int, isa: str, rounds: int
 ) -> Ratios:
-    """Prints a table. A ratio is to the peer whose median is higher."""
+    """Prints a table. Each ratio is relative to the peer with the higher median."""
     work = Work.of(model, int8=weights == "int8")
     cases = (V3 if peers else V3[:2]) if model == V3_SHAPE else DENSE
     timer = Timer(model, threads, isa, weights, *(["random"] if model == V3_SHAPE else []))
@@ -104,7 +102,7 @@ def report(
         cells = [ours[case], *(theirs[case][name] for name in names)]
         texts = [summary(cell, int(min(cell) < 100)) if cell else "" for cell in cells]
         texts.append(summary(ratios[case.name], 2) if best else "")
-        texts.append(case.share(work, statistics.median(ours[case]), *limits))
+        texts.append(case.utilization(work, statistics.median(ours[case]), *limits))
         print(f"| {case.name} | {' | '.join(texts)} |", flush=True)
     return ratios
 

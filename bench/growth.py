@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How the router's and the workers' own time and memory grow with ten times the work."""
+"""Measures how the overhead of the router and the workers grows with ten times the load."""
 
 import json
 import subprocess
@@ -7,32 +7,32 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from streaming import Scene, play
+from streaming import LoadConfig, run_load
 from timer import ROOT, processor, summary
 
-# Gives CPU seconds and bytes for a multiple of the usual work.
+# Returns the CPU seconds and the bytes of memory for a multiple of the base load.
 Measure = Callable[[int], tuple[float, float]]
 
 
-def router(usual: Scene, grown: list[str], times: int) -> tuple[float, float]:
-    run = play(replace(usual, **{name: times * getattr(usual, name) for name in grown}))
+def router(usual: LoadConfig, grown: list[str], times: int) -> tuple[float, float]:
+    run = run_load(replace(usual, **{name: times * getattr(usual, name) for name in grown}))
     return run["admitting_cpu"] + run["streaming_cpu"], run["memory"]
 
 
 def workers(grown: list[str], times: int, **changes: int) -> tuple[float, float]:
-    """As in worker_load.cc."""
+    """The settings are the arguments of worker_load.cc, in order."""
     usual = {"workers": 1, "clients": 128, "prompt": 512, "shared": 0, "answer": 128, "waves": 8}
-    scene = {key: n * (times if key in grown else 1) for key, n in (usual | changes).items()}
-    command = [str(ROOT / "build/bench/worker_load"), *map(str, scene.values())]
+    config = {key: n * (times if key in grown else 1) for key, n in (usual | changes).items()}
+    command = [str(ROOT / "build/bench/worker_load"), *map(str, config.values())]
     run = json.loads(subprocess.check_output(command))
     return run["cpu"], run["memory"]
 
 
 # The steps are slow enough that each token gets a message of its own.
-FEW_TOKENS = Scene(workers=4, clients=400, prompt=256, answer=4, step_us=200_000)
+FEW_TOKENS = LoadConfig(workers=4, clients=400, prompt=256, answer=4, step_us=200_000)
 CASES: dict[str, Measure] = {
     "router: prompts of 4,000 tokens": partial(
-        router, Scene(workers=4, clients=50, prompt=4000, answer=4), ["prompt"]
+        router, LoadConfig(workers=4, clients=50, prompt=4000, answer=4), ["prompt"]
     ),
     "router: 400 clients": partial(router, FEW_TOKENS, ["clients"]),
     "router: 2 × 20 workers, with 400 clients": partial(

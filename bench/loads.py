@@ -1,4 +1,4 @@
-"""Loads on a whole server."""
+"""Workloads for a whole server: throughput, stalls behind long prompts, and the highest rate."""
 
 import random
 import sys
@@ -14,14 +14,14 @@ from servers import Stream, complete
 PERIOD = 15
 # Each rate of the search is this many times the one before.
 RATE_STEP = 2**0.25
-LEAST_REQUESTS = 20
-# Arrivals go on for this many times the limit on the first token. A queue that grows for a shorter
-# time stays within that limit at a rate far above what the server sustains.
-LEAST_LIMITS = 5
+MIN_REQUESTS = 20
+# Requests keep arriving for this many times the TTFT limit. In a shorter run, a growing queue would
+# stay within that limit at a rate far above what the server can sustain.
+MIN_DURATION_IN_TTFT_LIMITS = 5
 
 
 def tokens_per_second(url: str, clients: int) -> float:
-    """Of answers of 64 tokens, with the time that their prompts of 128 take."""
+    """Returns the output throughput for 128 tokens in and 64 out, including the prefill time."""
     start = time.monotonic()
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(lambda _: complete(url, 128, 64), range(clients)))
@@ -29,7 +29,7 @@ def tokens_per_second(url: str, clients: int) -> float:
 
 
 def one_period(url: str) -> tuple[float, float]:
-    """The longest gap in 4 chats that run for a PERIOD, and the time that its long prompt takes."""
+    """Runs 4 chats and one long prompt. Returns the chats' longest stall and the prompt's TTFT."""
     stop = threading.Event()
 
     def chat() -> float:
@@ -46,15 +46,15 @@ def one_period(url: str) -> tuple[float, float]:
             time.sleep(max(0, prompt.start + PERIOD - time.monotonic()))
         finally:
             stop.set()
-    return max(each.result() for each in chats), prompt.first_token
+    return max(each.result() for each in chats), prompt.ttft
 
 
-def keeps_up(url: str, rate: float, first_token: float, mean_gap: float) -> bool:
+def keeps_up(url: str, rate: float, max_ttft: float, max_tpot: float) -> bool:
     """Whether 90% of Poisson arrivals, with 512 tokens in and 128 out, stay within the limits.
 
     Every rate has the same pattern of arrivals. Time in which the server is idle is left out.
     """
-    requests = max(LEAST_REQUESTS, round(rate * LEAST_LIMITS * first_token))
+    requests = max(MIN_REQUESTS, round(rate * MIN_DURATION_IN_TTFT_LIMITS * max_ttft))
     pattern = random.Random(1)
     pauses = [pattern.expovariate(1) for _ in range(requests - 1)]
     mean = sum(pauses) / len(pauses)
@@ -62,7 +62,7 @@ def keeps_up(url: str, rate: float, first_token: float, mean_gap: float) -> bool
 
     def within_limits() -> bool:
         done = [each.result() for each in streams if each.done()]
-        late = sum(each.first_token > first_token or each.mean_gap > mean_gap for each in done)
+        late = sum(each.ttft > max_ttft or each.tpot > max_tpot for each in done)
         return late <= requests // 10
 
     with ThreadPoolExecutor(requests) as pool:
@@ -74,13 +74,13 @@ def keeps_up(url: str, rate: float, first_token: float, mean_gap: float) -> bool
     return within_limits()
 
 
-def highest_rate(url: str, guess: float, first_token: float, mean_gap: float) -> float:
-    """The highest rate that was seen to pass. One RATE_STEP more was seen to fail."""
+def highest_rate(url: str, guess: float, max_ttft: float, max_tpot: float) -> float:
+    """Returns the highest rate that passed. The rate one RATE_STEP above it failed."""
 
     @cache
     def passes(step: int) -> bool:
         rate = guess * RATE_STEP**step
-        passed = keeps_up(url, rate, first_token, mean_gap)
+        passed = keeps_up(url, rate, max_ttft, max_tpot)
         print(f"{rate:.3f} a second {'passes' if passed else 'fails'}", file=sys.stderr)
         return passed
 

@@ -1,8 +1,8 @@
-"""What a schema costs: compiling it, and one mask for each token.
+"""Measures the cost of a schema: compiling its grammar, and computing each token's mask.
 
     PYTHONPATH=tests/e2e build/venv/bin/python bench/masks.py FOLDER
 
-FOLDER has a tokenizer. The masks are those of random walks, with no model.
+FOLDER holds a tokenizer. No model runs: the masks come from random walks through the grammar.
 """
 
 import statistics

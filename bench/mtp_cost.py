@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures what drafting and verifying cost at V3's shapes, and projects that to all of V3.
 
-With only 8 experts every token takes all of them, so a verifying step reads no extra ones. With 32,
-the second token adds 6 on average, which gives the price of one.
+With only 8 experts, every token uses all of them, so a verification step reads no extra expert.
+With 32, the draft token adds 6 experts on average. The difference gives the cost of one expert.
 """
 
 import argparse
@@ -20,7 +20,7 @@ V3_LAYERS, V3_MOE_LAYERS, V3_EXPERTS, V3_VOCABULARY, V3_ACCEPTANCE = 61, 58, 256
 
 
 def extra_experts(experts: int) -> float:
-    """How many of a second token's experts the first lacks, if each chooses evenly."""
+    """Returns how many more experts a second token needs, on average, with uniform routing."""
     return float(TOP_K * (1 - TOP_K / experts))
 
 

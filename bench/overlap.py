@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a unit's steps with and without overlap, over a link as slow as the step's arithmetic.
+"""Times a unit's steps with and without overlap, over a link that takes as long as the compute.
 
 Two ranks of one thread each talk over the loopback device of a network namespace of their own, and
 the kernel's token bucket filter slows it. Needs `unshare`, `ip` and `tc`.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from timer import V3_SHAPE, Timer, processor, summary
 
-# V3's proportions, at a twentieth of a layer's arithmetic.
+# These keep V3's proportions, with a twentieth of a layer's FLOPs.
 SHAPE = {
     "num_hidden_layers": 12,
     "hidden_size": 2048,
@@ -47,7 +47,7 @@ def measure(name: str, plain: Timer, split: Timer, rounds: int) -> str:
     plain.measure(*work)
     sent = link_bytes() - before
     if work[0] == "decode":
-        # Less what fills the context, and for one of the steps.
+        # Subtract the bytes that filled the context, and divide by the number of steps.
         before = link_bytes()
         plain.measure(*work[:3], 2 * int(work[3]), work[4])
         sent = (link_bytes() - before - sent) // int(work[3])
@@ -63,7 +63,7 @@ def measure(name: str, plain: Timer, split: Timer, rounds: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--choices", type=int, default=2, choices=[2, 4], help="of each token")
+    parser.add_argument("--choices", type=int, default=2, choices=[2, 4], help="experts per token")
     parser.add_argument("--trace", help="where to write the trace of the steps with overlap")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

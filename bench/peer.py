@@ -1,4 +1,4 @@
-"""Samples of the peers' speed, in tokens per second."""
+"""Measures the speed of other engines (peers), in tokens per second."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 
 @dataclass
 class Llama:
-    """llama.cpp. Each sample is a process of its own, which warms up first."""
+    """Runs llama.cpp. Each sample starts a new process, which warms up first."""
 
     binaries: Path
     gguf: Path
@@ -46,7 +46,7 @@ class Llama:
 
 @dataclass
 class Ik(Llama):
-    """ik_llama.cpp, with repacked weights in huge pages."""
+    """Runs ik_llama.cpp, with repacked weights in huge pages."""
 
     flags: list[str] = field(default_factory=lambda: shlex.split("-fa 1 -rtr 1 -thp 1 -mla 3"))
     name: str = "ik_llama.cpp"

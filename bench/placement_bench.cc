@@ -1,4 +1,4 @@
-// Planning the experts of all of V3's 58 layers, for shuffled Zipf loads.
+// Times the expert placement (EPLB) of all 58 MoE layers of DeepSeek-V3, for shuffled Zipf loads.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>

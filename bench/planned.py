@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares `tandem plan --hardware local` with `tandem bench` against `tandem up`, in turns.
+"""Compares `tandem plan --hardware local` with `tandem bench` against `tandem up`, in pairs.
 
 A plan gives each pool a machine of its own, so each load here keeps just one pool busy.
 """

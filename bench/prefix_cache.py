@@ -39,7 +39,7 @@ def first_token_ms(url: str, prefix: list[int], hit: bool) -> float:
         "prompt": prefix + random.choices(range(256), k=QUESTION_TOKENS),
         "max_tokens": 8,
         "ignore_eos": True,
-        # A token that is half a character then has an event too.
+        # With logprobs, a token that is only part of a character gets an event too.
         "logprobs": 0,
         "stream": True,
         "stream_options": {"include_usage": True},
@@ -72,7 +72,7 @@ def reading_ms(folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
-    parser.add_argument("--folder", default=ROOT / "build", help="on the disk to be measured")
+    parser.add_argument("--folder", default=ROOT / "build", help="a folder on the disk to measure")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     times: dict[str, list[float]] = {"miss": [], "memory hit": [], "disk hit": []}

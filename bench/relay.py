@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
-# A reply's events, each with its seconds after the request's arrival.
+# The events of one response, each with its time in seconds after the request arrived.
 Recording = list[tuple[float, bytes]]
 
 
@@ -16,7 +16,7 @@ class Relay:
     """Passes streams through from `server` (HOST:PORT) and records them, in order of arrival.
 
     After `rewind`, each request gets the next recording instead, with the same timing. Requests for
-    one token, with which `tandem bench` tries a server, are always just passed on.
+    one token, with which `tandem bench` probes a server, are always passed through.
     """
 
     def __init__(self, server: str) -> None:

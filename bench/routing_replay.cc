@@ -41,7 +41,7 @@ std::vector<Arrival> ArrivalsOf(const std::vector<tools::TraceRequest>& trace) {
   return arrivals;
 }
 
-// A prefill rank's memory.
+// The prefix cache of one prefill rank.
 class Cache {
  public:
   explicit Cache(int pages) : pool_(pages), tags_(pages) {
@@ -76,7 +76,7 @@ struct Unit {
   explicit Unit(int pages) : cache(pages) {}
 
   Cache cache;
-  // The first is being computed, until `free_at`.
+  // The request at the front is being computed, until `free_at`.
   std::deque<std::pair<const Arrival*, server::Seat>> queue;
   double free_at = 0;
   double computed = 0;
@@ -165,7 +165,7 @@ void Report(const std::vector<Arrival>& arrivals) {
   fmt::print("busy  routing      hits   of one cache  busiest/mean  mean first token\n");
   for (const double busy : {0.1, 0.5, 0.8}) {
     for (const bool round_robin : {false, true}) {
-      // With one cache, the units would be busy for that share of the time.
+      // With one shared cache, the units would be busy for that fraction of the time.
       Pool pool(pages, least / arrivals.back().time / kUnits / busy);
       pool.Replay(arrivals, round_robin);
       fmt::print("{:3.0f}%  {:11}  {:4.1f}%  {:11.1f}%  {:12.3f}  {:14.2f} s\n", 100 * busy,

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Loads `tandem up` and llama-server in turns through HTTP, and prints what they achieve."""
+"""Benchmarks `tandem up` and llama-server over HTTP, in paired rounds."""
 
 import argparse
 import json
@@ -19,8 +19,8 @@ from peer import Llama
 from timer import processor, summary
 
 
-def least_batch(peer: Llama) -> int:
-    """Smaller steps shorten the gaps, until a long prompt is not done when the next one comes."""
+def smallest_batch(peer: Llama) -> int:
+    """Returns the smallest step (so the shortest stalls) that finishes a long prompt in time."""
     for batch in 8, 16, 32, 64, 128, 256, 512:
         with servers.llama(peer, 5, 2048, batch) as url:
             if loads.one_period(url)[1] <= loads.PERIOD:
@@ -29,11 +29,11 @@ def least_batch(peer: Llama) -> int:
 
 
 def best_rate(peer: Llama) -> tuple[float, int, tuple[float, float]]:
-    """Its highest rate, the slots that gave it, and the limits that its unloaded speed sets."""
+    """Returns the peer's highest rate, its slot count then, and the TTFT and TPOT limits."""
     with servers.llama(peer, 1, 768) as url:
         alone = [servers.complete(url, 512, 128) for _ in range(5)]
-        first = statistics.median(each.first_token for each in alone)
-        gap = statistics.median(each.mean_gap for each in alone)
+        first = statistics.median(each.ttft for each in alone)
+        gap = statistics.median(each.tpot for each in alone)
         limits = 5 * first, 2 * gap
         rate, best = loads.highest_rate(url, 0.5 / (first + 128 * gap), *limits), 1
     for slots in 2, 4, 16:
@@ -60,7 +60,7 @@ def report(model: Path | str, flags: list[str], peer: Llama | None, rounds: int)
             cells[1:] = summary(theirs, digits), summary(ratios[name], 2)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
-    def in_turns(
+    def paired(
         name: str, load: Callable[[str], float], *settings: int, lower: bool = False
     ) -> None:
         with peer_with(*settings) as other:
@@ -72,11 +72,11 @@ def report(model: Path | str, flags: list[str], peer: Llama | None, rounds: int)
 
     print(f"{processor()}\n\n| | tandem | llama-server | ratio |\n|---|---|---|---|")
     with servers.tandem(model, *flags) as url:
-        in_turns("tokens per second, 1 client", lambda at: loads.tokens_per_second(at, 1), 1, 256)
-        in_turns("the same, 32 clients", lambda at: loads.tokens_per_second(at, 32), 32, 256)
-        batch = least_batch(peer) if peer else 0
+        paired("tokens per second, 1 client", lambda at: loads.tokens_per_second(at, 1), 1, 256)
+        paired("the same, 32 clients", lambda at: loads.tokens_per_second(at, 32), 32, 256)
+        batch = smallest_batch(peer) if peer else 0
         name = f"longest gap, ms (`-b {batch}`)" if peer else "longest gap, ms"
-        in_turns(name, lambda at: 1000 * loads.one_period(at)[0], 5, 2048, batch, lower=True)
+        paired(name, lambda at: 1000 * loads.one_period(at)[0], 5, 2048, batch, lower=True)
         if peer:
             theirs, slots, limits = best_rate(peer)
             own = servers.complete(url, 512, 128)

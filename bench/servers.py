@@ -1,4 +1,4 @@
-"""tandem and llama-server as processes, and a client that times their streams alike."""
+"""Starts tandem or llama-server, and times the streams of both with the same client."""
 
 import json
 import random
@@ -20,21 +20,21 @@ from timer import ROOT
 @dataclass
 class Stream:
     start: float
-    # Of each piece of the answer.
+    # The arrival time of each chunk.
     times: list[float]
     tokens: int
 
     @property
-    def first_token(self) -> float:
+    def ttft(self) -> float:
         return self.times[0] - self.start
 
     @property
-    def mean_gap(self) -> float:
+    def tpot(self) -> float:
         return (self.times[-1] - self.times[0]) / (self.tokens - 1)
 
 
 def complete(url: str, prompt: int, answer: int, stop: threading.Event | None = None) -> Stream:
-    """A greedy answer to random tokens, which no cache holds."""
+    """Streams a greedy answer to a prompt of random tokens, which cannot be in any cache."""
     body = {
         "prompt": random.choices(range(1000, 20000), k=prompt),
         "max_tokens": answer,
@@ -75,7 +75,7 @@ def tandem(model: Path | str, *flags: str) -> Iterator[str]:
 
 @contextmanager
 def llama(peer: Llama, slots: int, context: int, batch: int = 2048) -> Iterator[str]:
-    """`batch` is the most tokens in a step."""
+    """`batch` is the maximum number of tokens in a step."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [peer.binaries / "llama-server", "-m", peer.gguf, "-t", peer.threads]

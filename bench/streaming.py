@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Loads a router on one core with gRPC streams from workers that do no arithmetic."""
+"""Measures a router on one core, with gRPC streams from mock workers that run no model."""
 
 import json
 import os
@@ -23,8 +23,8 @@ WHOLE_SERVICE = 2_000_000
 
 
 @dataclass(frozen=True)
-class Scene:
-    """As in stand_in/main.cc."""
+class LoadConfig:
+    """The arguments of stand_in/main.cc, in order."""
 
     workers: int = 8
     clients: int = 1000
@@ -35,7 +35,7 @@ class Scene:
 
 
 def write_model(folder: Path) -> None:
-    """SmolLM2's tokenizer and template with a longer context, and a text to answer with."""
+    """Writes SmolLM2's tokenizer and template, a longer context, and a text to answer with."""
     for path in texts.smollm_without_weights().glob("*.json"):
         (folder / path.name).write_bytes(path.read_bytes())
     config = json.loads((folder / "config.json").read_text())
@@ -47,27 +47,27 @@ def memory(pid: int, kind: str) -> int:
     return 1024 * int(re.findall(rf"{kind}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
-def play(scene: Scene) -> Figures:
-    """With a new router on the first core, and its peers on the last."""
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+def run_load(config: LoadConfig) -> Figures:
+    """Runs a new router on the first core, and its clients and workers on the last."""
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     cores = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as log:
         folder = Path(name)
         write_model(folder)
         serve = ["taskset", "-c", cores[0], ROOT / "build/tandem", "router", "--model", folder]
         serve += [f"--{listener}=127.0.0.1:0" for listener in ("grpc", "http", "join")]
-        serve += [f"--max-queue={scene.clients + 1}"]
+        serve += [f"--max-queue={config.clients + 1}"]
         with subprocess.Popen(list(map(str, serve)), stdout=subprocess.PIPE, stderr=log) as router:
             assert router.stdout
             try:
                 ready = dict(re.findall(r"(\w+)=(\S+)", router.stdout.readline().decode()))
-                # The peak so far is that of reading the tokenizer.
+                # Reset the peak, which so far comes from loading the tokenizer.
                 Path(f"/proc/{router.pid}/clear_refs").write_text("5")
                 before = memory(router.pid, "VmRSS")
                 load = ["taskset", "-c", cores[-1], ROOT / "build/bench/router_load", folder]
                 load += [folder / "text", router.pid, ready["grpc"], ready["join"]]
-                load += vars(scene).values()
+                load += vars(config).values()
                 figures = json.loads(subprocess.check_output(list(map(str, load)), timeout=300))
                 return dict(figures, memory=memory(router.pid, "VmHWM") - before)
             finally:
@@ -75,9 +75,9 @@ def play(scene: Scene) -> Figures:
 
 
 def stream_at(rate: int) -> Figures:
-    steps = rate / Scene.clients
-    scene = Scene(answer=1 + round(SECONDS * steps), step_us=round(1e6 / steps), probes=25)
-    return play(scene) | {"tokens": scene.clients * (scene.answer - 1)}
+    steps = rate / LoadConfig.clients
+    config = LoadConfig(answer=1 + round(SECONDS * steps), step_us=round(1e6 / steps), probes=25)
+    return run_load(config) | {"tokens": config.clients * (config.answer - 1)}
 
 
 def in_ms(name: str) -> Callable[[Figures], float]:
@@ -93,7 +93,11 @@ ROWS: list[tuple[str, int, Callable[[Figures], float]]] = [
     ("a token's delay, 99th percentile, ms", 1, in_ms("delay_p99")),
     ("first token beside the streams, median, ms", 2, in_ms("loaded_first_p50")),
     ("first token before the streams, median, ms", 2, in_ms("idle_first_p50")),
-    ("µs of CPU time to connect and begin", 0, lambda r: 1e6 * r["admitting_cpu"] / Scene.clients),
+    (
+        "µs of CPU time to connect and begin",
+        0,
+        lambda r: 1e6 * r["admitting_cpu"] / LoadConfig.clients,
+    ),
 ]
 
 

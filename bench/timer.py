@@ -11,7 +11,7 @@ V3_SHAPE = ROOT / "bench/v3-shape"
 
 
 class Timer:
-    """One loaded model. The process ends when this one does, or on `close`."""
+    """A step_timer process with one loaded model. It ends on `close`, or with this process."""
 
     def __init__(self, model: Path, threads: int, isa: str, *switches: str) -> None:
         command = [str(ROOT / "build/bench/step_timer"), str(model), str(threads), isa, *switches]
@@ -41,7 +41,7 @@ def processor() -> str:
 
 
 def summary(samples: Sequence[float], digits: int = 1) -> str:
-    """The median, and the least and greatest in brackets."""
+    """Formats the median, with the minimum and the maximum in brackets."""
     low, middle, high = min(samples), statistics.median(samples), max(samples)
     if len(samples) == 1:
         return f"{middle:.{digits}f}"

@@ -21,7 +21,7 @@ def ours(model: Path, prompts: list[str]) -> tuple[float, list[list[int]]]:
 
 
 def theirs(tokenizer: Tokenizer, prompts: list[str]) -> tuple[float, list[list[int]]]:
-    """With its quickest call, which keeps no offsets, and without making Python's lists."""
+    """Times the library's fastest call, which keeps no offsets, without building Python lists."""
     start = time.process_time()
     encodings = tokenizer.encode_batch_fast(prompts, add_special_tokens=False)
     return time.process_time() - start, [each.ids for each in encodings]
@@ -31,7 +31,7 @@ def row(model: Path, text: str, rounds: int) -> str:
     prompts = [text[i : i + PROMPT_CHARACTERS] for i in range(0, len(text), PROMPT_CHARACTERS)]
     megabytes = len(text.encode()) / 1e6
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
-    # This fills its cache of words.
+    # Warm up the library's word cache.
     theirs(tokenizer, prompts)
     samples = []
     for _ in range(rounds):

@@ -12,8 +12,8 @@ from timer import V3_SHAPE
 
 C = json.loads((V3_SHAPE / "config.json").read_text())
 HIDDEN, HEADS, EXPERTS = C["hidden_size"], C["num_attention_heads"], C["n_routed_experts"]
-LATENT, RANK, WIDTH = C["kv_lora_rank"], C["q_lora_rank"], C["moe_intermediate_size"]
-KEY, ROPE, VALUE = C["qk_nope_head_dim"], C["qk_rope_head_dim"], C["v_head_dim"]
+KV_LORA_RANK, Q_LORA_RANK, WIDTH = C["kv_lora_rank"], C["q_lora_rank"], C["moe_intermediate_size"]
+NOPE, ROPE, VALUE = C["qk_nope_head_dim"], C["qk_rope_head_dim"], C["v_head_dim"]
 
 
 def describe(writer: gguf.GGUFWriter) -> None:
@@ -29,11 +29,11 @@ def describe(writer: gguf.GGUFWriter) -> None:
     writer.add_rope_dimension_count(ROPE)
     writer.add_head_count(HEADS)
     writer.add_head_count_kv(1)
-    writer.add_q_lora_rank(RANK)
-    writer.add_kv_lora_rank(LATENT)
-    writer.add_key_length(LATENT + ROPE)
-    writer.add_value_length(LATENT)
-    writer.add_key_length_mla(KEY + ROPE)
+    writer.add_q_lora_rank(Q_LORA_RANK)
+    writer.add_kv_lora_rank(KV_LORA_RANK)
+    writer.add_key_length(KV_LORA_RANK + ROPE)
+    writer.add_value_length(KV_LORA_RANK)
+    writer.add_key_length_mla(NOPE + ROPE)
     writer.add_value_length_mla(VALUE)
     writer.add_expert_count(EXPERTS)
     writer.add_expert_used_count(C["num_experts_per_tok"])
@@ -52,13 +52,13 @@ def shapes() -> Iterator[tuple[str, tuple[int, ...]]]:
     yield "output_norm.weight", (HIDDEN,)
     layer: dict[str, tuple[int, ...]] = {
         "attn_norm": (HIDDEN,),
-        "attn_q_a": (RANK, HIDDEN),
-        "attn_q_a_norm": (RANK,),
-        "attn_q_b": (HEADS * (KEY + ROPE), RANK),
-        "attn_kv_a_mqa": (LATENT + ROPE, HIDDEN),
-        "attn_kv_a_norm": (LATENT,),
-        "attn_k_b": (HEADS, LATENT, KEY),
-        "attn_v_b": (HEADS, VALUE, LATENT),
+        "attn_q_a": (Q_LORA_RANK, HIDDEN),
+        "attn_q_a_norm": (Q_LORA_RANK,),
+        "attn_q_b": (HEADS * (NOPE + ROPE), Q_LORA_RANK),
+        "attn_kv_a_mqa": (KV_LORA_RANK + ROPE, HIDDEN),
+        "attn_kv_a_norm": (KV_LORA_RANK,),
+        "attn_k_b": (HEADS, KV_LORA_RANK, NOPE),
+        "attn_v_b": (HEADS, VALUE, KV_LORA_RANK),
         "attn_output": (HIDDEN, HEADS * VALUE),
         "ffn_norm": (HIDDEN,),
         "ffn_gate_inp": (EXPERTS, HIDDEN),
