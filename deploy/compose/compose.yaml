@@ -37,7 +37,7 @@ services:
       <<: *environment
       TANDEM_API_KEY:
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:50051:50051"]
-    # So the workers stop after it has drained.
+    # This makes the workers stop only after the router has drained.
     depends_on: [prefill, decode]
     healthcheck:
       test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8000/ready"]

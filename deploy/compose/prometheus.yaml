@@ -4,8 +4,8 @@ global:
 
 rule_files: [alerts.yaml]
 
-# The dashboard and the alerts go by these jobs' names, and by the label `release`. A service's name
-# stands for all of its containers.
+# The dashboard and the alerts select by these job names and by the label `release`. A service's DNS
+# name resolves to all of its containers.
 scrape_configs:
   - job_name: tandem-router
     dns_sd_configs: [{names: [router], type: A, port: 8000, refresh_interval: 5s}]

@@ -11,7 +11,8 @@ image:
 # A Hugging Face name, or a folder such as /models/DeepSeek-V3.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
-# For every pod, as in a pod's and a container's spec: the model's folder, HF_TOKEN and the like.
+# These are added to every pod, in the format of a pod's and a container's spec. Use them for the
+# model's folder, HF_TOKEN and the like.
 volumes: []
 volumeMounts: []
 env: []
@@ -25,7 +26,7 @@ secrets:
 
 router:
   replicas: 2
-  # Without their dashes, such as {ttft-target: 2000}.
+  # Flags are written without their leading dashes, such as {ttft-target: 2000}.
   flags: {}
   resources:
     requests: {cpu: 500m, memory: 1Gi}
@@ -38,9 +39,9 @@ router:
   # More fields of the pod's spec, such as nodeSelector, tolerations or affinity.
   podSpec: {}
 
-# What the two pools share. `prefill` and `decode` take the same keys, and win.
+# Settings for both pools. `prefill` and `decode` take the same keys, and override these.
 workers:
-  # Units in the pool, unless autoscaling is on; then their bounds.
+  # The number of units in the pool. With autoscaling, minUnits and maxUnits bound it instead.
   units: 1
   minUnits: 1
   maxUnits: 4
@@ -52,7 +53,7 @@ workers:
   # A pod's RDMA resources, such as {rdma/ib: 8}. With any, it runs as root with only IPC_LOCK.
   rdma: {}
   flags: {}
-  # Of a pod, besides GPUs and RDMA.
+  # A pod's resources, other than GPUs and RDMA.
   resources: {}
   # The size of /dev/shm, for NCCL.
   sharedMemory: 1Gi
@@ -61,7 +62,8 @@ workers:
   # How long a unit may take to download, load and join, and to finish its requests when stopped.
   startSeconds: 3600
   drainSeconds: 600
-  # In units. By default an upgrade needs room for one more, and never lowers capacity.
+  # These count units. By default an upgrade needs room for one more unit, and never lowers
+  # capacity.
   rollout: {maxSurge: 1, maxUnavailable: 0}
   env: []
   podAnnotations: {}
@@ -69,14 +71,15 @@ workers:
 prefill: {}
 decode: {}
 
-# KV links and the ranks' mesh have no authentication, so only this release's pods may reach them.
+# KV links and the ranks' process group have no authentication, so only this release's pods may
+# reach them.
 networkPolicy: true
 
 monitoring:
   # A ServiceMonitor for the routers, a PodMonitor for the ranks, and the alerts. Needs the
   # Prometheus Operator.
   enabled: false
-  # What your Prometheus selects them by, such as {release: kube-prometheus-stack}.
+  # The labels by which your Prometheus selects them, such as {release: kube-prometheus-stack}.
   labels: {}
   interval: 10s
   # A ConfigMap for Grafana's sidecar. One serves all releases.
@@ -87,7 +90,7 @@ autoscaling:
   enabled: false
   # The URL of the Prometheus that scrapes the routers.
   prometheus: ""
-  # As in a HorizontalPodAutoscaler. The metric is damped already.
+  # The same as `behavior` in a HorizontalPodAutoscaler. The metric is already damped.
   behavior:
     scaleDown:
       stabilizationWindowSeconds: 60

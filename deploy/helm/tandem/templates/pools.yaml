@@ -12,7 +12,7 @@ spec:
   {{- if not $.Values.autoscaling.enabled }}
   replicas: {{ $pool.units }}
   {{- end }}
-  # No rank is ready before all have met.
+  # No rank is ready until all ranks have connected to each other.
   startupPolicy: LeaderCreated
   rolloutStrategy:
     type: RollingUpdate
@@ -20,7 +20,7 @@ spec:
   leaderWorkerTemplate:
     size: {{ $pool.nodes }}
     restartPolicy: RecreateGroupOnPodRestart
-    {{- /* The leader listens on its own address: DNS caches may still hold its forerunner's. */}}
+    {{- /* The leader listens on its own address: DNS caches may still hold the previous pod's. */}}
     {{- range $template, $leader := dict "leaderTemplate" "$(POD_IP)" "workerTemplate" "$(LWS_LEADER_ADDRESS)" }}
     {{ $template }}:
       {{- include "tandem.pod" (list $ $pool $name) | nindent 6 }}
@@ -46,8 +46,8 @@ spec:
               - {name: metrics-{{ . }}, containerPort: {{ add 9101 . }}}
               {{- end }}
             resources: {{ mergeOverwrite (dict "limits" (deepCopy $devices)) $pool.resources | toJson }}
-            # One rank speaks for all: it is ready when the whole unit has joined a router, and it
-            # ends when another one does.
+            # Probing one rank is enough: it is ready when the whole unit has joined a router, and
+            # it ends when any other rank does.
             startupProbe:
               httpGet: {path: /ready, port: metrics-0}
               periodSeconds: 5

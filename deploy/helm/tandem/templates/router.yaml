@@ -61,7 +61,8 @@ spec:
     - {name: http, port: 8000, targetPort: http, appProtocol: http}
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: kubernetes.io/h2c}
 ---
-# Its name stands for every router, ready or not: a router is ready only once workers have joined.
+# This Service resolves to every router, ready or not, because a router becomes ready only after
+# workers have joined it.
 apiVersion: v1
 kind: Service
 metadata: {{- include "tandem.metadata" (list . "join" (dict "app.kubernetes.io/component" "join")) | nindent 2 }}
