@@ -25,7 +25,7 @@ char32_t StandIn(char32_t code) {
   return range == nullptr ? code : range->stand_in;
 }
 
-// The length of the prefix without a byte of `lead` or more, which would begin a character.
+// Returns the offset of the first byte that is at least `lead`, or the size of `text`.
 size_t BytesBelow(std::string_view text, uint8_t lead) {
   const auto high = [&](char byte) { return static_cast<uint8_t>(byte) >= lead; };
   return std::find_if(text.begin(), text.end(), high) - text.begin();
@@ -33,9 +33,10 @@ size_t BytesBelow(std::string_view text, uint8_t lead) {
 
 int CombiningClass(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
-// Orders and composes decomposed characters, and leaves `codes` empty.
-// utf8proc's own ordering is a bubble sort, which a long run of marks makes quadratic.
+// Puts the decomposed `codes` in canonical order, appends their composition to `out` as UTF-8, and
+// clears them.
 void AppendComposed(std::vector<int32_t>& codes, std::string& out) {
+  if (codes.empty()) return;
   const auto is_mark = [](int32_t code) { return CombiningClass(code) != 0; };
   for (auto end = codes.begin(); end != codes.end();) {
     const auto begin = std::find_if(end, codes.end(), is_mark);
@@ -45,8 +46,9 @@ void AppendComposed(std::vector<int32_t>& codes, std::string& out) {
                      [](int32_t a, int32_t b) { return CombiningClass(a) < CombiningClass(b); });
   }
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-  codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
-  for (const int32_t code : codes) AppendCharacter(code, out);
+  codes.push_back(0);  // utf8proc_reencode works in place, and needs room for a final NUL.
+  const utf8proc_ssize_t bytes = utf8proc_reencode(codes.data(), std::ssize(codes) - 1, options);
+  out.append(reinterpret_cast<const char*>(codes.data()), bytes);
   codes.clear();
 }
 

@@ -9,20 +9,25 @@ namespace tandem::text {
 
 bool IsWhiteSpace(char32_t code);
 
-// The byte at which the run of white space from byte `at` on ends.
+// Returns the offset just after the run of white space that starts at offset `at`.
 size_t AfterWhiteSpace(std::string_view text, size_t at);
 
-// Whether `\w` matches it in Rust.
+// Whether `\w` matches `code` in Rust's regex crate.
 bool IsWordCharacter(char32_t code);
 
 // PCRE2 10.42 knows Unicode 14. Returns `text` with each newer character replaced by an older one
 // of the same category and length, so that `\p{...}` finds the right offsets in it.
 std::string WithStandIns(std::string_view text);
 
-// The number of characters in its canonical decomposition.
+// Returns the number of characters in the canonical decomposition of `code`.
 size_t DecomposedLength(char32_t code);
 
-// Takes O(n log n) time, even on a long run of combining marks.
+// Normalizes to NFC in O(n log n) time. utf8proc decomposes, composes and encodes, but a single
+// call of utf8proc_NFC would not do, for three reasons:
+// - It orders combining marks with a bubble sort, so a prompt with one long run of marks would take
+//   quadratic time. ToNfc sorts them itself.
+// - It normalizes characters that are newer than Unicode 9, which `tokenizers` leaves alone.
+// - Version 2.8 drops U+11A7 after a Hangul syllable.
 std::string ToNfc(std::string_view text);
 
 }  // namespace tandem::text

@@ -2,40 +2,57 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 namespace tandem::text {
 namespace {
 
 constexpr char32_t kReplacement = 0xFFFD;
 
+// Returns the length of the character that `text` begins with, or a negative number if it begins
+// with none.
+utf8proc_ssize_t DecodeUtf8(std::string_view text, int32_t& code) {
+  return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+}
+
+// Whether more bytes could complete `prefix`, of up to three bytes, to a character. Every valid
+// range of continuation bytes includes the lowest or the highest one, so those two are tried.
+bool CanBeCompleted(std::string_view prefix) {
+  return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char continuation) {
+    int32_t code = 0;
+    return DecodeUtf8(std::string(prefix).append(3, continuation), code) > 0;
+  });
+}
+
+// `text` begins with no valid character.
+Character InvalidSequence(std::string_view text) {
+  size_t bytes = 0;
+  while (bytes < text.size() && CanBeCompleted(text.substr(0, bytes + 1))) ++bytes;
+  return {kReplacement, std::max<size_t>(bytes, 1),
+          bytes == text.size() ? Character::kCutOff : Character::kInvalid};
+}
+
 }  // namespace
 
 Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {lead, 1, Character::kValid};
-  if (lead < 0xC2 || lead > 0xF4) return {kReplacement, 1, Character::kInvalid};
-  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
-  uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  char32_t code = lead & (0x7F >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if (i == text.size()) return {kReplacement, i, Character::kCutOff};
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if (byte < low || byte > high) return {kReplacement, i, Character::kInvalid};
-    code = code << 6 | (byte & 0x3F);
-    low = 0x80;
-    high = 0xBF;
+  if (const auto lead = static_cast<uint8_t>(text[0]); lead < 0x80) {
+    return {lead, 1, Character::kValid};
   }
-  return {code, length, Character::kValid};
+  int32_t code = 0;
+  const utf8proc_ssize_t bytes = DecodeUtf8(text, code);
+  if (bytes < 0) return InvalidSequence(text);
+  return {static_cast<char32_t>(code), static_cast<size_t>(bytes), Character::kValid};
 }
 
 Character LastCharacter(std::string_view text) {
   for (size_t bytes = 1; bytes <= 4 && bytes <= text.size(); ++bytes) {
-    const Character last = FirstCharacter(text.substr(text.size() - bytes));
-    if (last.state == Character::kValid && last.bytes == bytes) return last;
+    int32_t code = 0;
+    if (std::cmp_equal(DecodeUtf8(text.substr(text.size() - bytes), code), bytes)) {
+      return {static_cast<char32_t>(code), bytes, Character::kValid};
+    }
   }
   return {kReplacement, 1, Character::kInvalid};
 }
@@ -59,9 +76,14 @@ size_t CountCharacters(std::string_view text) {
 size_t ValidUtf8Bytes(std::string_view text) {
   size_t at = 0;
   while (at < text.size()) {
-    const Character next = FirstCharacter(text.substr(at));
-    if (next.state != Character::kValid) break;
-    at += next.bytes;
+    if (static_cast<uint8_t>(text[at]) < 0x80) {
+      ++at;
+      continue;
+    }
+    int32_t code = 0;
+    const utf8proc_ssize_t bytes = DecodeUtf8(text.substr(at), code);
+    if (bytes < 0) break;
+    at += bytes;
   }
   return at;
 }

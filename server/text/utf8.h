@@ -1,4 +1,6 @@
-// Reading UTF-8 that may be invalid or cut off.
+// Reads UTF-8 that may be invalid or truncated. utf8proc decodes and encodes. It reports only that
+// a sequence is invalid, so this file adds what streaming needs: how many bytes one U+FFFD
+// replaces, and whether the next token could still complete the character.
 #pragma once
 
 #include <cstddef>
@@ -21,12 +23,12 @@ Character LastCharacter(std::string_view text);
 
 void AppendCharacter(char32_t code, std::string& out);
 
-// Without the byte order mark that some editors put first.
+// Returns `text` without the byte order mark that some editors put first.
 std::string_view WithoutBom(std::string_view text);
 
 size_t CountCharacters(std::string_view text);
 
-// The length of the longest prefix that is valid.
+// Returns the length of the longest prefix that is valid UTF-8.
 size_t ValidUtf8Bytes(std::string_view text);
 
 // Appends `bytes` with one U+FFFD for each invalid sequence, as Rust and Python decode. Unless

@@ -1,6 +1,7 @@
 """A stream gives whole characters, at once, and nothing of a stop string."""
 
 import codecs
+from itertools import product
 from random import Random
 
 from probe import ROUNDS
@@ -71,6 +72,21 @@ def test_a_tokens_offset_is_that_of_the_character_with_its_first_byte(probe, tmp
             if not (skip and token == b"[EOS]"):
                 assert offset == len((before + token[:1]).decode(errors="replace")) - 1, ids
                 before += token
+
+
+def test_invalid_bytes_are_replaced_as_in_python(probe, tmp_path):
+    """Tries the bytes at both ends of every range that UTF-8 gives a meaning."""
+    encoding = write_kimi(tmp_path)
+    probe("load_tokenizer", folder=tmp_path)
+    leads = b"\x80\xc1\xc2\xdf\xe0\xe1\xec\xed\xee\xef\xf0\xf1\xf3\xf4\xf5\xff"
+    seconds = b"\x00\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0"
+    later = b"a\x80\xbf\xc0"
+    for lead in leads:
+        data = b" ".join(map(bytes, product([lead], seconds, later, later))) + bytes([lead])
+        ids = [encoding.encode_single_token(bytes([byte])) for byte in data]
+        expected = data.decode(errors="replace")
+        assert probe("decode", ids=ids) == expected
+        assert "".join(probe("stream", ids=ids, stops=[], skip_special=True)["pieces"]) == expected
 
 
 def test_a_long_stop_string_that_overlaps_itself_is_found(probe, tmp_path):
