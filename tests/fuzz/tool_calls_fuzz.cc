@@ -1,5 +1,5 @@
-// Sorts a model's text into reasoning, content and tool calls. An input's first byte gives the
-// options, and separators show where the rest is cut into pieces.
+// Parses a model's text into reasoning, content and tool calls. An input's first byte selects the
+// format and the options, and separators show where the rest is split into chunks.
 // Needs: tandem_text
 #include "server/text/chat/reply_parser.h"
 #include "server/text/utf8.h"
@@ -14,16 +14,20 @@ void CheckIsText(std::string_view bytes) {
   TANDEM_CHECK(text::ValidUtf8Bytes(bytes) == bytes.size());
 }
 
+// The first byte has the format in bits 0 to 2, the opening in bits 3 and 4, and then these flags.
+constexpr uint8_t kSingleCallBit = 32;
+constexpr uint8_t kTruncatedBit = 64;
+
 Reply ParsePieces(uint8_t options, std::string_view pieces) {
-  ReplyParser parser({.opening = static_cast<text::Opening>(options / 4 % 4),
-                      .tools = &text::ToolFormats()[options % 4],
+  ReplyParser parser({.opening = static_cast<text::Opening>(options / 8 % 4),
+                      .tools = &text::ToolFormats()[options % 8 % text::ToolFormats().size()],
                       .id_prefix = "call-",
-                      .parallel_calls = (options & 16) == 0});
+                      .parallel_calls = (options & kSingleCallBit) == 0});
   Reply whole;
   for (bool last = false; !last;) {
     Reply piece;
     last = pieces.empty();
-    last ? parser.Finish(/*cut_off=*/(options & 32) != 0, piece)
+    last ? parser.Finish(/*cut_off=*/(options & kTruncatedBit) != 0, piece)
          : parser.Push(TakeField(pieces), piece);
     CheckIsText(piece.reasoning);
     CheckIsText(piece.content);
@@ -49,13 +53,13 @@ bool ParseReply(std::string_view input) {
     TANDEM_CHECK(text::IsToolName(call.name));
     CheckIsText(call.id);
   }
-  TANDEM_CHECK((options & 16) == 0 || reply.calls.size() <= 1);
+  TANDEM_CHECK((options & kSingleCallBit) == 0 || reply.calls.size() <= 1);
   return !reply.calls.empty();
 }
 
 std::vector<std::string> ReplySeeds() {
   std::vector<std::string> seeds;
-  char options = 4 * static_cast<char>(text::Opening::kUndecided);
+  char options = 8 * static_cast<char>(text::Opening::kUndecided);
   for (const text::ToolFormat& format : text::ToolFormats()) {
     const char* name = format.family == text::ToolFamily::kKimi ? "get_time:0" : "get_time";
     const std::string call = format.Write(name, R"({"at": ["é\"}", {"n": -1.5}]})");
@@ -66,6 +70,8 @@ std::vector<std::string> ReplySeeds() {
   seeds.push_back(
       static_cast<char>(text::ToolFamily::kQwen) +
       std::string(R"(<tool_call>{"arguments": "{\"a\": 1}", "name": "f"}</tool_call>)"));
+  seeds.push_back(static_cast<char>(text::ToolFamily::kGranite) +
+                  std::string(R"(<tool_call>[{"arguments": {"a": 1}, "name": "f"}])"));
   return seeds;
 }
 

@@ -37,7 +37,9 @@ _ENVIRONMENT = ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
 )
 _ENVIRONMENT.filters["tojson"] = _to_json
-_ENVIRONMENT.globals.update(raise_exception=_raise, strftime_now=datetime.now().strftime)
+_ENVIRONMENT.globals.update(
+    raise_exception=_raise, strftime_now=lambda pattern: datetime.now().strftime(pattern)
+)
 
 
 @cache

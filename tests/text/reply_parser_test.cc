@@ -18,16 +18,17 @@ void PrintTo(const Reply& reply, std::ostream* out) {
 namespace {
 
 const ToolFormat& Qwen() { return FormatOf(ToolFamily::kQwen); }
+const ToolFormat& Granite() { return FormatOf(ToolFamily::kGranite); }
 
-// Gives the parser pieces of 1 to `most` characters.
-Reply Parse(std::string_view text, const ReplyParser::Options& options, size_t most = SIZE_MAX,
+// Feeds the parser chunks of 1 to `max_count` characters.
+Reply Parse(std::string_view text, const ReplyParser::Options& options, size_t max_count = SIZE_MAX,
             bool cut_off = false) {
   std::mt19937 random(text.size());
   ReplyParser parser(options);
   Reply whole;
   while (!text.empty()) {
     size_t bytes = 0;
-    for (size_t left = most == SIZE_MAX ? most : 1 + random() % most;
+    for (size_t left = max_count == SIZE_MAX ? max_count : 1 + random() % max_count;
          left > 0 && bytes < text.size(); --left) {
       bytes += FirstCharacter(text.substr(bytes)).bytes;
     }
@@ -43,16 +44,17 @@ Reply Parse(std::string_view text, const ReplyParser::Options& options, size_t m
   return whole;
 }
 
-std::string Join(std::mt19937& random, const std::vector<std::string_view>& words, int most) {
+std::string Join(std::mt19937& random, const std::vector<std::string_view>& words, int max_count) {
   std::string text;
-  for (int left = random() % (most + 1); left > 0; --left) text += words[random() % words.size()];
+  for (int left = random() % (max_count + 1); left > 0; --left)
+    text += words[random() % words.size()];
   return text;
 }
 
 TEST(ReplyParser, WhatIsWrittenInAFormatIsReadBackHoweverItIsCut) {
   std::mt19937 random(1);
   for (int round = 0; round < 1000; ++round) {
-    const ToolFormat& format = ToolFormats()[round % 4];
+    const ToolFormat& format = ToolFormats()[round % ToolFormats().size()];
     const std::vector<std::string_view> prose = {"a", " ", "\n", "é", "<", "</th", "<｜tool", "{"};
     Reply reply{"R" + Join(random, prose, 9) + ".", "C" + Join(random, prose, 9) + "."};
     std::string text = "\n<think>\n" + reply.reasoning + "\n</think>\n\n" + reply.content;
@@ -74,20 +76,21 @@ TEST(ReplyParser, WhatIsWrittenInAFormatIsReadBackHoweverItIsCut) {
 TEST(ReplyParser, ThePiecesOfAnyTextAddUpToTheWhole) {
   std::mt19937 random(2);
   int calls = 0;
-  for (int round = 0; round < 4000; ++round) {
-    const ToolFormat& format = ToolFormats()[round % 4];
+  for (int round = 0; round < 5000; ++round) {
+    const ToolFormat& format = ToolFormats()[round % ToolFormats().size()];
     const std::string opened = format.Write("f", "@");
     const std::string text =
         Join(random,
              {kThink, kEndThink, format.calls_begin, format.call_begin, format.call_end,
-              format.calls_end, format.after_name, format.after_arguments, "<", "\n", "{", "}",
-              "\"", "\\", "é", std::string_view(opened).substr(0, opened.find('@'))},
+              format.calls_end, format.after_name, format.after_arguments, format.joint,
+              format.list_markers[1], "<", "\n", "{", "}", "\"", "\\", "é",
+              std::string_view(opened).substr(0, opened.find('@'))},
              20);
     const ReplyParser::Options options{static_cast<Opening>(random() % 4), &format, "id",
                                        random() % 4 > 0};
     const bool cut_off = random() % 2 == 0;
     const Reply whole = Parse(text, options, SIZE_MAX, cut_off);
-    ASSERT_EQ(Parse(text, options, 1 + round % 5, cut_off), whole) << text;
+    ASSERT_EQ(Parse(text, options, 1 + round % 7, cut_off), whole) << text;
     calls += whole.calls.size();
   }
   EXPECT_GT(calls, 100);
@@ -104,6 +107,43 @@ TEST(ReplyParser, QwensCallsInOtherSpellings) {
       EXPECT_EQ(Parse("<tool_call>" + body + end, {.tools = &Qwen()}, 3),
                 (Reply{.calls = {{0, "0", "f", arguments}}}));
     }
+  }
+}
+
+TEST(ReplyParser, GranitesCallsInOtherSpellings) {
+  const Reply two{.calls = {{0, "0", "f", R"({"a":"]}"})"}, {1, "1", "g", "{}"}}};
+  for (const std::string marker : {"<|tool_call|>", "<tool_call>"}) {
+    for (const char* list :
+         {R"([{"arguments": {"a": "]}"}, "name": "f"}, {"arguments": {}, "name": "g"}])",
+          R"([{"name":"f","arguments":{"a":"]}"},"id":["}"]},{"name":"g"},])",
+          R"( [
+                {"name": "f", "arguments": "{\"a\":\"]}\"}"} ,
+                {"name": "g", "arguments": {} }
+              ] )",
+          R"({"name": "f", "arguments": {"a":"]}"}}<tool_call>[{"name": "g"})"}) {
+      EXPECT_EQ(Parse(marker + list, {.tools = &Granite()}, 3), two) << list;
+    }
+  }
+}
+
+TEST(ReplyParser, GranitesArgumentsStreamOnceTheNameIsKnown) {
+  ReplyParser parser({.tools = &Granite()});
+  Reply reply;
+  parser.Push(R"(<|tool_call|>[{"name": "f", "arguments": {"a)", reply);
+  EXPECT_EQ(reply, (Reply{.calls = {{0, "0", "f", R"({"a)"}}}));
+  parser.Push(R"(": 1}}, {"arguments": {})", reply);
+  EXPECT_EQ(parser.calls(), 1);
+  parser.Push(R"(, "name": "g"})", reply);
+  EXPECT_EQ(reply, (Reply{.calls = {{0, "0", "f", R"({"a": 1})"}, {1, "1", "g", "{}"}}}));
+}
+
+TEST(ReplyParser, TextOutsideGranitesListIsContent) {
+  EXPECT_EQ(Parse(R"(So:<tool_call>[{"name": "f"}], {"name": "g"})", {.tools = &Granite()}, 2),
+            (Reply{.content = R"(So:, {"name": "g"})", .calls = {{0, "0", "f", "{}"}}}));
+  for (const char* text :
+       {R"([{"name": "f", "arguments": {}}])", "Use <tool_call> [1, 2].", "<|tool_call|>[]",
+        "<|tool_call|>[", R"(<tool_call>[{"name": 1}])", R"(<tool_call>[{"name": "f")"}) {
+    EXPECT_EQ(Parse(text, {.tools = &Granite()}, 2), Reply{.content = text});
   }
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -11,6 +12,8 @@ from jinja_reference import outcomes, render
 from probe import ROOT, ROUNDS, RefusedError
 
 from support.checkpoints import download_smollm
+from support.formats import WEATHER
+from support.granite import download_granite_tokenizer
 
 OWN = ROOT / "tests/text/tools.jinja"
 # Published templates have their own licences, so they are kept outside the project.
@@ -50,6 +53,21 @@ def test_a_checkpoints_template_matches_jinja2(probe, name):
     bos = config["bos_token"] if name == "smollm2" else config["bos_token"]["content"]
     expected = render(config["chat_template"], HELLO | {"bos_token": bos})
     assert load_and_render(probe, folder) == expected
+
+
+def test_granites_template_matches_jinja2(probe):
+    config = json.loads((download_granite_tokenizer() / "tokenizer_config.json").read_text())
+    source = config["chat_template"]
+    compare_conversations(probe, source)
+    for system, tools, documents, controls in product(
+        [[], [{"role": "system", "content": "Be brief."}]],
+        [{}, {"tools": [WEATHER]}],
+        [{}, {"documents": [{"text": "One."}, {"title": "b", "text": "Twö."}]}],
+        [{}, {"controls": {"length": "short"}}, {"controls": ["citations", "hallucinations"]}],
+    ):
+        messages = [*system, {"role": "user", "content": "Hello"}]
+        variables = HELLO | {"messages": messages} | tools | documents | controls
+        assert probe.render(source, variables) == render(source, variables)
 
 
 @pytest.mark.parametrize("path", sorted(PUBLISHED.glob("*.jinja")), ids=lambda path: path.stem)

@@ -8,7 +8,8 @@
 namespace tandem::text {
 namespace {
 
-// The library copies and prints JSON by recursion, and searches an object for each new key.
+// nlohmann::json copies and prints recursively, and scans an ordered object for each new key, so
+// depth and size need limits.
 constexpr int kMaxCallDepth = 64;
 constexpr size_t kMaxCallObjectBytes = size_t{1} << 20;
 constexpr int kMaxCallKeys = 4096;
@@ -17,7 +18,7 @@ void SkipSpace(std::string_view& text) {
   while (!text.empty() && absl::ascii_isspace(text.front())) text.remove_prefix(1);
 }
 
-// Takes `expected` from the front of `text`, whatever space either has.
+// Removes `expected` from the front of `text`, ignoring white space in both.
 bool TakeLoosely(std::string_view expected, std::string_view& text) {
   for (const char byte : expected) {
     if (absl::ascii_isspace(byte)) continue;

@@ -1,4 +1,5 @@
-// Reads the part of a tool call that names the function. Space between its parts does not matter.
+// Parses a tool call's heading: the text before its arguments, which names the function. White
+// space between the heading's parts is ignored.
 #pragma once
 
 #include <optional>
@@ -10,12 +11,12 @@
 
 namespace tandem::text {
 
-// `text` follows `call_begin`. If it ends just where the arguments begin, gives the call's name,
+// `text` follows `call_begin`. If it ends just where the arguments begin, returns the call's name,
 // and its id if the model wrote one.
 std::optional<ToolCall> ReadCallHeading(const ToolFormat& format, std::string_view text);
 
-// Reads a whole call in Qwen's format that has no such heading: its keys are in another order, or
-// its arguments are missing or in a string.
+// Parses a whole call that is a JSON object but lacks such a heading, because its keys are in
+// another order, or its arguments are missing or encoded as a string.
 std::optional<ToolCall> ReadCallObject(std::string_view text);
 
 }  // namespace tandem::text

@@ -22,7 +22,7 @@ std::string_view TrimEnd(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
-// After the system messages that lead, since some templates keep only the last of them.
+// Appends to the last of the leading system messages, since some templates keep only that one.
 void AddToSystemText(const std::string& text, OrderedJson& messages) {
   const auto other = std::find_if(messages.begin(), messages.end(), [](const OrderedJson& message) {
     return message.at("role") != "system";
@@ -34,24 +34,25 @@ void AddToSystemText(const std::string& text, OrderedJson& messages) {
   }
 }
 
-// Most formats write no ids, so only its place tells a model which call a result belongs to.
+// Sorts tool results into the order of their calls. Most formats write no ids, so position is all
+// that tells the model which call a result belongs to.
 void OrderResults(OrderedJson::array_t& messages) {
   const auto is_result = [](const OrderedJson& message) { return message.at("role") == "tool"; };
   for (auto caller = messages.begin(); caller != messages.end(); ++caller) {
     if (!caller->contains("tool_calls")) continue;
-    absl::flat_hash_map<std::string, int> places;
-    int place = 0;
+    absl::flat_hash_map<std::string, int> positions;
+    int position = 0;
     for (const OrderedJson& call : caller->at("tool_calls")) {
-      places.try_emplace(call.value("id", ""), place++);
+      positions.try_emplace(call.value("id", ""), position++);
     }
     const std::span results(caller + 1, std::find_if_not(caller + 1, messages.end(), is_result));
     std::multimap<int, OrderedJson> ordered;
     for (OrderedJson& result : results) {
-      const auto found = places.find(result.value("tool_call_id", ""));
-      ordered.emplace(found == places.end() ? place : found->second, std::move(result));
+      const auto found = positions.find(result.value("tool_call_id", ""));
+      ordered.emplace(found == positions.end() ? position : found->second, std::move(result));
     }
-    auto slot = results.begin();
-    for (auto& entry : ordered) *slot++ = std::move(entry.second);
+    auto next = results.begin();
+    for (auto& entry : ordered) *next++ = std::move(entry.second);
   }
 }
 
@@ -83,7 +84,7 @@ void FitTools(const Dialect& dialect, OrderedJson& variables) {
     variables.erase("tools");
     AddToSystemText(text, variables["messages"]);
   }
-  if (!dialect.writes_calls) return InlineCalls(variables["messages"]);
+  if (!dialect.writes_calls) return InlineCalls(*dialect.format, variables["messages"]);
   if (dialect.format->family == ToolFamily::kKimi) NameCallsInIds(variables["messages"]);
   for (OrderedJson& message : variables["messages"]) {
     if (dialect.calls_need_null && message.contains("tool_calls")) message["content"] = nullptr;
@@ -102,7 +103,8 @@ Opening OpeningOf(const Dialect& dialect, std::string_view prompt, std::string_v
   return open ? Opening::kMidReasoning : Opening::kContent;
 }
 
-// Templates drop an assistant's reasoning, so it is written after the prompt of a new turn.
+// Templates drop an assistant's reasoning, so reasoning that is to be continued is appended after
+// the generation prompt instead.
 absl::StatusOr<ChatPrompt> ContinueReasoning(const ChatTemplate& chat_template,
                                              OrderedJson variables) {
   const OrderedJson last = std::move(variables["messages"].back());

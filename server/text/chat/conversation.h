@@ -1,4 +1,4 @@
-// Fits a conversation to what its template can write, and renders it.
+// Adapts a conversation to what its chat template supports, and renders it.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

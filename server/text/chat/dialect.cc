@@ -10,6 +10,7 @@ namespace {
 using OrderedJson = nlohmann::ordered_json;
 
 constexpr std::string_view kProbeName = "probe_tool";
+constexpr std::string_view kProbeDescription = "Probes.";
 constexpr std::string_view kProbeArguments = R"({"probe": 1})";
 
 bool Has(std::string_view text, std::string_view part) {
@@ -21,7 +22,7 @@ OrderedJson ProbeVariables() {
           {"add_generation_prompt", true}};
 }
 
-// A template that fails has written nothing.
+// Returns an empty string if the template fails.
 std::string RenderProbe(const ChatTemplate& chat_template, const OrderedJson& variables) {
   return chat_template.Render(variables).value_or("");
 }
@@ -30,7 +31,7 @@ std::string RenderCall(const ChatTemplate& chat_template, OrderedJson content,
                        bool parsed_arguments) {
   const OrderedJson function = {
       {"name", kProbeName},
-      {"description", "Probes."},
+      {"description", kProbeDescription},
       {"parameters", {{"type", "object"}, {"properties", OrderedJson::object()}}}};
   const OrderedJson arguments =
       parsed_arguments ? OrderedJson::parse(kProbeArguments) : OrderedJson(kProbeArguments);
@@ -45,22 +46,32 @@ std::string RenderCall(const ChatTemplate& chat_template, OrderedJson content,
   return RenderProbe(chat_template, variables);
 }
 
-// Returns false if the template writes no call of a known format with such arguments.
+// Renders a call whose arguments are an object (`parsed_arguments`) or JSON text. If it appears in
+// a known format, records that in `dialect` and returns true.
 bool FindFormat(const ChatTemplate& chat_template, bool parsed_arguments, Dialect& dialect) {
   const std::string with_text = RenderCall(chat_template, "Wait.", parsed_arguments);
   const std::string with_null = RenderCall(chat_template, nullptr, parsed_arguments);
   for (const ToolFormat& format : ToolFormats()) {
-    const std::string call =
+    std::string call =
         format.Write(std::string(kProbeName) + (format.family == ToolFamily::kKimi ? ":0" : ""),
                      kProbeArguments);
+    // A bare JSON object is not distinctive, so a list is recognized together with its marker.
+    if (format.IsJsonList()) call.insert(0, format.calls_begin);
     if (!Has(with_text, call) && !Has(with_null, call)) continue;
     dialect.format = &format;
     dialect.parsed_arguments = parsed_arguments;
     dialect.calls_need_null = !Has(with_text, call);
-    dialect.writes_tools = Has(with_text + with_null, "Probes.");
+    dialect.writes_tools = Has(with_text + with_null, kProbeDescription);
     return true;
   }
   return false;
+}
+
+// Granite 3's template lists the tools but never renders a call, so its format is recognized by the
+// marker in the vocabulary.
+bool IsGranite(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
+  return tokenizer.Find(FormatOf(ToolFamily::kGranite).list_markers[0]).has_value() &&
+         Has(RenderCall(chat_template, "Wait.", /*parsed_arguments=*/false), kProbeDescription);
 }
 
 std::vector<Token> MarkerTokens(std::string_view markup, const Tokenizer& tokenizer) {
@@ -78,6 +89,10 @@ Dialect Dialect::Of(const ChatTemplate& chat_template, const Tokenizer& tokenize
   Dialect dialect;
   dialect.writes_calls =
       FindFormat(chat_template, false, dialect) || FindFormat(chat_template, true, dialect);
+  if (!dialect.writes_calls && IsGranite(chat_template, tokenizer)) {
+    dialect.format = &FormatOf(ToolFamily::kGranite);
+    dialect.writes_tools = true;
+  }
 
   OrderedJson variables = ProbeVariables();
   for (const char* name : kReasoningSwitches) variables[name] = true;
@@ -89,9 +104,10 @@ Dialect Dialect::Of(const ChatTemplate& chat_template, const Tokenizer& tokenize
 
   const ToolFormat& format = *dialect.format;
   dialect.reasoning_markers = MarkerTokens(fmt::format("{}{}", kThink, kEndThink), tokenizer);
-  dialect.call_markers = MarkerTokens(
-      fmt::format("{}{}{}", format.calls_begin, format.Write("f", "{}"), format.calls_end),
-      tokenizer);
+  dialect.call_markers =
+      MarkerTokens(fmt::format("{}{}{}{}", format.calls_begin, format.Write("f", "{}"),
+                               format.calls_end, format.list_markers[1]),
+                   tokenizer);
   return dialect;
 }
 

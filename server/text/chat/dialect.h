@@ -14,17 +14,18 @@ inline constexpr std::array kReasoningSwitches = {"thinking", "enable_thinking"}
 
 // What a chat template does with tools and reasoning.
 struct Dialect {
-  // Renders a few conversations and looks at the result, so that a template's name and spelling do
-  // not matter.
+  // Detects the dialect by rendering a few probe conversations, so the model's name and the
+  // template's source text do not matter.
   static Dialect Of(const ChatTemplate& chat_template, const Tokenizer& tokenizer);
 
   const ToolFormat* format = &FormatOf(ToolFamily::kQwen);
-  // Whether the template itself writes earlier calls and their results in `format`, and the tools.
+  // The template itself renders earlier calls and their results in `format`.
   bool writes_calls = false;
+  // The template itself renders the list of tools.
   bool writes_tools = false;
-  // It takes a call's arguments as an object, and not as JSON text.
+  // The template takes a call's arguments as an object, and not as JSON text.
   bool parsed_arguments = false;
-  // It writes a message's calls only if the content is null.
+  // The template renders a message's calls only if the content is null.
   bool calls_need_null = false;
   // The model may write <think>.
   bool reasons = false;

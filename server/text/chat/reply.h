@@ -5,11 +5,11 @@
 
 namespace tandem::text {
 
-// A tool call, or a further piece of its arguments.
+// A tool call, or a streamed delta of one.
 struct ToolCall {
-  // Its place among the reply's calls.
+  // The call's position among the reply's calls.
   int index = 0;
-  // Only the first piece has these two.
+  // Only a call's first delta has an id and a name.
   std::string id;
   std::string name;
   std::string arguments;
@@ -17,15 +17,15 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
-// What a model says, or a piece of that.
+// A model's parsed reply, or a streamed delta of it.
 struct Reply {
   std::string reasoning;
   std::string content;
   std::vector<ToolCall> calls;
 
-  // Adds the piece that follows.
+  // Merges the next delta into this reply.
   void Append(Reply next);
-  // Of all its text.
+  // Returns the total size of all its strings.
   size_t bytes() const;
   bool empty() const { return reasoning.empty() && content.empty() && calls.empty(); }
   bool operator==(const Reply&) const = default;

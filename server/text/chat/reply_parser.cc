@@ -34,11 +34,16 @@ ReplyParser::ReplyParser(Options options)
       trim_(options_.opening == Opening::kReasoning) {}
 
 std::array<std::string_view, 3> ReplyParser::Markers() const {
-  // A model may open the reasoning again that its prompt has just opened.
+  // A model may repeat the <think> that its prompt ends with.
   if (state_ == State::kReasoning) return {kEndThink, trim_ ? kThink : ""};
   const std::string_view think = state_ == State::kUndecided ? kThink : "";
   const ToolFormat* format = options_.tools;
   if (format == nullptr) return {think};
+  if (format->IsJsonList()) {
+    // Within a call, only the JSON's own brackets matter.
+    if (in_call() || state_ == State::kAfterArguments || done()) return {};
+    return {format->list_markers[0], format->list_markers[1], think};
+  }
   switch (state_) {
     case State::kUndecided:
     case State::kContent:
@@ -96,6 +101,12 @@ void ReplyParser::OnMarker(std::string_view marker, Reply& out) {
     return;
   }
   const ToolFormat& format = *options_.tools;
+  if (format.IsJsonList()) {
+    state_ = State::kBetweenCalls;
+    pending_ += marker;
+    list_expects_ = "[{";
+    return;
+  }
   if (state_ == State::kHeading) {
     EndHeading(marker == format.call_begin ? "" : marker, out);
     if (marker != format.call_begin && state_ == State::kContent) return;
@@ -114,6 +125,7 @@ void ReplyParser::OnByte(char byte, Reply& out) {
   switch (state_) {
     case State::kUndecided:
     case State::kBetweenCalls:
+      if (list_expects_.find(byte) != std::string_view::npos) return OnListPunctuation(byte, out);
       pending_ += byte;
       if (!absl::ascii_isspace(byte)) GiveUpCall(out);
       return;
@@ -126,9 +138,30 @@ void ReplyParser::OnByte(char byte, Reply& out) {
     case State::kArguments:
       return AddToArguments(byte, out);
     case State::kAfterArguments:
+      // In a list, a call ends at the brace that closes the object around its arguments.
+      if (!options_.tools->IsJsonList()) return;
+      json_.Take(byte);
+      if (json_.depth < 0) EndCall();
+      return;
     case State::kDone:
       return;
   }
+}
+
+void ReplyParser::OnListPunctuation(char byte, Reply& out) {
+  if (byte == '{') {
+    state_ = State::kHeading;
+    heading_ = pending_.size();
+    json_ = {};
+    return AddToHeading(byte, out);
+  }
+  if (byte == ']') {
+    pending_.clear();
+    list_expects_ = "";
+    return;
+  }
+  pending_ += byte;
+  list_expects_ = byte == '[' ? "{" : "{]";
 }
 
 void ReplyParser::AddProse(char byte, std::string& prose) {
@@ -146,7 +179,7 @@ void ReplyParser::AddProse(char byte, std::string& prose) {
 
 void ReplyParser::AddToHeading(char byte, Reply& out) {
   const ToolFormat& format = *options_.tools;
-  const bool in_object = format.family == ToolFamily::kQwen;
+  const bool in_object = format.CallsAreObjects();
   const std::string_view heading = std::string_view(pending_).substr(heading_);
   const bool is_short = heading.size() <= kMaxHeadingBytes;
   if (byte == '{' && is_short) {
@@ -157,7 +190,8 @@ void ReplyParser::AddToHeading(char byte, Reply& out) {
   }
   pending_ += byte;
   if (in_object && !absl::ascii_isspace(byte)) json_.Take(byte);
-  // Qwen's call may yet prove whole, with its keys in another order.
+  if (format.IsJsonList() && json_.depth == 0) return EndHeading("", out);
+  // An object may still turn out to be a call whose keys are in another order.
   const bool hopeless =
       in_object ? json_.began && json_.depth == 0 && byte != '}' && !absl::ascii_isspace(byte)
                 : !is_short;
@@ -175,10 +209,10 @@ void ReplyParser::EndHeading(std::string_view marker, Reply& out) {
   const ToolFormat& format = *options_.tools;
   std::string_view heading = std::string_view(pending_).substr(heading_);
   std::optional<ToolCall> call;
-  if (format.family == ToolFamily::kQwen) {
+  if (format.CallsAreObjects()) {
     call = ReadCallObject(heading);
   } else {
-    // A call with no arguments at all.
+    // The call has no arguments.
     if (heading.ends_with(format.after_arguments)) {
       heading.remove_suffix(format.after_arguments.size());
     }
@@ -207,6 +241,7 @@ void ReplyParser::BeginCall(ToolCall call, Reply& out) {
 
 void ReplyParser::EndCall() {
   state_ = options_.parallel_calls ? State::kBetweenCalls : State::kDone;
+  if (options_.tools->IsJsonList()) list_expects_ = ",]";
 }
 
 void ReplyParser::GiveUpCall(Reply& out) {

@@ -1,4 +1,5 @@
-// Sorts a model's text into reasoning, content and tool calls, as it arrives.
+// The streaming reasoning parser and tool call parser: splits a model's text into reasoning,
+// content and tool calls as it arrives.
 #pragma once
 
 #include <array>
@@ -11,29 +12,30 @@
 
 namespace tandem::text {
 
-// Where a prompt leaves the model.
+// The part of the reply in which generation starts, given how the prompt ends.
 enum class Opening {
   kContent,
   // Before a reply that may begin with <think>.
   kUndecided,
-  // Just after <think>, and further on in the reasoning.
+  // Just after <think>.
   kReasoning,
+  // Within reasoning that the client has begun.
   kMidReasoning,
 };
 
-// The pieces that it returns add up to the same reply however the text is cut. If the cuts are
-// between characters, so are the pieces'. No text is an error: what only looks like a call is
+// The deltas add up to the same reply however the input is split into chunks. If every chunk is
+// whole UTF-8, so is every delta. The parser never fails: text that only looks like a call becomes
 // content. Work per byte is bounded. Not thread-safe.
 class ReplyParser {
  public:
   struct Options {
     Opening opening = Opening::kContent;
-    // Null leaves calls in the content.
+    // If null, calls are not parsed and stay in the content.
     const ToolFormat* tools = nullptr;
-    // A call's id is this and its index, unless the model wrote one.
+    // A call's id is this prefix followed by its index, unless the model wrote one.
     std::string id_prefix;
     bool parallel_calls = true;
-    // False for content that is JSON, in whose strings a marker is text.
+    // False if the content is JSON, where a marker inside a string is only text.
     bool calls_after_content = true;
   };
 
@@ -41,15 +43,15 @@ class ReplyParser {
   ReplyParser() = default;
   explicit ReplyParser(Options options);
 
-  // Both add to `out` what is now certain. `cut_off` says that the model had more to write, so
-  // that the beginning of a call is dropped instead of becoming content.
+  // Both append to `out` whatever is no longer ambiguous. `cut_off` means that generation was
+  // truncated. A call whose name has not arrived is then dropped instead of becoming content.
   void Push(std::string_view text, Reply& out);
   void Finish(bool cut_off, Reply& out);
 
   bool reasoning() const { return state_ == State::kReasoning; }
   bool in_call() const { return state_ == State::kHeading || state_ == State::kArguments; }
   int calls() const { return calls_; }
-  // Whether the one call that is allowed has ended. It then ignores all text.
+  // True after Finish, or after the first call without `parallel_calls`. Further text is ignored.
   bool done() const { return state_ == State::kDone; }
 
  private:
@@ -74,30 +76,36 @@ class ReplyParser {
     bool began = false;
   };
 
-  // Those that count in this state. Some are empty.
+  // Returns the markers that are recognized in the current state. Unused entries are empty.
   std::array<std::string_view, 3> Markers() const;
   void OnMarker(std::string_view marker, Reply& out);
   void OnByte(char byte, Reply& out);
-  // Adds to the reasoning or the content, but for line breaks that may prove to be markup.
+  // Takes a bracket, brace or comma between the calls of a JSON list.
+  void OnListPunctuation(char byte, Reply& out);
+  // Appends to the reasoning or the content, holding back line breaks that may belong to markup.
   void AddProse(char byte, std::string& prose);
+  // A call's heading is its text before the arguments, which holds the function's name.
   void AddToHeading(char byte, Reply& out);
   void AddToArguments(char byte, Reply& out);
   void EndHeading(std::string_view marker, Reply& out);
   void BeginCall(ToolCall call, Reply& out);
   void EndCall();
-  // What was held for a call is content after all.
+  // The pending text is not a call, so it is emitted as content.
   void GiveUpCall(Reply& out);
 
   Options options_;
   State state_ = State::kContent;
   // Bytes that may begin a marker.
   std::string held_;
-  // Text whose meaning is open: space before <think>, or markup since the last call.
+  // Text that is still ambiguous: white space before <think>, or markup since the last call.
   std::string pending_;
   // Where the heading begins in `pending_`.
   size_t heading_ = 0;
-  // Line breaks that end the prose so far, and whether those that come next are dropped.
+  // Between the calls of a JSON list, the punctuation that may come next.
+  std::string_view list_expects_;
+  // The number of line breaks that are held back at the end of the reasoning or content.
   size_t breaks_ = 0;
+  // Whether line breaks are dropped now, as they are just after <think> and </think>.
   bool trim_ = false;
   JsonScanner json_;
   int calls_ = 0;

@@ -40,6 +40,15 @@ constexpr std::array kToolFormats = {
                .after_arguments = "}\n",
                .call_end = "</tool_call>",
                .joint = "\n"},
+    // Granite 3.1's template asks for the first marker, but the model writes the second.
+    ToolFormat{.family = ToolFamily::kGranite,
+               .calls_begin = "<|tool_call|>[",
+               .before_name = "{\"name\": \"",
+               .after_name = "\", \"arguments\": ",
+               .after_arguments = "}",
+               .joint = ", ",
+               .calls_end = "]",
+               .list_markers = {"<|tool_call|>", "<tool_call>"}},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
-// How each family of models writes its reasoning and its tool calls.
+// The markup in which models write their reasoning and their tool calls.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@ inline constexpr std::string_view kThink = "<think>";
 inline constexpr std::string_view kEndThink = "</think>";
 inline constexpr size_t kMaxToolNameBytes = 128;
 
-enum class ToolFamily { kDeepSeekV3, kDeepSeekV31, kKimi, kQwen };
+enum class ToolFamily { kDeepSeekV3, kDeepSeekV31, kKimi, kQwen, kGranite };
 
 // A reply's calls are `calls_begin CALL joint CALL ... calls_end`, and a CALL is
 // `call_begin before_name NAME after_name ARGUMENTS after_arguments call_end`.
@@ -26,15 +27,23 @@ struct ToolFormat {
   std::string_view call_end;
   std::string_view joint;
   std::string_view calls_end;
+  // Set if the calls are one JSON list that follows either of these markers. Such a format has no
+  // `call_begin` or `call_end`, and its `calls_begin` is the first marker and the opening bracket.
+  std::array<std::string_view, 2> list_markers;
 
-  // One CALL.
+  bool IsJsonList() const { return !list_markers[0].empty(); }
+  // Whether a call is a JSON object, whose keys a model may write in any order.
+  bool CallsAreObjects() const { return before_name.find('{') != std::string_view::npos; }
+
+  // Returns the text of one CALL.
   std::string Write(std::string_view name, std::string_view arguments) const;
 };
 
 std::span<const ToolFormat> ToolFormats();
 const ToolFormat& FormatOf(ToolFamily family);
 
-// Whether it is 1 to kMaxToolNameBytes letters, digits and `_-.:/`, which every format can carry.
+// Whether `name` is 1 to kMaxToolNameBytes letters, digits and `_-.:/`, which every format can
+// carry.
 bool IsToolName(std::string_view name);
 
 }  // namespace tandem::text

@@ -22,9 +22,25 @@ void AppendSpaced(const OrderedJson& value, std::string& text) {
   }
 }
 
+void MoveCallsToContent(const ToolFormat& format, OrderedJson& message) {
+  if (!message.contains("tool_calls") || message["tool_calls"].empty()) return;
+  auto& content = message["content"].get_ref<std::string&>();
+  // A format with no opening marker separates text from the first call as it separates two calls.
+  std::string_view before =
+      format.calls_begin.empty() && !content.empty() ? format.joint : format.calls_begin;
+  for (const OrderedJson& call : message["tool_calls"]) {
+    const OrderedJson& function = call.at("function");
+    content += std::exchange(before, format.joint);
+    content += format.Write(function.at("name").get<std::string>(),
+                            function.at("arguments").get<std::string>());
+  }
+  content += format.calls_end;
+  message.erase("tool_calls");
+}
+
 }  // namespace
 
-// The frame is the one that DeepSeek-V3.1 was trained with, so it must stay as it is.
+// DeepSeek-V3.1 was trained with exactly this wording, so it must not change.
 std::string DescribeTools(const OrderedJson& tools, const ToolFormat& format) {
   std::string text = "## Tools\nYou have access to the following tools:\n\n";
   for (const OrderedJson& tool : tools) {
@@ -54,27 +70,22 @@ std::string DescribeTools(const OrderedJson& tools, const ToolFormat& format) {
                                   : "begin each on a new line");
 }
 
-void InlineCalls(OrderedJson& messages) {
-  const ToolFormat& format = FormatOf(ToolFamily::kQwen);
+void InlineCalls(const ToolFormat& format, OrderedJson& messages) {
   OrderedJson plain = OrderedJson::array();
   bool after_result = false;
   for (OrderedJson& message : messages) {
-    std::string content = message["content"];
     const bool result = message["role"] == "tool";
-    if (result) {
+    if (!result) {
+      MoveCallsToContent(format, message);
+      plain.push_back(std::move(message));
+    } else if (format.family == ToolFamily::kGranite) {
+      message["role"] = "tool_response";
+      plain.push_back(std::move(message));
+    } else {
       if (!after_result) plain.push_back({{"role", "user"}, {"content", ""}});
       plain.back()["content"].get_ref<std::string&>() +=
-          fmt::format("{}<tool_response>\n{}\n</tool_response>", after_result ? "\n" : "", content);
-    } else {
-      for (const OrderedJson& call : message.value("tool_calls", OrderedJson::array())) {
-        const OrderedJson& function = call.at("function");
-        if (!content.empty()) content += format.joint;
-        content += format.Write(function.at("name").get<std::string>(),
-                                function.at("arguments").get<std::string>());
-      }
-      message.erase("tool_calls");
-      message["content"] = std::move(content);
-      plain.push_back(std::move(message));
+          fmt::format("{}<tool_response>\n{}\n</tool_response>", after_result ? "\n" : "",
+                      message["content"].get_ref<const std::string&>());
     }
     after_result = result;
   }

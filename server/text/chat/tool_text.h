@@ -1,4 +1,4 @@
-// What the router writes about tools where a template does not.
+// Writes tools, calls and results as text, for chat templates that do not render them.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -8,10 +8,12 @@
 
 namespace tandem::text {
 
-// For the system text. `tools` is a list as in OpenAI's API.
+// Returns text for the system message. `tools` is a list as in OpenAI's API.
 std::string DescribeTools(const nlohmann::ordered_json& tools, const ToolFormat& format);
 
-// Turns calls and their results into the content of assistant and user messages, in Qwen's format.
-void InlineCalls(nlohmann::ordered_json& messages);
+// Moves each assistant message's `tool_calls` into its content, in `format`. Tool results become
+// messages with the role `tool_response` in Granite's format, and otherwise user messages as in
+// Qwen's template.
+void InlineCalls(const ToolFormat& format, nlohmann::ordered_json& messages);
 
 }  // namespace tandem::text
