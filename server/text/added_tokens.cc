@@ -62,7 +62,7 @@ std::vector<AddedTokens::Segment> AddedTokens::Split(std::string_view text) cons
       before.remove_suffix(LastCharacter(before).bytes);
     }
     segments.push_back({before, token->id});
-    // As in `tokenizers`, the search goes on inside the white space that rstrip takes.
+    // As in `tokenizers`, the search continues inside the white space that rstrip consumes.
     done = token->rstrip ? AfterWhiteSpace(text, std::max(at, done)) : at;
   }
   segments.push_back({text.substr(done), std::nullopt});

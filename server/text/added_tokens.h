@@ -19,13 +19,13 @@ struct AddedToken {
   std::string content;
   Token id = 0;
   bool special = false;
-  bool normalized = false;   // Is looked for after normalization.
+  bool normalized = false;   // Is matched after normalization.
   bool single_word = false;  // Does not match next to a word character.
-  bool lstrip = false;       // Takes the white space before it.
-  bool rstrip = false;       // Takes the white space after it.
+  bool lstrip = false;       // Consumes the white space before it.
+  bool rstrip = false;       // Consumes the white space after it.
 };
 
-// Its const methods are thread-safe.
+// The const methods are thread-safe.
 class AddedTokens {
  public:
   // Ordinary text, which may be empty, and then the token that ends it.

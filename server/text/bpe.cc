@@ -18,7 +18,8 @@ void Bpe::AddMerge(Token left, Token right, Token merged, int32_t rank) {
 
 void Bpe::Finish(bool ignore_merges) {
   if (ignore_merges) return;
-  // Most pieces of ordinary text are one token. Merging each token once here spares them all.
+  // Most pieces of ordinary text are a single token. Checking here that a token's bytes merge back
+  // into it lets Encode skip the merge loop for such pieces.
   Scratch scratch;
   std::vector<Token> ids;
   for (auto& [bytes, entry] : tokens_) {
@@ -55,7 +56,7 @@ void Bpe::ApplyMerges(std::string_view piece, Scratch& scratch, std::vector<Toke
     ++count;
   }
 
-  const auto offer = [&](int32_t at) {
+  const auto enqueue = [&](int32_t at) {
     Scratch::Symbol& left = symbols[at];
     left.rank = -1;
     if (left.next == count) return;
@@ -66,7 +67,7 @@ void Bpe::ApplyMerges(std::string_view piece, Scratch& scratch, std::vector<Toke
     heap.push_back(static_cast<uint64_t>(left.rank) << 32 | static_cast<uint64_t>(at));
     std::push_heap(heap.begin(), heap.end(), std::greater<>());
   };
-  for (int32_t at = 0; at < count; ++at) offer(at);
+  for (int32_t at = 0; at < count; ++at) enqueue(at);
 
   while (!heap.empty()) {
     std::pop_heap(heap.begin(), heap.end(), std::greater<>());
@@ -74,14 +75,14 @@ void Bpe::ApplyMerges(std::string_view piece, Scratch& scratch, std::vector<Toke
     const auto at = static_cast<int32_t>(heap.back());
     heap.pop_back();
     Scratch::Symbol& left = symbols[at];
-    if (left.id < 0 || left.rank != rank) continue;  // The pair has changed since its offer.
+    if (left.id < 0 || left.rank != rank) continue;  // The heap entry is stale.
     Scratch::Symbol& right = symbols[left.next];
     left.id = left.merged;
     left.next = right.next;
     right.id = -1;
     if (left.next < count) symbols[left.next].previous = at;
-    if (left.previous >= 0) offer(left.previous);
-    offer(at);
+    if (left.previous >= 0) enqueue(left.previous);
+    enqueue(at);
   }
   for (int32_t at = 0; at < count; at = symbols[at].next) out.push_back(symbols[at].id);
 }

@@ -15,7 +15,8 @@
 
 namespace tandem::text {
 
-// Filled by one thread and then finished; after that its const methods are thread-safe.
+// One thread adds the tokens and merges and calls Finish. After that, the const methods are
+// thread-safe.
 class Bpe {
  public:
   // Buffers that one thread reuses from piece to piece.
@@ -24,7 +25,7 @@ class Bpe {
     struct Symbol {
       Token id;  // Negative once merged into the symbol before it.
       int32_t previous, next;
-      int32_t rank;  // Of merging with the next symbol; negative if they do not merge.
+      int32_t rank;  // The rank of the merge with the next symbol; negative if there is none.
       Token merged;
     };
     std::vector<Symbol> symbols_;

@@ -13,7 +13,7 @@ namespace tandem::text {
 // Immutable, so any number of threads may use one. Copies are cheap.
 class ChatTemplate {
  public:
-  // Takes the first that exists of `override_file` (unless empty), chat_template.jinja and the
+  // Uses the first that exists of `override_file` (unless empty), chat_template.jinja and the
   // chat_template of tokenizer_config.json. A checkpoint with none loads, and fails in Render.
   // Syntax that is wrong or not supported is refused by name, with its line.
   static absl::StatusOr<ChatTemplate> Load(const std::filesystem::path& folder,

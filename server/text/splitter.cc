@@ -115,7 +115,7 @@ absl::StatusOr<Splitter::Match> Splitter::Next(std::string_view text, size_t fro
     return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                        PCRE2_NO_UTF_CHECK | options, scratch.data_, scratch.context_);
   };
-  // Backing out of a run takes a few steps for each character. Many more are a runaway pattern.
+  // Normal backtracking takes a few steps for each character. Far more means a runaway pattern.
   const size_t steps = 1'000'000 + 32 * (text.size() - from);
   pcre2_set_match_limit(scratch.context_,
                         std::min<size_t>(steps, std::numeric_limits<uint32_t>::max()));

@@ -12,7 +12,7 @@ struct pcre2_real_match_context_8;
 
 namespace tandem::text {
 
-// What matching writes to. One thread at a time may use it, with any splitters.
+// Buffers for regex matching. One thread at a time may use it, with any splitters.
 class MatchScratch {
  public:
   MatchScratch();
@@ -34,7 +34,7 @@ class Splitter {
   };
 
   // `pattern` is in Oniguruma's syntax, as in tokenizer.json. What PCRE2 would read differently is
-  // translated or refused. With `keep_gaps`, the text between matches makes pieces too.
+  // translated or refused. With `keep_gaps`, the text between matches also becomes pieces.
   static absl::StatusOr<Splitter> Compile(std::string_view pattern, bool keep_gaps = true);
 
   // The first match at or after `from`; an empty one at the end of `text` if there is none.

@@ -78,7 +78,8 @@ std::string TextStream::Release(std::string text, bool may_stop) {
   // A stop string begins with a whole character, so this cut falls between two.
   text.assign(held_, sent_, held_.size() - hold - sent_);
   sent_ += text.size();
-  // Moving the held text only after as much has been sent keeps the cost per byte constant.
+  // Compacting only when the sent part is as long as the held part keeps the cost per byte
+  // constant.
   if (sent_ >= hold) held_.erase(0, std::exchange(sent_, 0));
   return text;
 }

@@ -1,4 +1,5 @@
-// Turns one answer's tokens into text as they arrive.
+// The incremental detokenizer: turns one answer's tokens into text as they arrive, and checks for
+// stop strings.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +21,14 @@ class TextStream {
                       bool skip_special = true);
 
   // Returns the text that is now safe to send: often the token's own, sometimes none.
-  // Once Stopped(), returns nothing more. Unless `may_stop`, a stop string that it completes is
-  // text.
+  // Once Stopped(), returns nothing more. If `may_stop` is false, a stop string that this token
+  // completes is passed on as ordinary text.
   std::string Push(Token token, bool may_stop = true);
 
   // The index of the character in which `next` will begin, counting those of a stop string too.
   int OffsetOf(Token next) const;
 
-  // Makes exceptions to `skip_special`.
+  // Decodes these special tokens even with `skip_special`.
   void Keep(const std::vector<Token>& tokens) {
     kept_.insert(kept_.end(), tokens.begin(), tokens.end());
   }
@@ -51,7 +52,8 @@ class TextStream {
 
   bool Skips(Token token) const;
 
-  // Adds whole characters to `held_` and takes from it what can no longer begin a stop string.
+  // Appends whole characters to `held_`, and returns the part that can no longer begin a stop
+  // string.
   std::string Release(std::string text, bool may_stop);
 
   Tokenizer tokenizer_;
@@ -59,7 +61,7 @@ class TextStream {
   bool skip_special_;
   std::vector<Token> kept_;
   bool stopped_ = false;
-  int characters_ = 0;   // Before `partial_`.
+  int characters_ = 0;   // The number of characters decoded before `partial_`.
   std::string partial_;  // The first bytes of a character.
   std::string held_;     // From `sent_` on: text that may begin a stop string.
   size_t sent_ = 0;

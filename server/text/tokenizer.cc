@@ -15,8 +15,8 @@ constexpr size_t kMaxTextBytes = size_t{1} << 28;
 // The state of one call to Encode.
 class Encoder {
  public:
-  Encoder(const TokenizerParts& parts, size_t enough, std::vector<Token>& ids)
-      : parts_(parts), enough_(enough), ids_(ids) {}
+  Encoder(const TokenizerParts& parts, size_t token_limit, std::vector<Token>& ids)
+      : parts_(parts), token_limit_(token_limit), ids_(ids) {}
 
   absl::Status Encode(std::string_view text) {
     for (const AddedTokens::Segment& segment : parts_.raw_tokens.Split(text)) {
@@ -40,7 +40,7 @@ class Encoder {
   absl::Status EncodePiece(std::string_view text, std::string_view stand_ins, size_t stage) {
     if (stage == parts_.splitters.size()) {
       if (text.empty()) return absl::OkStatus();
-      if (ids_.size() >= enough_) return absl::OutOfRangeError("the text has too many tokens");
+      if (ids_.size() >= token_limit_) return absl::OutOfRangeError("the text has too many tokens");
       parts_.bpe.Encode(text, bpe_scratch_, ids_);
       return absl::OkStatus();
     }
@@ -61,7 +61,7 @@ class Encoder {
   }
 
   const TokenizerParts& parts_;
-  const size_t enough_;
+  const size_t token_limit_;
   std::vector<Token>& ids_;
   MatchScratch match_scratch_;
   Bpe::Scratch bpe_scratch_;
@@ -104,7 +104,7 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) {
 }
 
 absl::StatusOr<std::vector<Token>> Tokenizer::Encode(std::string_view text, bool add_special,
-                                                     size_t enough) const {
+                                                     size_t token_limit) const {
   if (text.size() > kMaxTextBytes) {
     return InvalidArgument("the text is longer than {} MiB", kMaxTextBytes >> 20);
   }
@@ -113,7 +113,7 @@ absl::StatusOr<std::vector<Token>> Tokenizer::Encode(std::string_view text, bool
   }
   std::vector<Token> ids;
   if (add_special) ids = parts_->prefix;
-  RETURN_IF_ERROR(Encoder(*parts_, enough, ids).Encode(text));
+  RETURN_IF_ERROR(Encoder(*parts_, token_limit, ids).Encode(text));
   if (add_special) ids.insert(ids.end(), parts_->suffix.begin(), parts_->suffix.end());
   return ids;
 }

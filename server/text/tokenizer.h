@@ -26,17 +26,17 @@ class Tokenizer {
 
   // Added tokens in `text`, special ones too, become their ids. `add_special` adds what the
   // checkpoint asks for around a raw prompt, such as BOS; a rendered chat needs none.
-  // InvalidArgument if `text` is not UTF-8. Gives up with OutOfRange if it has `enough` ids while
-  // there is still text to merge.
+  // InvalidArgument if `text` is not UTF-8. Stops early with OutOfRange if it has produced
+  // `token_limit` ids and there is still text to merge.
   absl::StatusOr<std::vector<Token>> Encode(std::string_view text, bool add_special,
-                                            size_t enough = SIZE_MAX) const;
+                                            size_t token_limit = SIZE_MAX) const;
 
-  // For each of the `ids` that Encode gave, the index of the character of `text` in which it
-  // begins. What `add_special` put around the text is at its start or its end.
+  // For each of the `ids` that Encode returned, gives the index of the character of `text` in which
+  // the token begins. Tokens added by `add_special` map to the start or the end of the text.
   std::vector<int> Offsets(std::string_view text, bool add_special,
                            std::span<const Token> ids) const;
 
-  // Always UTF-8: invalid bytes become U+FFFD. Ids with no token give nothing.
+  // Always returns valid UTF-8: invalid bytes become U+FFFD. Ids with no token are skipped.
   std::string Decode(std::span<const Token> ids, bool skip_special = false) const;
 
   // A token's raw bytes, which may end inside a character. Empty for any id with no token.
@@ -54,7 +54,8 @@ class Tokenizer {
   std::optional<Token> Eos() const;
 
   // No token is longer, so text of n bytes takes about n / MaxTokenBytes() tokens or more. (NFC
-  // can shrink text to a third, and a few tokenizers drop control bytes or spaces by added tokens.)
+  // can shrink text to a third, and a few tokenizers drop control bytes, or spaces next to added
+  // tokens.)
   size_t MaxTokenBytes() const;
 
  private:

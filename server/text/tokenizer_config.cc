@@ -49,7 +49,8 @@ absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const std::filesystem::path&
       ReadSpecialTokens(file, config);
       ReadSettings(file, config);
     }
-    // In transformers, the older file has the last word unless the newer lists its added tokens.
+    // As in transformers, special_tokens_map.json wins unless tokenizer_config.json lists its added
+    // tokens.
     path = folder / "special_tokens_map.json";
     if (config.added_tokens.empty() && IsPresent(path)) {
       ASSIGN_OR_RETURN(const nlohmann::json file, ReadJsonObject(path));

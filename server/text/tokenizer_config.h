@@ -1,4 +1,4 @@
-// What tokenizer_config.json and special_tokens_map.json say.
+// Reads tokenizer_config.json and special_tokens_map.json.
 #pragma once
 
 #include <filesystem>
@@ -24,14 +24,14 @@ struct TokenizerConfig {
 absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const std::filesystem::path& folder);
 
 // These throw nlohmann::json::exception if a field is missing or has the wrong type.
-// An id that is no index into a vocabulary reads as -1.
+// An id that is negative, too large or not an integer is returned as -1.
 Token ParseTokenId(const nlohmann::json& id);
 AddedToken ParseAddedToken(const nlohmann::json& entry, Token id);
 
-// Whether `path` is there at all. A broken link is, so that reading it reports the fault.
+// Whether `path` exists. A dangling symlink counts, so that reading it reports the error.
 bool IsPresent(const std::filesystem::path& path);
 
-// Makes an error of an exception from nlohmann::json.
+// Converts an exception from nlohmann::json into an error that names the file.
 absl::Status UnexpectedJson(const std::filesystem::path& path, const std::exception& error);
 
 }  // namespace tandem::text

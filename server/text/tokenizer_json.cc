@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// What ByteLevel splits by when its use_regex is on.
+// GPT-2's split pattern, which ByteLevel applies when use_regex is true.
 constexpr std::string_view kByteLevelPattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
@@ -119,7 +119,7 @@ absl::Status ReadMerges(const Json& merges, Bpe& bpe) {
     }
     const std::optional<std::string> left = SymbolsToBytes(first);
     const std::optional<std::string> right = SymbolsToBytes(second);
-    if (!left || !right) continue;  // No text leads to it.
+    if (!left || !right) continue;  // No text can produce this pair.
     const std::optional<Token> left_id = bpe.Find(*left);
     const std::optional<Token> right_id = bpe.Find(*right);
     const std::optional<Token> merged = bpe.Find(*left + *right);

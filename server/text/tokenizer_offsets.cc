@@ -1,4 +1,5 @@
-// Finds a prompt's tokens in its text, which encoding may have normalized or dropped bytes of.
+// Maps a prompt's tokens to character offsets in its text. Encoding may have normalized the text or
+// dropped some of its bytes.
 #include <algorithm>
 
 #include "server/text/tokenizer.h"
@@ -38,21 +39,23 @@ size_t TakeToken(const TokenizerParts& parts, Token id, std::string_view text, s
   return begin;
 }
 
-// A place between two characters. Normalization leaves the number of `parts` before it unchanged.
-struct TextPlace {
+// A position between two characters. Normalization does not change the number of decomposed
+// characters before it, which is how positions in the two texts are matched.
+struct TextPosition {
   size_t bytes = 0;
   size_t characters = 0;
-  size_t parts = 0;  // The characters, once decomposed.
+  size_t decomposed = 0;
 };
 
-// Moves `place` on through `text` as far as its `measure` stays within `limit`.
-void MoveOn(TextPlace& place, std::string_view text, size_t TextPlace::*measure, size_t limit) {
-  while (place.bytes < text.size()) {
-    const Character character = FirstCharacter(text.substr(place.bytes));
-    const TextPlace next{place.bytes + character.bytes, place.characters + 1,
-                         place.parts + DecomposedLength(character.code)};
+// Advances `position` through `text` while its `measure` stays within `limit`.
+void AdvancePosition(TextPosition& position, std::string_view text, size_t TextPosition::*measure,
+                     size_t limit) {
+  while (position.bytes < text.size()) {
+    const Character character = FirstCharacter(text.substr(position.bytes));
+    const TextPosition next{position.bytes + character.bytes, position.characters + 1,
+                            position.decomposed + DecomposedLength(character.code)};
     if (next.*measure > limit) return;
-    place = next;
+    position = next;
   }
 }
 
@@ -63,12 +66,12 @@ std::vector<int> Tokenizer::Offsets(std::string_view text, bool add_special,
   const std::string normalized = Normalized(*parts_, text);
   std::vector<int> offsets(add_special ? parts_->prefix.size() : 0);
   const size_t end = ids.size() - (add_special ? parts_->suffix.size() : 0);
-  TextPlace in_normalized, in_text;
+  TextPosition in_normalized, in_text;
   size_t at = 0;
   while (offsets.size() < end) {
     const size_t begin = TakeToken(*parts_, ids[offsets.size()], normalized, at);
-    MoveOn(in_normalized, normalized, &TextPlace::bytes, begin);
-    MoveOn(in_text, text, &TextPlace::parts, in_normalized.parts);
+    AdvancePosition(in_normalized, normalized, &TextPosition::bytes, begin);
+    AdvancePosition(in_text, text, &TextPosition::decomposed, in_normalized.decomposed);
     offsets.push_back(static_cast<int>(in_text.characters));
   }
   offsets.resize(ids.size(), static_cast<int>(CountCharacters(text)));

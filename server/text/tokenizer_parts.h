@@ -30,10 +30,10 @@ struct TokenizerParts {
   AddedTokens normalized_tokens;
   std::vector<Splitter> splitters;
   Bpe bpe;
-  std::vector<Token> prefix, suffix;  // Around a raw prompt.
+  std::vector<Token> prefix, suffix;  // Added around a raw prompt, such as BOS.
 
-  std::vector<Entry> entries;  // By id.
-  // Those of tokenizer.json, which may match other bytes than they decode to, as "÷" does.
+  std::vector<Entry> entries;  // Indexed by token id.
+  // The added tokens of tokenizer.json. One such as "÷" matches other bytes than it decodes to.
   std::map<Token, AddedToken> added;
   size_t max_token_bytes = 1;
   std::optional<Token> eos;

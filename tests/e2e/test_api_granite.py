@@ -10,9 +10,9 @@ from support.checkpoints import write_tiny_llama
 from support.formats import CLOCK, WEATHER, Format, write_model
 from support.front_end import FrontEnd, ask
 from support.granite import ANSWERS, TOKENIZER_FILES, download_granite_tokenizer
+from support.mock_cluster import mock_cluster
 from support.replies import every_way
 from support.schemas import assert_valid
-from support.mock_cluster import mock_cluster
 
 FORMAT = Format("<|tool_call|>[", '{"name": "$name", "arguments": $arguments}', ", ", "]")
 LIMA = ("get_weather", '{"city": "Lima"}')
@@ -72,7 +72,12 @@ def test_the_real_models_calls_are_parsed(mock):
 def test_calls_after_the_special_token_are_parsed(mock):
     text = "One moment." + FORMAT.write(LIMA, ODD)
     assert generate(mock, text) == ("", "One moment.", [LIMA, ODD], "tool_calls")
-    assert generate(mock, text, parallel_tool_calls=False) == ("", "One moment.", [LIMA], "tool_calls")
+    assert generate(mock, text, parallel_tool_calls=False) == (
+        "",
+        "One moment.",
+        [LIMA],
+        "tool_calls",
+    )
     cut = [("get_weather", '{"city": "L')]
     assert generate(mock, text, stop=["ima"]) == ("", "One moment.", cut, "length")
 

@@ -13,7 +13,7 @@ namespace {
 
 namespace jinja = text::jinja;
 
-// The real allowance would let each runaway template take many seconds under the sanitizers.
+// The real work limit would let each runaway template take many seconds under the sanitizers.
 void AllowLittleWork() {
   jinja::ResetWork();
   jinja::Spend(jinja::kMaxWork - (1 << 20));
@@ -35,7 +35,7 @@ jinja::Dict Variables(std::string_view content) {
 }
 
 bool RenderTemplate(std::string_view input) {
-  // ChatTemplate and the fronts refuse other bytes.
+  // ChatTemplate and the API refuse invalid UTF-8.
   if (text::ValidUtf8Bytes(input) < input.size()) return false;
   const std::string_view source = TakeField(input);
   try {
@@ -65,7 +65,7 @@ std::vector<std::string> TemplateSeeds() {
   };
   std::ifstream suffixes("tests/text/suffixes.txt");
   for (std::string suffix; std::getline(suffixes, suffix);) {
-    // Each applies to some of these.
+    // Each suffix is valid for at least one of these values.
     for (const char* subject : {"s", "n", "d", "messages", "n[3]"}) {
       std::string seed = fmt::format("{{{{ {} {} }}}}", subject, suffix);
       if (RenderTemplate(seed + kSeparator + "ab")) seeds.push_back(std::move(seed));

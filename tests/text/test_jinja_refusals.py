@@ -37,7 +37,7 @@ def test_what_is_unsupported_is_named_with_its_line(probe, source, named):
 
 RUNAWAYS = {
     "loops": (LOOP * 3 + END * 3, "too many steps"),
-    "output": (LOOP + "{{ 'x' * 1000 }}" + END, "longer than 64 MiB"),
+    "output": ("{% set x = 'x' * 1000 %}" + LOOP + "{{ x }}" + END, "longer than 64 MiB"),
     "doubled text": (STATE + LOOP + "{% set ns.x = ns.x + ns.x %}" + END, "longer than 64 MiB"),
     "doubled list": (STATE + LOOP + "{% set ns.y = ns.y + ns.y %}" + END, "more than 1048576"),
     "nested list": (STATE + LOOP + "{% set ns.y = [ns.y] %}" + END, "deeper than 128"),

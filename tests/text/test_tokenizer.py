@@ -12,6 +12,7 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers
 from vocabularies import NEIGHBOURS, PATTERNS, make_tokenizer, write_kimi
 
 from support.checkpoints import download_smollm
+from support.granite import download_granite_tokenizer
 
 # More checkpoint folders to compare on, separated by colons.
 FOLDERS = [each for each in os.environ.get("TEXT_TEST_TOKENIZERS", "").split(":") if each]
@@ -24,6 +25,8 @@ def load(probe, name, scratch):
         make_tokenizer(name).save(str(folder / "tokenizer.json"))
     elif name == "real-smollm2":
         folder = download_smollm()
+    elif name == "real-granite":
+        folder = download_granite_tokenizer()
     else:
         folder = ROOT / name
     probe("load_tokenizer", folder=folder)
@@ -39,7 +42,9 @@ def load_encoder(probe, name, scratch):
     return lambda text: reference.encode(text, add_special_tokens=False).ids
 
 
-@pytest.mark.parametrize("name", [*PATTERNS, "real-smollm2", "tests/data/tiny-v3", *FOLDERS])
+@pytest.mark.parametrize(
+    "name", [*PATTERNS, "real-smollm2", "real-granite", "tests/data/tiny-v3", *FOLDERS]
+)
 def test_random_text_and_ids_match_tokenizers(probe, tmp_path, name):
     reference = load(probe, name, tmp_path)
     size = reference.get_vocab_size()
@@ -156,20 +161,32 @@ def test_runs_match_the_reference(probe, tmp_path, name):
         assert probe("encode", text=unit * 700 + "7") == encode(unit * 700 + "7")
 
 
+RUNS = [
+    *[(name, " ") for name in [*PATTERNS, "kimi"]],
+    *[("llama3", unit) for unit in ["a", "7", " \n", "<"]],
+    *[("kimi", unit) for unit in ["A", "你"]],
+    ("qwen", "\u0301\u0323"),
+]
+# These reach the three steps that could take quadratic time: splitting, merging and NFC.
+QUADRATIC_RISKS = [("deepseek-v2", " "), ("qwen", "\u0301\u0323")]
+
+
 @pytest.mark.parametrize(
-    ("name", "unit"),
+    ("name", "unit", "total_bytes"),
     [
-        *[(name, " ") for name in [*PATTERNS, "kimi"]],
-        *[("llama3", unit) for unit in ["a", "7", " \n", "<"]],
-        *[("kimi", unit) for unit in ["A", "你"]],
-        ("qwen", "\u0301\u0323"),
+        *[(*run, 1_000_000 if run in QUADRATIC_RISKS else 30_000) for run in RUNS],
+        *[
+            pytest.param(*run, 1_000_000, marks=pytest.mark.long)
+            for run in RUNS
+            if run not in QUADRATIC_RISKS
+        ],
     ],
 )
-def test_a_run_of_a_megabyte_is_encoded(probe, tmp_path, name, unit):
-    """Quadratic work would never end, and backtracking would meet PCRE2's limits."""
+def test_a_long_run_is_encoded(probe, tmp_path, name, unit, total_bytes):
+    """On a megabyte, quadratic work would never end, and backtracking would meet PCRE2's limits."""
     load_encoder(probe, name, tmp_path)
     size = len(unit.encode())
-    count = 1_000_000 // size
+    count = total_bytes // size
     assert probe("round_trip", text=unit, times=count, end="7") == count * size + 1
 
 

@@ -52,9 +52,9 @@ def test_bom_and_crlf_change_nothing_in_a_tiktoken_file(probe, tmp_path):
     assert probe("encode", text=TEXT) == reference.encode(TEXT)
 
 
-@pytest.mark.parametrize("family", ["deepseek-v3", "llama3"])
-def test_add_bos_token_gives_one_bos_with_or_without_a_post_processor(probe, tmp_path, family):
-    reference = make_tokenizer(family)
+@pytest.mark.parametrize("name", ["deepseek-v3", "llama3"])
+def test_add_bos_token_gives_one_bos_with_or_without_a_post_processor(probe, tmp_path, name):
+    reference = make_tokenizer(name)
     reference.save(str(tmp_path / "tokenizer.json"))
     config = {"add_bos_token": True, "bos_token": {"content": "<|bos|>"}}
     save(tmp_path, "tokenizer_config.json", config)

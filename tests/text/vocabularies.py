@@ -1,6 +1,6 @@
 """Small tokenizers with the structure of each model family's own.
 
-Their merges are learnt from text that was not split, so that they reach across the places where a
+Their merges are learned from text that was not split, so that they reach across the places where a
 pattern cuts, and a wrong cut changes the ids.
 """
 
@@ -78,17 +78,17 @@ def _learn() -> tuple[dict[str, int], list[tuple[str, str]]]:
     return {token: i for i, token in enumerate(dict.fromkeys(tokens))}, merges
 
 
-def make_tokenizer(family: str) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE(*_learn(), ignore_merges=family == "llama3"))
+def make_tokenizer(name: str) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(*_learn(), ignore_merges=name == "llama3"))
     steps: list[Any] = [
-        pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in PATTERNS[family]
+        pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in PATTERNS[name]
     ]
-    if family in ("smollm2", "deepseek-v2"):
+    if name in ("smollm2", "deepseek-v2"):
         steps.append(pre_tokenizers.Digits(individual_digits=True))
-    steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=family == "smollm2"))
+    steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=name == "smollm2"))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.ByteLevel()
-    if family == "qwen":
+    if name == "qwen":
         tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_special_tokens(["<|bos|>", "<｜end▁of▁text｜>"])
     tokenizer.add_tokens(
@@ -101,7 +101,7 @@ def make_tokenizer(family: str) -> Tokenizer:
             AddedToken("lone", single_word=True),
         ]
     )
-    if family == "llama3":
+    if name == "llama3":
         bos = ("<|bos|>", tokenizer.token_to_id("<|bos|>"))
         template = processors.TemplateProcessing(single="<|bos|> $A", special_tokens=[bos])
         tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])

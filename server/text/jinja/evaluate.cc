@@ -100,7 +100,7 @@ Value Renderer::Call(const Expression& expression) {
   if (callee.kind == Expression::kAttribute) {
     const Value object = Evaluate(callee.operands[0]);
     value = GetAttribute(object, callee.name);
-    if (value.Is<Undefined>()) value = Function{callee.name, object};  // Is refused by name below.
+    if (value.Is<Undefined>()) value = Function{callee.name, object};  // Refused by name below.
   } else {
     value = Evaluate(callee);
   }

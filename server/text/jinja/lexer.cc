@@ -52,7 +52,7 @@ class Lexer {
     return std::min(at, rest_.size());
   }
 
-  // Reads up to the tag at `end`, less the white space that the tag takes.
+  // Reads up to the tag at `end`, without the white space that the tag strips.
   void ReadText(size_t end) {
     std::string_view text = rest_.substr(0, end);
     if (At(end + 2) == '-') {
@@ -70,7 +70,7 @@ class Lexer {
   // The length of the tag opener at `at`, with its sign.
   size_t OpenerBytes(size_t at) const { return At(at + 2) == '-' || At(at + 2) == '+' ? 3 : 2; }
 
-  // Reads `closer` if it is next, with its sign and the white space that it takes.
+  // Reads `closer` if it is next, with its sign and the white space that it strips.
   bool ReadCloser(std::string_view closer, bool trim_line_break) {
     const char sign = At(0) == '-' || (At(0) == '+' && trim_line_break) ? At(0) : '\0';
     if (!rest_.substr(sign == '\0' ? 0 : 1).starts_with(closer)) return false;

@@ -27,7 +27,7 @@ template <typename... Args>
 }
 
 inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
-inline constexpr size_t kMaxItems = size_t{1} << 20;  // Of one list or dict.
+inline constexpr size_t kMaxItems = size_t{1} << 20;  // In one list or dict.
 inline constexpr int kMaxValueDepth = 128;
 inline constexpr int kMaxSyntaxDepth = 200;
 inline constexpr int kMaxRenderDepth = 600;
@@ -45,7 +45,7 @@ void CheckBytes(size_t count);
 void CheckItems(size_t count);
 void Append(std::string& out, std::string_view text);
 
-// One level of recursion, for as long as it lives.
+// Counts one level of recursion during its lifetime, and fails beyond `limit`.
 class Level {
  public:
   Level(int& depth, int limit);

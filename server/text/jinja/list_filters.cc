@@ -22,7 +22,7 @@ Value Pick(Value item, const Value& attribute) {
   return item;
 }
 
-// Each item, after the key that it is ordered by.
+// Pairs each item with its sort key.
 using Keyed = std::vector<std::pair<Value, Value>>;
 
 Keyed WithKeys(const Value& self, const Value& case_sensitive, const Value& attribute) {
@@ -95,7 +95,7 @@ Value EndFilter(const Value& self, const Arguments& arguments) {
 Value ReverseFilter(const Value& self, const Arguments& arguments) {
   arguments.Bind();
   if (self.Is<String>()) return Slice(self, None(), None(), Integer{-1});
-  // Python cannot read a generator backwards, so Jinja makes a list of that alone.
+  // Python cannot read a generator backwards, so Jinja returns a list in that case only.
   const bool generator = self.Is<List>() && self.Get<List>()->kind == List::kGenerator;
   List list{self.Iterate().Items(), generator ? List::kList : List::kGenerator};
   std::reverse(list.items.begin(), list.items.end());

@@ -185,7 +185,7 @@ Builtin SupportedMethod(const Value& self, std::string_view name) {
 }  // namespace
 
 bool HasMethod(const Value& self, std::string_view name) {
-  // These are not supported, but a template that takes one for a key must still find it defined.
+  // These methods are not supported, but `x.name is defined` must still be true for them.
   if (self.Is<Dict>() && name == "copy") return true;
   if ((self.Is<String>() || self.Is<List>()) && name == "index") return true;
   return SupportedMethod(self, name) != nullptr;

@@ -129,7 +129,7 @@ Value Calculate(std::string_view op, const Value& left, const Value& right) {
   }
   if (op == "%" && left.Is<String>()) {
     const bool tuple = right.Is<List>() && right.Get<List>()->kind == List::kTuple;
-    // Python takes whatever has subscripts for a table of named values, which may go unused.
+    // Python treats any subscriptable operand as a mapping of named values, which may go unused.
     const bool table = !tuple && (right.Is<List>() || right.Is<Dict>() || right.Is<Undefined>());
     if (table && Search(left.Text(), "%") == std::string::npos) return left;
     return FormatPercent(left.Text(), tuple ? right.Items() : std::vector{right});

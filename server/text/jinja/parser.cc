@@ -58,7 +58,7 @@ class Parser {
     return in_.TakeName();
   }
 
-  // A body whose output becomes a value, so that no break can leave it.
+  // Reads a body whose output is captured as a value. A break cannot leave such a body.
   void CapturedBody(Statement& statement, std::string_view end) {
     const bool in_loop = std::exchange(in_loop_, false);
     Body(statement, {end});

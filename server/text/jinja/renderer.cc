@@ -76,7 +76,7 @@ Renderer::Flow Renderer::RunFor(const Statement& statement, std::string& out) {
     }
     items = std::move(kept);
   }
-  // Jinja runs the else block unless some turn has reached the end of the body.
+  // Jinja runs the else block unless some iteration has reached the end of the body.
   bool completed = false;
   for (size_t i = 0; i < items.Items().size(); ++i) {
     const InnerScope scope(*this, scope_);

@@ -12,7 +12,7 @@
 
 namespace tandem::text::jinja {
 
-// The template, each turn of a loop, each macro call and each captured block have their own.
+// The template, each loop iteration, each macro call and each captured block have their own scope.
 struct Scope {
   std::shared_ptr<Scope> outer;
   absl::flat_hash_map<std::string, Value> variables;

@@ -15,14 +15,14 @@ bool IsSpace(char32_t code);
 
 enum class Side : uint8_t { kLeft, kRight, kBoth };
 
-// Takes off any of `characters`, or white space if there are none.
+// Removes any of `characters`, or white space if there are none.
 std::string_view Strip(std::string_view text, Side side,
                        std::optional<std::string_view> characters = std::nullopt);
 
 // Like string_view::find, but in linear time.
 size_t Search(std::string_view text, std::string_view part, size_t from = 0);
 
-// A negative `limit` is none. With Side::kRight, the cuts are counted from the end.
+// A negative `limit` means no limit. With Side::kRight, splits are counted from the end.
 List Split(std::string_view text, std::optional<std::string_view> separator, int64_t limit,
            Side side);
 List SplitLines(std::string_view text);

@@ -33,13 +33,13 @@ struct Expression {
   };
 
   Kind kind = kLiteral;
-  std::string name;  // Of a variable, attribute or operator.
+  std::string name;  // The name of a variable, attribute or operator.
   std::vector<Expression> operands;
   std::vector<std::string> labels;  // The last arguments' keywords, or a comparison's operators.
   Value literal;
   Builtin builtin = nullptr;
   int line = 0;
-  int height = 0;  // Of the tree below.
+  int height = 0;  // The height of this subtree.
 };
 
 struct Statement;
@@ -61,7 +61,7 @@ struct Statement {
   int line;
   std::vector<Expression> expressions;
   std::vector<Block> blocks;
-  std::string name;  // Of a macro.
+  std::string name;  // A macro's name.
   std::vector<std::string> parameters;
 };
 

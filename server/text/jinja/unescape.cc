@@ -8,13 +8,13 @@
 namespace tandem::text::jinja {
 namespace {
 
-// Reads up to `most` digits from `rest`; in base 16, exactly that many.
-char32_t TakeCode(std::string_view& rest, size_t most, int base) {
-  const std::string_view digits = rest.substr(0, most);
+// Reads up to `max_digits` digits from `rest`; in base 16, exactly that many.
+char32_t TakeCode(std::string_view& rest, size_t max_digits, int base) {
+  const std::string_view digits = rest.substr(0, max_digits);
   uint32_t code = 0;
   const size_t used =
       std::from_chars(digits.begin(), digits.end(), code, base).ptr - digits.begin();
-  if (base == 16 && used < most) Fail("an escape needs {} hexadecimal digits", most);
+  if (base == 16 && used < max_digits) Fail("an escape needs {} hexadecimal digits", max_digits);
   if (code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) {
     Fail("the escape {} is no character", HexEscape(code));
   }
