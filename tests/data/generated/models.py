@@ -25,7 +25,7 @@ GRANITE = SMALL | {
     "embedding_multiplier": 1.7, "residual_multiplier": 0.6, "logits_scaling": 1.5,
     "tie_word_embeddings": True, "rope_theta": 1.5e6, "rope_scaling": None,
 }  # fmt: skip
-QWEN3_MOE = SMALL | {
+QWEN3_MOE: dict[str, Any] = SMALL | {
     "model_type": "qwen3_moe", "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
     "norm_topk_prob": True, "decoder_sparse_step": 1, "mlp_only_layers": [], "rope_theta": 1e6,
     "max_window_layers": 2, "sliding_window": None, "use_sliding_window": False,
