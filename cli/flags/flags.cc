@@ -200,7 +200,7 @@ std::vector<Flag> AccessFlags() {
   constexpr Scopes kAnyEnd = kRouter | kWorker | kClient;
   return {
       {"api-key", kRouter | kClient, kSecretValue,
-       "The key that clients must send. To accept several, separate them with commas (none)",
+       "Keys that clients may send, separated by commas (none)",
        TANDEM_SET(access.api_keys, access::ParseSecrets(text))},
       {"cluster-token", kAnyEnd, kSecretValue,
        "The token that workers, ranks and admin clients must send (none)",
