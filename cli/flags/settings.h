@@ -1,4 +1,4 @@
-// What a command was asked to do, from all sources and checked.
+// The checked settings of one command, merged from flags, variables and the config file.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,11 @@
 #include <vector>
 
 #include "access/credentials.h"
-#include "cli/bench/options.h"
-#include "cli/plan/options.h"
+#include "base/timeouts.h"
 #include "server/router.h"
+#include "tools/common/client_options.h"
+#include "tools/loadgen/options.h"
+#include "tools/planner/options.h"
 #include "worker/options.h"
 
 namespace tandem::cli {
@@ -20,12 +22,13 @@ struct Flag;
 struct FlagValue {
   const Flag* flag = nullptr;
   std::string text;
-  // How an error names it, such as "--threads", "TANDEM_THREADS" or "a.toml:3: threads".
+  // Where the value came from, for error messages: "--threads", "TANDEM_THREADS" or "a.toml:3:
+  // threads".
   std::string origin;
 };
 
 struct ChatOptions {
-  // Unset: hold a conversation.
+  // Without a question, `chat` holds a conversation.
   std::optional<std::string> question;
   std::optional<std::string> system;
   std::optional<int> max_tokens;
@@ -34,13 +37,18 @@ struct ChatOptions {
 };
 
 struct Settings {
-  // A folder or a hub name. The commands fill in the folders in `router` and `worker`.
+  tools::ClientOptions client() const { return {server, access, timeouts.connect}; }
+
+  // A folder or a Hugging Face name. The commands resolve it, and put the folder into `router` and
+  // `worker`.
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   std::string log_level = "info";
   server::RouterOptions router;
   worker::WorkerOptions worker;
-  // The commands load these into `router` and `worker`.
+  // The commands load these credentials into `router` and `worker`.
   access::Options access;
+  // The clients use this copy. `router` and `worker` each have their own.
+  Timeouts timeouts;
   int prefill_units = 1;
   int decode_units = 1;
   int prefill_ranks = 1;
@@ -48,10 +56,10 @@ struct Settings {
   // The router that clients call.
   Address server = server::RouterOptions().grpc;
   ChatOptions chat;
-  bench::Options bench;
-  plan::Options plan;
+  loadgen::Options bench;
+  planner::Options plan;
   bool json = false;
-  // One value for each flag that was set. `up` hands these to its children.
+  // One value for each flag that was set. `up` passes these on to its children.
   std::vector<FlagValue> given;
 };
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
@@ -14,7 +15,7 @@
 namespace tandem::cli {
 namespace {
 
-// Bytes in a lower-case unit, or 0 if there is no such unit.
+// Returns the number of bytes in a lower-case unit such as "mib", or 0 if there is no such unit.
 double UnitBytes(std::string_view unit) {
   if (unit.empty() || unit == "b") return 1;
   const size_t index = std::string_view("kmgt").find(unit.front());
@@ -24,7 +25,7 @@ double UnitBytes(std::string_view unit) {
   return unit == "b" ? std::pow(1000.0, index + 1) : 0;
 }
 
-// Minutes after midnight, from 00:00 to 24:00.
+// Returns the minutes after midnight, for a time from 00:00 to 24:00.
 std::optional<int> ParseTimeOfDay(absl::string_view text) {
   const std::vector<absl::string_view> parts =
       absl::StrSplit(absl::StripAsciiWhitespace(text), ':');
@@ -37,19 +38,33 @@ std::optional<int> ParseTimeOfDay(absl::string_view text) {
   return static_cast<int>(60 * hours + minutes);
 }
 
+struct TimeoutField {
+  const char* name;
+  Timeouts::Duration Timeouts::*member;
+};
+
+constexpr TimeoutField kTimeoutFields[] = {
+    {"worker-heartbeat", &Timeouts::worker_heartbeat},
+    {"rank-heartbeat", &Timeouts::rank_heartbeat},
+    {"empty-pool", &Timeouts::empty_pool},
+    {"circuit-breaker", &Timeouts::circuit_breaker},
+    {"connect", &Timeouts::connect},
+    {"kv-transfer", &Timeouts::kv_transfer},
+    {"disk-read", &Timeouts::disk_read},
+    {"dns-refresh", &Timeouts::dns_refresh},
+};
+
+absl::StatusOr<TimeoutField> FindTimeoutField(std::string_view name) {
+  std::vector<std::string> names;
+  for (const TimeoutField& field : kTimeoutFields) {
+    if (field.name == name) return field;
+    names.emplace_back(field.name);
+  }
+  return InvalidArgument("there is no timeout named '{}'; the names are {}", name,
+                         absl::StrJoin(names, ", "));
+}
+
 }  // namespace
-
-absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t least, int64_t most) {
-  int64_t value = 0;
-  if (absl::SimpleAtoi(ToAbsl(text), &value) && value >= least && value <= most) return value;
-  return InvalidArgument("'{}' is not a whole number from {} to {}", text, least, most);
-}
-
-absl::StatusOr<double> ParseNumber(std::string_view text, double least, double most) {
-  double value = 0;
-  if (absl::SimpleAtod(ToAbsl(text), &value) && value >= least && value <= most) return value;
-  return InvalidArgument("'{}' is not a number from {} to {}", text, least, most);
-}
 
 absl::StatusOr<bool> ParseBoolean(std::string_view text) {
   const std::string word = absl::AsciiStrToLower(ToAbsl(text));
@@ -93,6 +108,20 @@ absl::StatusOr<scheduler::DailyWindow> ParseDailyWindow(std::string_view text) {
   return window;
 }
 
+absl::StatusOr<Timeouts> ParseTimeouts(std::string_view text) {
+  Timeouts timeouts;
+  for (const absl::string_view item : absl::StrSplit(ToAbsl(text), ',')) {
+    const std::vector<std::string> parts = absl::StrSplit(item, '=');
+    if (parts.size() != 2) return InvalidArgument("'{}' is not NAME=SECONDS", std::string(item));
+    const std::string name(absl::StripAsciiWhitespace(parts[0]));
+    ASSIGN_OR_RETURN(const TimeoutField field, FindTimeoutField(name));
+    const absl::StatusOr<double> seconds = ParseNumber(parts[1], 0.001, 86400);
+    RETURN_IF_ERROR(Annotate(seconds.status(), name));
+    timeouts.*field.member = Timeouts::Duration(std::llround(*seconds * 1000));
+  }
+  return timeouts;
+}
+
 absl::StatusOr<Address> ParsePeer(std::string_view text) {
   ASSIGN_OR_RETURN(Address address, Address::Parse(text));
   if (address.port == 0) {
@@ -112,7 +141,7 @@ absl::StatusOr<std::vector<Address>> ParsePeers(std::string_view text) {
 
 absl::StatusOr<std::string> Verbatim(std::string_view text) { return std::string(text); }
 
-absl::StatusOr<std::optional<int>> ParseDrafts(std::string_view text) {
+absl::StatusOr<std::optional<int>> ParseDraftTokens(std::string_view text) {
   if (text == "auto") return std::optional<int>();
   const absl::StatusOr<int64_t> drafts = ParseInteger(text, 0, worker::kMaxDrafts);
   if (!drafts.ok()) return InvalidArgument("{}, nor auto", Message(drafts.status()));
