@@ -16,15 +16,21 @@ CacheLayout::CacheLayout(std::vector<CacheGroup> groups) : groups_(std::move(gro
   TANDEM_CHECK(std::ranges::any_of(
       groups_, [](const CacheGroup& group) { return group.paged() && !group.drafter; }));
   std::vector<std::string_view> formats;
+  uint64_t hash = 0;
+  bool alike = true;
   for (const CacheGroup& group : groups_) {
     TANDEM_CHECK(group.row_bytes > 0 && group.tokens_per_row > 0);
     (group.paged() ? page_bytes_ : state_bytes_) += group.block_bytes();
     const std::string fields = fmt::format("{} {} {} {}", group.paged(), group.row_bytes,
                                            group.tokens_per_row, group.format);
-    hash_ = XXH3_64bits_withSeed(fields.data(), fields.size(), hash_);
+    hash = XXH3_64bits_withSeed(fields.data(), fields.size(), hash);
+    alike = alike && group.paged() && group.tokens_per_row == 1 &&
+            group.row_bytes == groups_[0].row_bytes && group.format == groups_[0].format;
+    signature_ = alike ? group.block_bytes() : hash;
     if (group.drafter) continue;
     ++target_groups_;
-    target_hash_ = hash_;
+    uniform_ = alike;
+    target_signature_ = signature_;
     if (std::ranges::count(formats, group.format) > 0) continue;
     format_ += (formats.empty() ? "" : "+") + group.format;
     formats.push_back(group.format);

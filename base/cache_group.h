@@ -59,6 +59,8 @@ class CacheLayout {
   // How many leading groups belong to the target model. The others are the drafter's.
   int target_groups() const { return target_groups_; }
   bool has_drafter_groups() const { return target_groups_ < size(); }
+  // Whether the target model's groups are all paged and alike, as when each layer has the same KV.
+  bool uniform() const { return uniform_; }
   bool has_state() const { return state_bytes_ > 0; }
   // Whether a prefix's pages are enough to continue from its end. With state groups they are not,
   // since the state at that position is gone, and so prefix caching must be off.
@@ -82,18 +84,21 @@ class CacheLayout {
   // The distinct formats of the target model's groups, joined by '+', such as "gqa-bf16-3x64".
   // Routers compare it between workers, and disk caches are filed by it.
   const std::string& format() const { return format_; }
-  // A hash of every field of the target model's groups, and optionally of the drafter's too. Two
-  // pools can exchange those groups' blocks exactly when their hashes are equal.
-  uint64_t Hash(bool with_drafter) const { return with_drafter ? hash_ : target_hash_; }
+  // Stands for the target model's groups, and optionally for the drafter's too, in a link's frames.
+  // It is the block size if all those groups are paged and alike, and else a hash of their fields.
+  uint64_t Signature(bool with_drafter) const {
+    return with_drafter ? signature_ : target_signature_;
+  }
 
  private:
   std::vector<CacheGroup> groups_;
   int target_groups_ = 0;
   size_t page_bytes_ = 0;
   size_t state_bytes_ = 0;
+  bool uniform_ = false;
   std::string format_;
-  uint64_t target_hash_ = 0;
-  uint64_t hash_ = 0;
+  uint64_t target_signature_ = 0;
+  uint64_t signature_ = 0;
 };
 
 }  // namespace tandem

@@ -33,14 +33,15 @@ def console(tmp_path_factory):
 
 def test_the_link_passes_what_every_link_must(console):
     begun = re.findall(r"\[ RUN +\] \S*?((?:Links/EachLink|AutoLink)\S+)", console)
-    assert len([name for name in begun if name.endswith("/rdma")]) >= 13
+    assert len([name for name in begun if name.endswith("/rdma")]) >= 18
     assert [
         name for name in begun if not re.search(rf"OK \] \S*?{re.escape(name)} ", console)
     ] == []
 
 
 def test_a_gpus_pages_go_through_pinned_memory(console):
-    assert "the card cannot reach the GPU, so KV goes through pinned memory" in console
+    gpu_tests = console[console.index("GpuLink") :]
+    assert "the card cannot reach the GPU, so KV goes through pinned memory" in gpu_tests
     assert re.search(r"OK \] \S*GpuLink", console)
 
 

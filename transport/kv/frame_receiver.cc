@@ -32,7 +32,7 @@ absl::Status FrameReceiver::ReceiveFrame() {
   std::shared_ptr<BlockGrant> grant = tickets_.Find(frame.ticket);
   if (grant != nullptr) begun_.insert(frame.ticket);
   const CacheLayout& layout = tickets_.memory().layout();
-  if (frame.layout_hash != frame.ExpectedHash(layout)) {
+  if (frame.layout_signature != frame.ExpectedSignature(layout)) {
     return DataLoss(
         "the sender's KV has another layout than this worker's: {} cache groups of {}, with {} "
         "bytes in a page",

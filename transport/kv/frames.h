@@ -24,26 +24,26 @@ struct Frame {
   };
 
   // The highest byte is the protocol's version.
-  static constexpr uint64_t kMagic = 0x02'564b'6d64'6e74;
+  static constexpr uint64_t kMagic = 0x01'564b'6d64'6e74;
 
   static Frame Make(Kind kind, Ticket ticket, const CacheLayout& layout,
                     const BlockRange& range = {}) {
     Frame frame{.ticket = ticket, .kind = kind, .range = range};
-    frame.layout_hash = frame.ExpectedHash(layout);
+    frame.layout_signature = frame.ExpectedSignature(layout);
     return frame;
   }
 
-  // What `layout_hash` is for a sender with this layout. It covers the drafter's groups only in a
-  // frame about one of them, so that a pool with a drafter and one without can work together.
-  uint64_t ExpectedHash(const CacheLayout& layout) const {
-    return layout.Hash(/*with_drafter=*/range.group >= layout.target_groups());
+  // What `layout_signature` is for a sender with this layout. It covers the drafter's groups only
+  // in a frame about one of them, so that a pool with a drafter and one without can work together.
+  uint64_t ExpectedSignature(const CacheLayout& layout) const {
+    return layout.Signature(/*with_drafter=*/range.group >= layout.target_groups());
   }
 
   std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
 
   uint64_t magic = kMagic;
   Ticket ticket{};
-  uint64_t layout_hash = 0;
+  uint64_t layout_signature = 0;
   Kind kind{};
   BlockRange range;
 };

@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "transport/kv/rdma/choices.h"
@@ -21,8 +20,6 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Connect(const RdmaContext& con
   Handshake& peer = channel->peer_;
   RETURN_IF_ERROR(channel->Read(peer.bytes()));
   if (peer.magic != Handshake::kMagic) return DataLoss("the receiver speaks another protocol");
-  // These are used only for groups whose layout the receiver turns out to share.
-  channel->peer_offsets_ = channel->layout().Offsets(peer.pages, peer.state_slots);
   RETURN_IF_ERROR(channel->pair_->Connect(peer.pair));
   RETURN_IF_ERROR(channel->pair_->Write({}, peer.region));
   RETURN_IF_ERROR(channel->Flush());
@@ -34,24 +31,27 @@ absl::StatusOr<bool> Channel::Claim(Ticket ticket) {
   constexpr int32_t kMaxPages = 1 << 25;
   ticket_ = ticket;
   RETURN_IF_ERROR(WriteFrame(Frame::Kind::kClaim));
-  std::array<int32_t, 2> reply{};
-  RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(reply))));
-  const auto [pages, state_slot] = reply;
+  int32_t pages = 0;
+  RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(&pages, 1))));
   if (pages == kUnknownTransfer) return false;
   if (pages < 0 || pages > kMaxPages) return DataLoss("the receiver names {} pages", pages);
-  peer_blocks_.state_slot = state_slot;
   peer_blocks_.pages.resize(pages);
   RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(peer_blocks_.pages))));
+  // The receiver answers a claim only if its target model's groups are the same as these.
+  ClaimDetails details{.signature = layout().Signature(/*with_drafter=*/true)};
+  if (!layout().uniform()) RETURN_IF_ERROR(Read(details.bytes()));
+  peer_blocks_.state_slot = details.state_slot;
+  same_drafter_ = details.signature == layout().Signature(/*with_drafter=*/true);
+  const auto pool_pages = static_cast<int>(peer_.paged_group_bytes / FirstPageBytes(layout()));
+  peer_offsets_ = layout().Offsets(pool_pages, peer_stages() ? 0 : details.state_slots);
   return true;
 }
 
 absl::Status Channel::Send(const BlockRange& range, BlockGrant& grant,
                            const RegisteredStaging* staging) {
   const CacheGroup& group = layout()[range.group];
-  // The claim has compared the target model's groups, but not the drafter's.
-  const bool same_layout =
-      !group.drafter || peer_.layout_hash == layout().Hash(/*with_drafter=*/true);
-  if (!same_layout || range.first + range.count > std::ssize(peer_blocks_.In(group))) {
+  if ((group.drafter && !same_drafter_) ||
+      range.first + range.count > std::ssize(peer_blocks_.In(group))) {
     // The receiver has no place for these blocks. It refuses the frame, and reports why.
     return WriteFrame(Frame::Kind::kBlocks, range);
   }

@@ -41,7 +41,7 @@ class Channel {
   absl::Status WriteFrame(Frame::Kind kind, const BlockRange& range = {});
   absl::Status Read(std::span<std::byte> bytes);
   const CacheLayout& layout() const { return context_.memory.layout(); }
-  bool peer_stages() const { return peer_.pages == 0; }
+  bool peer_stages() const { return peer_.paged_group_bytes == 0; }
 
   const RdmaContext& context_;
   const std::unique_ptr<Stream> stream_;
@@ -52,6 +52,8 @@ class Channel {
   // The current transfer, and the receiver's blocks for it.
   Ticket ticket_{};
   SequenceBlocks peer_blocks_;
+  // The claim compares the target model's groups, but not the drafter's.
+  bool same_drafter_ = false;
 };
 
 }  // namespace tandem::transport

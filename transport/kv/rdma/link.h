@@ -4,13 +4,16 @@
 // a time. A receiver destroys the queue pair before it reuses the blocks of an unfinished transfer,
 // and that must not harm other transfers. The protocol on a channel is:
 //   both     Handshake
-//   sender   kClaim; the receiver answers in int32s: its number of pages, its state slot, the page
-//   ids sender   kBlocks for each range, and the range's writes sender   a signal behind the
-//   writes, and kCommit
+//   sender   kClaim
+//   receiver in int32s: the number of its pages and their ids; then ClaimDetails, unless
+//            the layout is uniform
+//   sender   kBlocks for each range, and the range's writes
+//   sender   a signal behind the writes, and kCommit
 // A receiver whose pool cannot be registered offers a staging buffer instead. The sender then
 // signals each time that it has filled the buffer, and waits for a byte that says it is free again.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -22,20 +25,32 @@ namespace tandem::transport {
 
 struct Handshake {
   // The highest byte is the protocol's version.
-  static constexpr uint64_t kMagic = 0x02'4452'6d64'6e74;
+  static constexpr uint64_t kMagic = 0x01'4452'6d64'6e74;
 
   uint64_t magic = kMagic;
   QueuePairAddress pair;
-  // Only the receiver sets the rest. `region` is its pool, which has so many pages and state slots.
-  // With 0 pages, it is a staging buffer.
+  // Only the receiver sets the rest. `region` is its pool, whose first paged group has this size.
+  // With a size of 0, the region is a staging buffer.
+  uint64_t paged_group_bytes = 0;
   RemoteRegion region;
-  int32_t pages = 0;
-  int32_t state_slots = 0;
-  // The hash of the receiver's layout, with its drafter's groups.
-  uint64_t layout_hash = 0;
 
   std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
 };
+
+// What a sender must know besides the pages to write into a pool with several kinds of groups.
+struct ClaimDetails {
+  int32_t state_slot = 0;
+  int32_t state_slots = 0;
+  // Of the receiver's layout, with its drafter's groups.
+  uint64_t signature = 0;
+
+  std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
+};
+
+// What a page takes of Handshake::paged_group_bytes.
+inline size_t FirstPageBytes(const CacheLayout& layout) {
+  return std::ranges::find_if(layout.groups(), &CacheGroup::paged)->block_bytes();
+}
 
 // In the answer to kClaim, this takes the place of the number of pages if the ticket is not valid.
 inline constexpr int32_t kUnknownTransfer = -1;

@@ -19,12 +19,10 @@ class RdmaFrameReceiver final : public FrameReceiver {
     ASSIGN_OR_RETURN(pair_, QueuePair::Open(*context_.port, stream().socket(), context_.timeout));
     RETURN_IF_ERROR(pair_->Connect(theirs.pair));
     RETURN_IF_ERROR(pair_->ExpectSignal());
-    Handshake own{.pair = pair_->address(),
-                  .layout_hash = context_.memory.layout().Hash(/*with_drafter=*/true)};
+    Handshake own{.pair = pair_->address()};
     if (context_.pool) {
       own.region = context_.pool->ForPeer();
-      own.pages = context_.memory.pages();
-      own.state_slots = context_.memory.state_slots();
+      own.paged_group_bytes = context_.memory.pages() * FirstPageBytes(context_.memory.layout());
     } else {
       ASSIGN_OR_RETURN(staging_, context_.OpenStaging(/*writable=*/true));
       own.region = staging_->region.ForPeer();
@@ -38,14 +36,20 @@ class RdmaFrameReceiver final : public FrameReceiver {
       pair_->Destroy();
       stream().Interrupt();
     };
-    std::vector<int32_t> reply{kUnknownTransfer, 0};
-    if (grant != nullptr && grant->BeginRemoteWrites(stop_writes)) {
-      const SequenceBlocks& blocks = grant->blocks();
-      reply = {static_cast<int32_t>(blocks.pages.size()), blocks.state_slot};
-      reply.insert(reply.end(), blocks.pages.begin(), blocks.pages.end());
-      claimed_ = std::move(grant);
+    if (grant == nullptr || !grant->BeginRemoteWrites(stop_writes)) {
+      int32_t refusal = kUnknownTransfer;
+      return Write(std::as_writable_bytes(std::span(&refusal, 1)));
     }
-    return Write(std::as_writable_bytes(std::span(reply)));
+    claimed_ = std::move(grant);
+    const SequenceBlocks& blocks = claimed_->blocks();
+    std::vector<int32_t> reply{static_cast<int32_t>(blocks.pages.size())};
+    reply.insert(reply.end(), blocks.pages.begin(), blocks.pages.end());
+    RETURN_IF_ERROR(Write(std::as_writable_bytes(std::span(reply))));
+    const CacheLayout& layout = claimed_->layout();
+    if (layout.uniform()) return absl::OkStatus();
+    ClaimDetails details{blocks.state_slot, context_.memory.state_slots(),
+                         layout.Signature(/*with_drafter=*/true)};
+    return Write(details.bytes());
   }
 
   absl::Status OnBlocks(const BlockRange& range, BlockGrant* grant) override {
