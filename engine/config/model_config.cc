@@ -1,6 +1,18 @@
 #include "engine/config/model_config.h"
 
 namespace tandem::engine {
+namespace {
+
+size_t RowBytes(const AttentionConfig& attention, kernels::KvDtype dtype) {
+  const auto* mla = std::get_if<MlaConfig>(&attention);
+  if (mla == nullptr) return KvFormatOf(attention, dtype).page_bytes() / kPageTokens;
+  // The kernels have one size of row, but the planner also sizes models with another.
+  const int rank = mla->kv_lora_rank;
+  const int fp8_latent = rank + 4 * kernels::CeilDiv(rank, kernels::kFp8BlockSize);
+  return (dtype == kernels::KvDtype::kFp8 ? fp8_latent : 2 * rank) + 2 * mla->qk_rope_head_dim;
+}
+
+}  // namespace
 
 const MoeConfig* ModelConfig::moe() const {
   for (const LayerConfig& layer : layers) {
@@ -18,9 +30,8 @@ kernels::KvDtype ModelConfig::DefaultKvDtype() const {
 std::vector<CacheGroup> ModelConfig::CacheGroups(kernels::KvDtype dtype, bool with_mtp) const {
   std::vector<CacheGroup> groups;
   const auto add = [&](const LayerConfig& layer, bool drafter) {
-    const kernels::KvFormat format = KvFormatOf(layer.attention, dtype);
-    groups.push_back({.format = format.Name(),
-                      .row_bytes = format.page_bytes() / kPageTokens,
+    groups.push_back({.format = KvFormatOf(layer.attention, dtype).Name(),
+                      .row_bytes = RowBytes(layer.attention, dtype),
                       .drafter = drafter});
   };
   for (const LayerConfig& layer : layers) add(layer, /*drafter=*/false);

@@ -147,6 +147,14 @@ int ReadIntermediateSize(const ConfigReader& json, const ModelConfig& model, con
   return size;
 }
 
+void PlaceQwenExperts(const ConfigReader& json, const MoeConfig& moe, ModelConfig& model) {
+  const int step = json.Int("decoder_sparse_step", 1, 1, kMaxLayers);
+  const std::set<int> dense_layers = json.IntSet("mlp_only_layers", 0, kMaxLayers);
+  for (int index = 0; index < std::ssize(model.layers); ++index) {
+    if ((index + 1) % step == 0 && !dense_layers.contains(index)) model.layers[index].mlp = moe;
+  }
+}
+
 void ReadTopK(const ConfigReader& json, int fallback, kernels::RoutingConfig& routing) {
   const int eligible = routing.num_experts / routing.num_groups * routing.topk_groups;
   routing.top_k = json.Int("num_experts_per_tok", fallback, 1, eligible);

@@ -48,6 +48,9 @@ void RefuseSlidingWindow(const ConfigReader& json, const ModelConfig& model, boo
 int ReadIntermediateSize(const ConfigReader& json, const ModelConfig& model, const char* key,
                          int fallback);
 
+// Gives `moe` to the layers that Qwen's `decoder_sparse_step` and `mlp_only_layers` choose.
+void PlaceQwenExperts(const ConfigReader& json, const MoeConfig& moe, ModelConfig& model);
+
 // Sets `routing.top_k`, once the experts and their groups are set.
 void ReadTopK(const ConfigReader& json, int fallback, kernels::RoutingConfig& routing);
 

@@ -41,15 +41,11 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   json.SupportOnly("shared_expert_intermediate_size", "0");
 
   const MlpConfig mlp{ReadIntermediateSize(json, model, "intermediate_size", 6144)};
-  const MoeConfig moe = ReadMoe(json, model);
-  const int sparse_step = json.Int("decoder_sparse_step", 1, 1, kMaxLayers);
-  const std::set<int> dense_layers = json.IntSet("mlp_only_layers", 0, kMaxLayers);
-  for (int index = 0; index < std::ssize(model.layers); ++index) {
-    LayerConfig& layer = model.layers[index];
+  for (LayerConfig& layer : model.layers) {
     layer.attention = attention;
     layer.mlp = mlp;
-    if ((index + 1) % sparse_step == 0 && !dense_layers.contains(index)) layer.mlp = moe;
   }
+  PlaceQwenExperts(json, ReadMoe(json, model), model);
   return model;
 }
 

@@ -65,7 +65,7 @@ EIGHT_OF = {"head_dim": 128, "num_experts_per_tok": 8}
 @pytest.mark.parametrize(
     ("model_type", "sizes", "more", "billions"),
     [
-        # Mistral-7B, Phi-3-mini, Mixtral-8x7B, Qwen1.5-MoE-A2.7B, Qwen3-235B-A22B and GLM-4.5-Air.
+        # Mistral-7B, Phi-3-mini, Mixtral-8x7B, Qwen1.5-MoE-A2.7B and GLM-4.5-Air.
         ("mistral", (32000, 4096, 32, 32, 8, 14336), {}, 7.24),
         ("phi3", (32064, 3072, 32, 32, 32, 8192), {}, 3.82),
         (
@@ -84,12 +84,6 @@ EIGHT_OF = {"head_dim": 128, "num_experts_per_tok": 8}
                 "shared_expert_intermediate_size": 5632,
             },
             14.3,
-        ),
-        (
-            "qwen3_moe",
-            (151936, 4096, 94, 64, 4, 12288),
-            EIGHT_OF | {"num_experts": 128, "moe_intermediate_size": 1536},
-            235,
         ),
         (
             "glm4_moe",
@@ -111,3 +105,35 @@ def test_architectures_that_are_not_served(tmp_path, model_type, sizes, more, bi
     found = plan(tmp_path)
     assert found["model"]["parameters"] / 1e9 == approx(billions, rel=0.01)
     assert f"tandem does not serve the architecture {model_type}." in found["notes"]
+
+
+@pytest.mark.parametrize(
+    ("model_type", "sizes", "more", "billions", "kv_bytes"),
+    [
+        # Qwen3-235B-A22B, Qwen3-30B-A3B and Granite 3.1 1B-A400M. A token's KV is two BF16 vectors
+        # for each KV head and layer.
+        (
+            "qwen3_moe",
+            (151936, 4096, 94, 64, 4, 12288),
+            EIGHT_OF | {"num_experts": 128, "moe_intermediate_size": 1536},
+            235,
+            94 * 4 * 128 * 4,
+        ),
+        ("qwen3_moe", (151936, 2048, 48, 32, 4, 6144), EIGHT_OF, 30.5, 48 * 4 * 128 * 4),
+        (
+            "granitemoe",
+            (49155, 1024, 24, 16, 8, 512),
+            {"num_local_experts": 32, "num_experts_per_tok": 8, "tie_word_embeddings": True},
+            1.33,
+            24 * 8 * 64 * 4,
+        ),
+    ],
+)
+def test_served_mixtures_of_experts(tmp_path, model_type, sizes, more, billions, kv_bytes):
+    config = {"model_type": model_type} | dict(zip(KEYS, sizes, strict=True)) | more
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    found = plan(tmp_path)
+    assert found["model"]["parameters"] / 1e9 == approx(billions, rel=0.01)
+    assert found["model"]["kv_bytes_per_token_bf16"] == kv_bytes
+    assert found["decode"]["flags"]
+    assert not any("does not serve" in note for note in found["notes"])

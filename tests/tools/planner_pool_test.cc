@@ -48,7 +48,8 @@ TEST(Plan, KeepsItsGoalsOrSaysWhyItCannot) {
     ExpectServes(plan->decode, load, goals.tpot);
     const Pool& decode = plan->decode;
     EXPECT_LE(decode.batch, goals.max_batch.value_or(kMaxBatch));
-    EXPECT_GE(decode.memory.kv, decode.batch * load.decode_context * decode.unit.KvBytes());
+    EXPECT_GE(decode.memory.kv, decode.batch * (load.decode_context * decode.unit.KvBytes() +
+                                                decode.unit.StateBytes()));
     // With one unit fewer, the pool would exceed the planned utilization.
     EXPECT_LT((decode.units - 1) * decode.unit_capacity * setup.hardware.assume.utilization.value,
               *load.rate);

@@ -3,15 +3,18 @@
 #include <vector>
 
 #include "tests/tools/planner_support.h"
+#include "tools/planner/inputs.h"
 #include "tools/planner/traffic.h"
 
 namespace tandem::planner {
 namespace {
 
 TEST(PlanModel, HasV3sPublishedSizes) {
-  EXPECT_EQ(kV3.layers * kV3.KvBytes(/*fp8=*/false), 70272);
+  Notes notes;
+  const ModelShape read = ReadModel("tests/data/sizes/deepseek-v3.json", "stored", notes).value();
+  EXPECT_EQ(read.layers * read.KvBytes(/*fp8=*/false), 70272);
   // FlashMLA's bytes per token, and its FLOPs per head.
-  EXPECT_EQ(kV3.KvBytes(/*fp8=*/true), 656);
+  EXPECT_EQ(read.KvBytes(/*fp8=*/true), 656);
   EXPECT_EQ(kV3.AttentionFlops(/*prefill=*/false), 128 * 2176);
   EXPECT_EQ(kV3.Mlp(kV3.moe_intermediate_size).weights, 44'040'192);
   // The checkpoint's parameter count, without the norms and the routers' biases.

@@ -12,6 +12,8 @@ namespace tandem::planner {
 inline constexpr ModelShape kDense = {.vocab_size = 128256,
                                       .hidden_size = 4096,
                                       .layers = 32,
+                                      .bf16_cache = {4096},
+                                      .fp8_cache = {2112},
                                       .heads = 32,
                                       .kv_heads = 8,
                                       .qk_nope_dim = 128,
@@ -23,6 +25,8 @@ inline constexpr ModelShape kV3 = {.vocab_size = 129280,
                                    .layers = 61,
                                    .mtp = true,
                                    .weight_bytes = 1,
+                                   .bf16_cache = {1152},
+                                   .fp8_cache = {656},
                                    .heads = 128,
                                    .kv_heads = 1,
                                    .qk_nope_dim = 128,
@@ -64,6 +68,8 @@ class RandomCases {
     setup.model.layers = Int(4, 130);
     setup.model.hidden_size = 128 * Int(2, 100);
     setup.model.weight_bytes = Int(1, 2);
+    setup.model.bf16_cache.sequence_bytes = setup.model.fp8_cache.sequence_bytes =
+        Coin() ? 0 : Scale(1e5, 1e8);
     if (setup.model.moe_layers > 0) setup.model.moe_layers = setup.model.layers - Int(0, 3);
     for (double Hardware::*figure : {&Hardware::memory_bytes, &Hardware::memory_bandwidth,
                                      &Hardware::bf16_flops, &Hardware::network_bandwidth}) {

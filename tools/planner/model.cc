@@ -1,7 +1,5 @@
 #include "tools/planner/model.h"
 
-#include <cmath>
-
 namespace tandem::planner {
 namespace {
 
@@ -37,15 +35,6 @@ double ModelShape::Parameters() const {
          (layers - moe_layers) * Mlp(intermediate_size).weights +
          moe_layers *
              (RouterAndSharedExperts().weights + experts * Mlp(moe_intermediate_size).weights);
-}
-
-double ModelShape::KvBytes(bool fp8) const {
-  constexpr double kScale = sizeof(float);
-  if (kv_lora_rank == 0) {
-    return kv_heads * (fp8 ? qk_nope_dim + v_dim + 2 * kScale : 2.0 * (qk_nope_dim + v_dim));
-  }
-  return 2.0 * rope_dim +
-         (fp8 ? kv_lora_rank + kScale * std::ceil(kv_lora_rank / 128.0) : 2.0 * kv_lora_rank);
 }
 
 double ModelShape::AttentionFlops(bool prefill) const {

@@ -12,6 +12,14 @@ struct Linears {
   double activations = 0;
 };
 
+// The sums over a model's cache groups, in one KV dtype.
+struct CacheSize {
+  // The paged groups' bytes for one token, as a mean over the layers. With FP8 it includes scales.
+  double token_layer_bytes = 0;
+  // The state groups' bytes for one sequence, in all layers.
+  double sequence_bytes = 0;
+};
+
 struct ModelShape {
   int vocab_size = 0;
   int hidden_size = 0;
@@ -22,6 +30,8 @@ struct ModelShape {
   bool mtp = false;
   // Bytes per weight. With 1 (FP8 or int8), the embedding and the LM head stay in BF16.
   int weight_bytes = 2;
+  CacheSize bf16_cache;
+  CacheSize fp8_cache;
 
   int heads = 0;
   // MLA counts as one KV head.
@@ -59,8 +69,8 @@ struct ModelShape {
 
   // Leaves out the MTP layer, as published parameter counts do.
   double Parameters() const;
-  // The KV bytes of one token in one layer. With FP8 this includes the scales.
-  double KvBytes(bool fp8) const;
+  const CacheSize& Cache(bool fp8) const { return fp8 ? fp8_cache : bf16_cache; }
+  double KvBytes(bool fp8) const { return Cache(fp8).token_layer_bytes; }
   // The FLOPs in one layer for one query token attending to one context token. MLA uses its
   // expanded form in prefill and its absorbed form in decode.
   double AttentionFlops(bool prefill) const;

@@ -90,7 +90,8 @@ struct DecodeModel {
 
   // Each sequence needs one spare page to grow into.
   double KvNeeded(int batch) const {
-    return unit.KvBytes() * std::max(load.longest, batch * (load.decode_context + kPageTokens));
+    return unit.KvBytes() * std::max(load.longest, batch * (load.decode_context + kPageTokens)) +
+           batch * unit.StateBytes();
   }
 };
 
@@ -101,7 +102,8 @@ Sizing SizePrefill(const Unit& unit, int chunk_tokens, const Workload& load, con
             .batch = chunk_tokens,
             .step = PrefillStep(unit, chunk_tokens, load),
             .memory = RankMemory(unit, chunk_tokens, goals)};
-  const double kv_needed = unit.KvBytes() * std::max<double>(load.longest, chunk_tokens);
+  const double kv_needed =
+      unit.KvBytes() * std::max<double>(load.longest, chunk_tokens) + unit.StateBytes();
   if (pool.memory.kv < kv_needed) return OutOfMemory{unit, pool.memory, kv_needed};
 
   const double own_tokens = std::min<double>(chunk_tokens, load.computed());

@@ -62,8 +62,8 @@ absl::StatusOr<Hardware> MeasureLocalHardware(const Options& options) {
   ASSIGN_OR_RETURN(local.memory_bandwidth, kernels::cpu::ReadBandwidth(threads));
   local.bf16_flops = kernels::cpu::MultiplyAddPeak(*isa, threads);
   local.fp8_flops = kernels::cpu::MultiplyAddPeak(
-      *isa, threads, kernels::DType::kFp8,
-      options.weights == "int8" ? kernels::Precision::kInt8 : kernels::Precision::kExact);
+      *isa, threads, kernels::WeightFormat::kFp8,
+      options.weights == "int8" ? kernels::Quantization::kInt8 : kernels::Quantization::kNone);
   return local;
 }
 

@@ -48,6 +48,8 @@ struct Unit {
   // The KV bytes that a rank holds for one token, in one layer and in all layers.
   double LayerKvBytes() const;
   double KvBytes() const;
+  // What one sequence needs beside its pages.
+  double StateBytes() const { return setup->model.Cache(setup->fp8_kv).sequence_bytes; }
   // A rank's memory when a step has at most `tokens` tokens in each replica.
   Memory MemoryFor(int tokens) const;
 };
