@@ -14,32 +14,33 @@ from peer import Llama
 from timer import ROOT
 
 sys.path.append(str(ROOT / "tests/e2e"))
-from support import smollm2
+from support import predictions
+from support.checkpoints import download_smollm
 
 # The three long conversations are left out, since llama-server needs a request per position.
-CONVERSATIONS = 17
+EXPECTED = predictions.Expected("smollm2", conversations=17)
 
 
-def llama_best(url: str) -> smollm2.Best:
+def llama_best(url: str) -> predictions.Best:
     rows = []
-    for prompt in smollm2.prompts(CONVERSATIONS):
+    for prompt in EXPECTED.prompts:
         for end in range(1, len(prompt) + 1):
             # Force a token: llama-server gives no probabilities if it samples half a character.
-            body = {"prompt": prompt[:end], "n_predict": 1, "n_probs": smollm2.TOP}
+            body = {"prompt": prompt[:end], "n_predict": 1, "n_probs": predictions.TOP}
             body |= {"temperature": 0, "logit_bias": [[1000, 1000]]}
             with urllib.request.urlopen(f"{url}/completion", json.dumps(body).encode()) as reply:
                 best = json.load(reply)["completion_probabilities"][0]["top_logprobs"]
             rows.append([(each["id"], each["logprob"]) for each in best])
-    return np.array(rows, smollm2.ENTRY)
+    return np.array(rows, predictions.ENTRY)
 
 
 def report(llama: Path, gguf: Path, isa: str) -> None:
     with servers.llama(Llama(llama, gguf, len(os.sched_getaffinity(0))), 1, 2048) as url:
         theirs = llama_best(url)
     print("| | positions | same top token | mean KL |\n|---|---|---|---|")
-    ours = smollm2.engine_best(CONVERSATIONS, "bf16", "int8", isa)
+    ours = EXPECTED.engine_best(download_smollm(), "bf16", "int8", isa)
     for name, best in [("tandem, `--weights int8`", ours), ("llama.cpp, Q8_0", theirs)]:
-        agrees, divergence = smollm2.compare(best)
+        agrees, divergence = EXPECTED.compare(best)
         print(f"| {name} | {len(agrees):,} | {agrees.mean():.2%} | {divergence.mean():.4f} |")
 
 

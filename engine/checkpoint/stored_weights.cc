@@ -99,8 +99,10 @@ class StoredWeights final : public Weights {
       return DataLoss("{} holds nan", Where(name));
     }
     if (!view.info().has_scales()) return matrix;
+    const std::string other_name(stack.scales);
     ASSIGN_OR_RETURN(std::vector<float> scales,
-                     Floats(name + "_scale_inv", {view.scale_rows(), view.scale_cols()}, stack));
+                     Floats(Has(other_name) ? other_name : name + "_scale_inv",
+                            {view.scale_rows(), view.scale_cols()}, stack));
     const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, std::vector<float>>>(
         matrix.owner, std::move(scales));
     matrix.view.scales = both->second.data();

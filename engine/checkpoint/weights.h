@@ -24,6 +24,8 @@ struct StoredMatrix {
 struct StackIndex {
   int count = 0;
   int index = 0;
+  // The scales are read from this tensor if the checkpoint has it.
+  std::string_view scales;
 };
 
 // Not thread-safe.

@@ -69,6 +69,8 @@ struct ExpertTensor {
   std::string name;
   int part = 0;
   int parts = 1;
+  // Another name that the tensor of its scales may have, besides `name` + "_scale_inv".
+  std::string scales;
 };
 
 // The tensors of an MoE layer. Names follow the layer's own, such as "model.layers.3.".

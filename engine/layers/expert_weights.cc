@@ -24,8 +24,9 @@ absl::StatusOr<StoredMatrix> ExpertSource::Read(Weights& weights, int expert,
   const std::string name = TensorName(prefix, tensor, expert);
   if (tensor.name.find(kExpertNumber) != std::string::npos) return weights.Matrix(name, rows, cols);
 
+  const std::string scales = prefix + tensor.scales;
   ASSIGN_OR_RETURN(StoredMatrix stored,
-                   weights.Matrix(name, tensor.parts * rows, cols, {num_experts, expert}));
+                   weights.Matrix(name, tensor.parts * rows, cols, {num_experts, expert, scales}));
   if (!stored.view.CanSliceAt(tensor.part * rows)) {
     return Unimplemented(
         "tensor {} has blocks of {} rows that share a scale, so each of its matrices must have a "

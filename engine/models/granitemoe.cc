@@ -24,15 +24,18 @@ MoeConfig ReadMoe(const ConfigReader& json, const ModelConfig& model) {
   routing.scoring = kernels::ScoringFunc::kSoftmax;
   routing.normalize = true;
   // The experts are stacked, with each one's gate above its up projection. The first spelling is
-  // IBM's, and the second is that of transformers 5.
-  moe.tensors = {{.router = "block_sparse_moe.router.layer.weight",
-                  .gate_proj = {"block_sparse_moe.input_linear.weight", 0, 2},
-                  .up_proj = {"block_sparse_moe.input_linear.weight", 1, 2},
-                  .down_proj = {"block_sparse_moe.output_linear.weight"}},
-                 {.router = "block_sparse_moe.router.weight",
-                  .gate_proj = {"block_sparse_moe.experts.gate_up_proj", 0, 2},
-                  .up_proj = {"block_sparse_moe.experts.gate_up_proj", 1, 2},
-                  .down_proj = {"block_sparse_moe.experts.down_proj"}}};
+  // IBM's, and the second is that of transformers 5, which always saves scales under its own names.
+  const std::string gate_up = "block_sparse_moe.experts.gate_up_proj";
+  const std::string down = "block_sparse_moe.experts.down_proj";
+  moe.tensors = {
+      {.router = "block_sparse_moe.router.layer.weight",
+       .gate_proj = {"block_sparse_moe.input_linear.weight", 0, 2, gate_up + "_scale_inv"},
+       .up_proj = {"block_sparse_moe.input_linear.weight", 1, 2, gate_up + "_scale_inv"},
+       .down_proj = {"block_sparse_moe.output_linear.weight", 0, 1, down + "_scale_inv"}},
+      {.router = "block_sparse_moe.router.weight",
+       .gate_proj = {gate_up, 0, 2},
+       .up_proj = {gate_up, 1, 2},
+       .down_proj = {down}}};
   return moe;
 }
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support import smollm2
+from support.checkpoints import download_smollm
+from support.predictions import Expected
 
 pytestmark = pytest.mark.heavy
 
@@ -18,7 +19,8 @@ pytestmark = pytest.mark.heavy
     ],
 )
 def test_predictions_match(kv_dtype, weights, conversations, min_agreement, max_divergence):
-    agrees, divergence = smollm2.compare(smollm2.engine_best(conversations, kv_dtype, weights))
+    expected = Expected("smollm2", conversations)
+    agrees, divergence = expected.compare(expected.engine_best(download_smollm(), kv_dtype, weights))
     print(f"{len(agrees)} positions: {agrees.mean():.2%} agree, mean KL {divergence.mean():.6f}")
     assert agrees.mean() >= min_agreement
     assert 0 < divergence.mean() < max_divergence

@@ -52,7 +52,7 @@ def write_tiny_llama(folder: Path, seed: int = 0, **config: object) -> Path:
     settings = TINY_LLAMA | config
     (folder / "config.json").write_text(json.dumps(settings))
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": 257}))
-    _write_tokenizer(folder)
+    write_byte_tokenizer(folder)
     random = np.random.default_rng(seed)
     tensors = {
         name: _random_tensor(random, shape) for name, shape in _llama_shapes(settings).items()
@@ -61,7 +61,7 @@ def write_tiny_llama(folder: Path, seed: int = 0, **config: object) -> Path:
     return folder
 
 
-def _write_tokenizer(folder: Path) -> None:
+def write_byte_tokenizer(folder: Path) -> None:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -1,4 +1,4 @@
-"""The small files of granite-3.1-1b-a400m-instruct, and what transformers answers with it."""
+"""The files of granite-3.1-1b-a400m-instruct, and what transformers answers with it."""
 
 import json
 from functools import cache
@@ -15,8 +15,17 @@ ANSWERS: dict[str, Any] = json.loads((ROOT / "tests/data/granite/answers.json").
 TOKENIZER_FILES = ["generation_config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
+def _download(files: list[str]) -> Path:
+    commit = Path(hf_hub_download(GRANITE, "config.json")).parent.name
+    return Path(snapshot_download(GRANITE, revision=commit, allow_patterns=files))
+
+
 @cache
 def download_granite_tokenizer() -> Path:
     """Returns a folder with TOKENIZER_FILES. The weights are not downloaded."""
-    commit = Path(hf_hub_download(GRANITE, "config.json")).parent.name
-    return Path(snapshot_download(GRANITE, revision=commit, allow_patterns=TOKENIZER_FILES))
+    return _download(TOKENIZER_FILES)
+
+
+@cache
+def download_granite() -> Path:
+    return _download([*TOKENIZER_FILES, "model*.safetensors*"])
