@@ -18,13 +18,14 @@ constexpr size_t kMaxSecretBytes = 4096;
 absl::StatusOr<Secrets> ParseSecrets(std::string_view text) {
   Secrets secrets;
   for (absl::string_view secret : absl::StrSplit(ToAbsl(text), ',')) {
-    // One that was read from a file often ends in a newline.
+    // A secret that was read from a file often ends in a newline.
     secret = absl::StripAsciiWhitespace(secret);
     if (secret.empty() || secret.size() > kMaxSecretBytes) {
       return InvalidArgument("each secret must have from 1 to {} characters", kMaxSecretBytes);
     }
     if (!std::ranges::all_of(secret, absl::ascii_isgraph)) {
-      return InvalidArgument("a secret must be visible ASCII with no spaces; commas part several");
+      return InvalidArgument(
+          "a secret must be visible ASCII with no spaces; separate several with commas");
     }
     secrets.emplace_back(secret);
   }

@@ -1,4 +1,4 @@
-// What a process proves itself with, and checks others against.
+// The secrets and certificates with which a process authenticates itself and its peers.
 #pragma once
 
 #include <filesystem>
@@ -14,10 +14,10 @@ namespace tandem::access {
 
 class Tls;
 
-// A server takes any of them, and a client sends the first.
+// A server accepts any of them, and a client sends the first.
 using Secrets = std::vector<std::string>;
 
-// Reads a list with commas. An error does not quote it.
+// Parses a comma-separated list. An error does not quote the text.
 absl::StatusOr<Secrets> ParseSecrets(std::string_view text);
 
 // The flags. A path is empty if it is not given.
@@ -39,12 +39,13 @@ struct Credentials {
   // Whether it also has authorities to check its callers' certificates against.
   bool mutual_tls() const;
 
-  // Refuses to let workers or ranks meet at a numeric address where anybody could pass for one.
+  // Refuses a numeric address for workers or ranks to join, if it is beyond loopback and nothing
+  // authenticates them.
   absl::Status CheckClusterAddress(const Address& address) const;
 
   Secrets api_keys;
   Secrets cluster_tokens;
-  // Null without any of the files.
+  // Null if no TLS file is given.
   std::shared_ptr<const Tls> tls;
   bool insecure_cluster = false;
 };

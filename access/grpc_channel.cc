@@ -12,16 +12,16 @@ namespace {
 
 namespace experimental = grpc::experimental;
 
-constexpr std::string_view kDistrust = "the server's certificate is not trusted: ";
+constexpr std::string_view kUntrusted = "the server's certificate is not trusted: ";
 
 // gRPC's own call credentials are sent only over TLS.
-class SendSecret final : public experimental::Interceptor,
-                         public experimental::ClientInterceptorFactoryInterface {
+class BearerInterceptor final : public experimental::Interceptor,
+                                public experimental::ClientInterceptorFactoryInterface {
  public:
-  explicit SendSecret(std::string secret) : secret_(std::move(secret)) {}
+  explicit BearerInterceptor(std::string secret) : secret_(std::move(secret)) {}
 
   experimental::Interceptor* CreateClientInterceptor(experimental::ClientRpcInfo*) override {
-    return new SendSecret(secret_);
+    return new BearerInterceptor(secret_);
   }
 
   void Intercept(experimental::InterceptorBatchMethods* batch) override {
@@ -47,7 +47,7 @@ class ServerVerifier final : public experimental::ExternalCertificateVerifier {
         approach_.tls->Verify({chain.data(), chain.size()}, approach_.server_name);
     *outcome = trust.ok() ? grpc::Status::OK
                           : grpc::Status(grpc::UNAUTHENTICATED,
-                                         fmt::format("{}{};", kDistrust, Message(trust)));
+                                         fmt::format("{}{};", kUntrusted, Message(trust)));
     return true;
   }
 
@@ -79,7 +79,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target, const Appr
                                            const grpc::ChannelArguments& arguments) {
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>> interceptors;
   if (!approach.secrets.empty()) {
-    interceptors.push_back(std::make_unique<SendSecret>(approach.secrets.front()));
+    interceptors.push_back(std::make_unique<BearerInterceptor>(approach.secrets.front()));
   }
   return experimental::CreateCustomChannelWithInterceptors(target, ChannelCredentials(approach),
                                                            arguments, std::move(interceptors));
@@ -87,8 +87,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target, const Appr
 
 std::string ExplainHandshake(std::string_view error, bool tls) {
   const auto says = [&](std::string_view words) { return error.find(words) != error.npos; };
-  if (says(kDistrust)) {
-    error.remove_prefix(error.find(kDistrust));
+  if (says(kUntrusted)) {
+    error.remove_prefix(error.find(kUntrusted));
     return std::string(error.substr(0, error.find(';')));
   }
   if (!says("failed to connect")) return "";

@@ -23,9 +23,9 @@ std::string_view Property(const grpc_auth_context* context, const char* name) {
   return first == nullptr ? "" : std::string_view(first->value, first->value_length);
 }
 
-struct Gate {
+struct Authorizer {
   Credentials credentials;
-  absl::Status (*admit)(const Credentials&, const Caller&);
+  absl::Status (*authorize)(const Credentials&, const Caller&);
 };
 
 void ProcessHeaders(void* state, grpc_auth_context* context, const grpc_metadata* headers,
@@ -39,28 +39,29 @@ void ProcessHeaders(void* state, grpc_auth_context* context, const grpc_metadata
   if (!caller.chain_pem.empty()) {
     caller.chain_pem += Property(context, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME);
   }
-  const Gate& gate = *static_cast<const Gate*>(state);
-  const absl::Status status = gate.admit(gate.credentials, caller);
+  const Authorizer& authorizer = *static_cast<const Authorizer*>(state);
+  const absl::Status status = authorizer.authorize(authorizer.credentials, caller);
   done(call, nullptr, 0, nullptr, 0, static_cast<grpc_status_code>(status.code()),
        std::string(Message(status)).c_str());
 }
 
-// gRPC's C++ layer takes a check of the headers only with TLS. Its core takes one on any port.
-class GatedCredentials final : public grpc::ServerCredentials {
+// gRPC's C++ layer accepts an auth metadata processor only with TLS. Its core accepts one on any
+// port.
+class AuthorizingCredentials final : public grpc::ServerCredentials {
  public:
-  GatedCredentials(Gate gate, bool ask_for_certificate)
-      : gate_(std::move(gate)), ask_for_certificate_(ask_for_certificate) {}
+  AuthorizingCredentials(Authorizer authorizer, bool ask_for_certificate)
+      : authorizer_(std::move(authorizer)), ask_for_certificate_(ask_for_certificate) {}
 
   void SetAuthMetadataProcessor(const std::shared_ptr<grpc::AuthMetadataProcessor>&) override {
-    TANDEM_CHECK(!"the gate is the only check");
+    TANDEM_CHECK(!"the authorizer is the only check");
   }
 
  private:
   grpc_server_credentials* Transport() const {
-    if (!gate_.credentials.serves_tls()) return grpc_insecure_server_credentials_create();
-    const Tls& tls = *gate_.credentials.tls;
+    if (!authorizer_.credentials.serves_tls()) return grpc_insecure_server_credentials_create();
+    const Tls& tls = *authorizer_.credentials.tls;
     grpc_ssl_pem_key_cert_pair pair{tls.key_pem().c_str(), tls.chain_pem().c_str()};
-    // The gate verifies the certificate. Unlike the handshake, it can tell the caller what is
+    // The authorizer verifies the certificate. Unlike the handshake, it can tell the caller what is
     // wrong.
     return grpc_ssl_server_credentials_create_ex(
         nullptr, &pair, 1,
@@ -73,26 +74,27 @@ class GatedCredentials final : public grpc::ServerCredentials {
     grpc_server_credentials* transport = Transport();
     grpc_server_credentials_set_auth_metadata_processor(
         transport,
-        {ProcessHeaders, [](void* gate) { delete static_cast<Gate*>(gate); }, new Gate(gate_)});
+        {ProcessHeaders, [](void* authorizer) { delete static_cast<Authorizer*>(authorizer); },
+         new Authorizer(authorizer_)});
     const int port = grpc_server_add_http2_port(server, address.c_str(), transport);
     grpc_server_credentials_release(transport);
     return port;
   }
 
-  const Gate gate_;
+  const Authorizer authorizer_;
   const bool ask_for_certificate_;
 };
 
 }  // namespace
 
-std::shared_ptr<grpc::ServerCredentials> GuardFront(const Credentials& credentials) {
-  return std::make_shared<GatedCredentials>(Gate{credentials, AdmitToGrpcFront},
-                                            AdminNeedsCertificate(credentials));
+std::shared_ptr<grpc::ServerCredentials> GuardApi(const Credentials& credentials) {
+  return std::make_shared<AuthorizingCredentials>(Authorizer{credentials, AuthorizeGrpc},
+                                                  AdminNeedsCertificate(credentials));
 }
 
 std::shared_ptr<grpc::ServerCredentials> GuardCluster(const Credentials& credentials) {
-  return std::make_shared<GatedCredentials>(Gate{credentials, AdmitToCluster},
-                                            credentials.mutual_tls());
+  return std::make_shared<AuthorizingCredentials>(Authorizer{credentials, AuthorizeClusterPeer},
+                                                  credentials.mutual_tls());
 }
 
 void AdoptGrpcLog() {

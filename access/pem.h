@@ -15,15 +15,15 @@ namespace tandem::access {
 using Certificate = std::shared_ptr<X509>;
 using PrivateKey = std::shared_ptr<EVP_PKEY>;
 
-// These pass over blocks of other kinds, and fail if there is none of theirs. No error quotes
-// the text.
+// These skip PEM blocks of other kinds, and fail if there is none of their own kind. No error
+// quotes the text.
 absl::StatusOr<std::vector<Certificate>> ParseCertificates(std::string_view pem);
 absl::StatusOr<PrivateKey> ParsePrivateKey(std::string_view pem);
 
 std::string ToPem(const Certificate& certificate);
 std::string ToPem(const PrivateKey& key);
 
-// Why this thread's last call into OpenSSL failed. Forgets it.
+// Returns why this thread's last call into OpenSSL failed, and clears OpenSSL's error queue.
 std::string TakeOpenSslError();
 
 }  // namespace tandem::access

@@ -12,7 +12,7 @@
 namespace tandem::access {
 namespace {
 
-constexpr ErrorMaker kRefusal{absl::StatusCode::kUnauthenticated};
+constexpr ErrorMaker kUnauthenticated{absl::StatusCode::kUnauthenticated};
 
 auto Digest(absl::string_view text) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
@@ -22,8 +22,8 @@ auto Digest(absl::string_view text) {
 }
 
 // Digests are compared, so the time taken does not tell how much of a guess was right.
-bool IsOneOf(absl::string_view guess, const Secrets& secrets) {
-  const auto digest = Digest(guess);
+bool IsOneOf(absl::string_view given, const Secrets& secrets) {
+  const auto digest = Digest(given);
   bool found = false;
   for (const std::string& secret : secrets) {
     found |= CRYPTO_memcmp(Digest(secret).data(), digest.data(), digest.size()) == 0;
@@ -38,13 +38,13 @@ absl::Status CheckSecret(const Caller& caller, const Secrets& secrets, std::stri
   constexpr absl::string_view kScheme = "Bearer ";
   const absl::string_view header = ToAbsl(caller.authorization);
   if (!absl::StartsWithIgnoreCase(header, kScheme)) {
-    return kRefusal("the {} is missing; give {}, or send it as 'Authorization: Bearer ...'", name,
-                    flag);
+    return kUnauthenticated("the {} is missing; give {}, or send it as 'Authorization: Bearer ...'",
+                            name, flag);
   }
   if (IsOneOf(absl::StripAsciiWhitespace(header.substr(kScheme.size())), secrets)) {
     return absl::OkStatus();
   }
-  return kRefusal("the {} is wrong; it is not the server's {}", name, flag);
+  return kUnauthenticated("the {} is wrong; it is not the server's {}", name, flag);
 }
 
 absl::Status CheckApiKey(const Credentials& credentials, const Caller& caller) {
@@ -57,16 +57,16 @@ absl::Status CheckClusterToken(const Credentials& credentials, const Caller& cal
 
 absl::Status CheckCertificate(const Credentials& credentials, const Caller& caller) {
   if (caller.chain_pem.empty()) {
-    return kRefusal("a client certificate is missing; give --tls-cert and --tls-key");
+    return kUnauthenticated("a client certificate is missing; give --tls-cert and --tls-key");
   }
   absl::Status trust = credentials.tls->Verify(caller.chain_pem, std::nullopt);
   if (trust.ok()) return trust;
-  return kRefusal("the server does not trust the client certificate: {}", Message(trust));
+  return kUnauthenticated("the server does not trust the client certificate: {}", Message(trust));
 }
 
 }  // namespace
 
-absl::Status AdmitToHttpFront(const Credentials& credentials, const Caller& caller) {
+absl::Status AuthorizeHttp(const Credentials& credentials, const Caller& caller) {
   // Probes and scrapers seldom have a key.
   if (caller.path == "/health" || caller.path == "/ready" || caller.path == "/metrics") {
     return absl::OkStatus();
@@ -78,7 +78,7 @@ absl::Status AdmitToHttpFront(const Credentials& credentials, const Caller& call
   return CheckApiKey(credentials, caller);
 }
 
-absl::Status AdmitToGrpcFront(const Credentials& credentials, const Caller& caller) {
+absl::Status AuthorizeGrpc(const Credentials& credentials, const Caller& caller) {
   if (caller.path.starts_with("/grpc.health.") || caller.path.starts_with("/grpc.reflection.")) {
     return absl::OkStatus();
   }
@@ -89,7 +89,7 @@ absl::Status AdmitToGrpcFront(const Credentials& credentials, const Caller& call
   return CheckApiKey(credentials, caller);
 }
 
-absl::Status AdmitToCluster(const Credentials& credentials, const Caller& caller) {
+absl::Status AuthorizeClusterPeer(const Credentials& credentials, const Caller& caller) {
   RETURN_IF_ERROR(CheckClusterToken(credentials, caller));
   return credentials.mutual_tls() ? CheckCertificate(credentials, caller) : absl::OkStatus();
 }

@@ -1,4 +1,5 @@
-// Who may call what. Every refusal is Unauthenticated, and repeats nothing that the caller sent.
+// Authorization: who may call what. Every refusal is Unauthenticated, and repeats nothing that the
+// caller sent.
 #pragma once
 
 #include <string>
@@ -12,18 +13,18 @@ namespace tandem::access {
 struct Caller {
   // A route, or a gRPC method such as "/tandem.v1.AdminService/Drain".
   std::string_view path;
-  // The header of that name.
+  // The Authorization header.
   std::string_view authorization;
-  // The certificates that it showed in the handshake, its own first.
+  // The certificates that the caller presented in the TLS handshake, its own first.
   std::string chain_pem;
 };
 
-absl::Status AdmitToHttpFront(const Credentials& credentials, const Caller& caller);
-absl::Status AdmitToGrpcFront(const Credentials& credentials, const Caller& caller);
+absl::Status AuthorizeHttp(const Credentials& credentials, const Caller& caller);
+absl::Status AuthorizeGrpc(const Credentials& credentials, const Caller& caller);
 // For a router's join address and a unit's leader.
-absl::Status AdmitToCluster(const Credentials& credentials, const Caller& caller);
+absl::Status AuthorizeClusterPeer(const Credentials& credentials, const Caller& caller);
 
-// Whether the gRPC front has a use for its callers' certificates.
+// Whether the gRPC API must ask for its callers' certificates.
 bool AdminNeedsCertificate(const Credentials& credentials);
 
 }  // namespace tandem::access

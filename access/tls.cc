@@ -23,7 +23,7 @@ absl::StatusOr<T> ReadPem(std::string_view flag, const std::filesystem::path& pa
   return parsed;
 }
 
-// Has the check of a chain demand a server's name or address.
+// Makes the verification of a chain require this host name or IP address.
 bool ExpectName(X509_VERIFY_PARAM* parameters, const std::string& name) {
   X509_VERIFY_PARAM_set_hostflags(parameters, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
   // A certificate spells a name without the root's dot.

@@ -38,11 +38,11 @@ void PlaceAndRelease(benchmark::State& state) {
     TANDEM_CHECK(registry.Add(WorkerKey(unit), hello, {}).ok());
     for (int i = 0; i < unit_size * kPromptsOnARank; ++i) {
       prompts.push_back(PromptOf(static_cast<int>(prompts.size()), shared));
-      cluster::CacheNews news;
-      news.set_rank(i % unit_size);
+      cluster::CacheNews events;
+      events.set_rank(i % unit_size);
       for (const PageTag tag : PrefillDemand(prompts.back(), 1).tags)
-        news.add_gained(static_cast<uint64_t>(tag));
-      registry.OnCacheNews(WorkerKey(unit), news);
+        events.add_gained(static_cast<uint64_t>(tag));
+      registry.OnCacheNews(WorkerKey(unit), events);
     }
   }
   std::mt19937 random(1);

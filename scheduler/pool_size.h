@@ -8,43 +8,46 @@
 
 namespace tandem::scheduler {
 
-// Means over the recent past, of sums over a pool's ranks.
+// Each field is a moving average of a sum over a pool's ranks.
 struct PoolLoad {
-  // Ranks in a step that has sequences of their own, and those sequences.
+  // The ranks that are running a step with sequences of their own, and the sequences in those
+  // steps.
   double loaded_ranks = 0;
-  double stepping = 0;
+  double batched = 0;
   // Prefill samples one token for each prompt.
   double sampled_per_second = 0;
-  // Sequences that hold pages, whether or not they can step, and those that wait for pages.
-  double resident = 0;
+  // The sequences that hold KV pages, whether or not they are in a step, and those that wait for
+  // pages.
+  double running = 0;
   double waiting = 0;
   double kv_pages_used = 0;
 };
 
-// Of the mean decode rank.
+// The capacity of an average decode rank.
 struct DecodeRank {
   double max_batch = 0;
   double kv_pages = 0;
-  // What a token takes when it has a step to itself, or 0 if that has not been seen.
-  double alone_seconds = 0;
+  // The time per output token at a batch size of 1, or 0 if that has not been seen.
+  double unbatched_tpot_seconds = 0;
 };
 
-// The mean time for each token of a decode pool's sequences, or 0 if there were none.
+// The decode pool's mean time per output token (TPOT), or 0 if it had no sequences.
 double SecondsPerToken(const PoolLoad& decode);
 
-// Enough to keep up with the prompts, and to work off those that wait within `catch_up_seconds`.
+// Returns enough ranks to keep up with the prompts, and to work off those that wait within
+// `catch_up_seconds`.
 double PrefillRanksNeeded(const PoolLoad& prefill, const PoolLoad& decode, const Targets& targets,
                           double catch_up_seconds);
 
 double DecodeRanksNeeded(const PoolLoad& decode, const DecodeRank& rank, const Targets& targets);
 
-// Follows a rise at once, and a fall only once it has lasted for a whole window.
-class Damper {
+// Scales up at once, and scales down only when the lower demand has lasted for a whole window.
+class StabilizationWindow {
  public:
-  explicit Damper(double window_seconds) : window_seconds_(window_seconds) {}
+  explicit StabilizationWindow(double window_seconds) : window_seconds_(window_seconds) {}
 
-  // Returns the most that was wanted in the window that ends at `seconds`, which must not go back.
-  int Follow(double seconds, int wanted);
+  // Returns the greatest `wanted` in the window that ends at `seconds`, which must not decrease.
+  int Update(double seconds, int wanted);
 
  private:
   struct Peak {
@@ -53,7 +56,7 @@ class Damper {
   };
 
   double window_seconds_;
-  // Each is later and lower than the one before.
+  // Each peak is later and lower than the one before.
   std::deque<Peak> peaks_;
 };
 

@@ -43,8 +43,9 @@ int PrefixIndex::Count(int rank, PageTag tag) const {
 void PrefixIndex::Match(std::span<const PageTag> tags, std::span<int> pages) const {
   std::ranges::fill(pages, 0);
   for (const PageTag tag : tags) holders_.prefetch(tag);
-  // A page's holders are among those of the page before, so a list can only tell of more ranks if
-  // it is longer. A prefix that all hold is then read once, and not once for each page.
+  // A page's holders are among those of the page before, so an earlier page's list adds ranks
+  // only if it is longer. The holders of a common prefix are thus read once, not once for each
+  // page.
   size_t longest = 0;
   for (int count = static_cast<int>(tags.size()); count > 0; --count) {
     const auto found = holders_.find(tags[count - 1]);

@@ -10,8 +10,9 @@
 
 namespace tandem::scheduler {
 
-// Which ranks hold which pages. Ranks go by small numbers. A rank holds a tag until it has been
-// removed as often as it was added.
+// Maps the hash of each KV page to the ranks that hold the page. Ranks are numbered densely from 0.
+// Entries are reference-counted: a rank holds a tag until the tag has been removed as often as it
+// was added. Not thread-safe.
 class PrefixIndex {
  public:
   void Add(int rank, PageTag tag);
@@ -19,10 +20,11 @@ class PrefixIndex {
   // Forgets all that these ranks hold.
   void RemoveRanks(std::span<const int> ranks);
 
+  // The reference count, or 0 if the rank does not hold the tag.
   int Count(int rank, PageTag tag) const;
 
-  // Sets `pages`, by rank, to how many of a prompt's `tags` each holds. It counts on a rank that
-  // holds a page to hold those before it.
+  // Longest-prefix match: sets pages[rank] to the number of a prompt's leading `tags` that the rank
+  // holds. It assumes that a rank which holds a page also holds the pages before it.
   void Match(std::span<const PageTag> tags, std::span<int> pages) const;
 
   size_t size() const { return holders_.size(); }
@@ -32,7 +34,7 @@ class PrefixIndex {
     int32_t rank;
     int32_t count;
   };
-  // In order of rank.
+  // Sorted by rank.
   using Holders = absl::InlinedVector<Holder, 2>;
 
   absl::flat_hash_map<PageTag, Holders> holders_;

@@ -7,27 +7,27 @@
 namespace tandem::scheduler {
 namespace {
 
-// In V3, a token costs as much in all its products as attending to this many positions does, in a
-// prompt and in an answer.
-constexpr double kPrefillParity = 16384;
-constexpr double kDecodeParity = 4096;
+// In DeepSeek-V3, all of a token's GEMMs together cost as much as attending to this many positions.
+constexpr double kPrefillBreakEvenContext = 16384;
+constexpr double kDecodeBreakEvenContext = 4096;
 
-// A prompt waits up to this many times as long as its cached part would take, since computing that
-// part again also holds up later prompts and pushes their pages out.
+// A prompt queues for up to this many times as long as its cached part would take to compute, since
+// computing that part again also delays later prompts and evicts their pages.
 constexpr double kCacheWeight = 16;
-// The credit that a rank loses for each recent token above the least.
+// The credit that a rank loses for each recent token that it has had beyond the least busy rank.
 constexpr double kFairness = 0.25;
-// One prompt may do best to wait for a prefix, while many would do best with a second copy of it.
-// So a token of such waiting counts as this many recent ones.
-constexpr double kRegret = 4;
-// Placements for each rank over which RankLoad::recent fades to 1/e.
-constexpr double kRecentTurns = 16;
+// One prompt may do best to queue for a hot prefix, while many would do best with a second copy of
+// it. So each token of such queueing counts as this many recent tokens.
+constexpr double kHotPrefixPenalty = 4;
+// RankLoad::recent_tokens decays to 1/e over this many placements for each rank.
+constexpr double kDecayPlacements = 16;
 
+// In units of one token's GEMMs.
 double PromptWork(double tokens, double squared_tokens) {
-  return tokens + squared_tokens / 2 / kPrefillParity;
+  return tokens + squared_tokens / 2 / kPrefillBreakEvenContext;
 }
 
-double Queued(const RankLoad& rank) {
+double QueuedWork(const RankLoad& rank) {
   return PromptWork(static_cast<double>(rank.tokens), static_cast<double>(rank.squared_tokens));
 }
 
@@ -43,31 +43,35 @@ int Cheapest(std::span<const RankLoad> ranks, Cost cost) {
 
 }  // namespace
 
-double RecentFade(int ranks) { return 1 - 1 / (kRecentTurns * ranks); }
+double RecentTokensDecay(int ranks) { return 1 - 1 / (kDecayPlacements * ranks); }
 
-double RecentCharge(std::span<const RankLoad> ranks, int picked, int tokens, bool popular) {
+double RecentTokensCharge(std::span<const RankLoad> ranks, int picked, int tokens,
+                          bool hot_prefix) {
   const RankLoad& rank = ranks[picked];
-  const double waited = Queued(rank) - Queued(std::ranges::min(ranks, {}, Queued));
-  return tokens - rank.cached + (popular && !rank.has_sibling ? kRegret * waited : 0);
+  const double waited = QueuedWork(rank) - QueuedWork(std::ranges::min(ranks, {}, QueuedWork));
+  return tokens - rank.cached_tokens +
+         (hot_prefix && !rank.has_sibling ? kHotPrefixPenalty * waited : 0);
 }
 
 int PickPrefillRank(std::span<const RankLoad> ranks) {
   const auto saved = [](double cached) { return PromptWork(cached, cached * cached); };
-  const double saved_anywhere = saved(std::ranges::min(ranks, {}, &RankLoad::cached).cached);
-  const double least_recent = std::ranges::min(ranks, {}, &RankLoad::recent).recent;
+  const double saved_anywhere =
+      saved(std::ranges::min(ranks, {}, &RankLoad::cached_tokens).cached_tokens);
+  const double min_recent = std::ranges::min(ranks, {}, &RankLoad::recent_tokens).recent_tokens;
   return Cheapest(ranks, [&](const RankLoad& rank) {
-    const double credit = kCacheWeight * (saved(rank.cached) - saved_anywhere) -
-                          kFairness * (rank.recent - least_recent);
-    return std::tuple(rank.suspect, !rank.has_sibling, Queued(rank) - std::max(credit, 0.0),
-                      rank.recent, rank.last_turn);
+    const double credit = kCacheWeight * (saved(rank.cached_tokens) - saved_anywhere) -
+                          kFairness * (rank.recent_tokens - min_recent);
+    return std::tuple(rank.suspect, !rank.has_sibling, QueuedWork(rank) - std::max(credit, 0.0),
+                      rank.recent_tokens, rank.last_placement);
   });
 }
 
 int PickDecodeRank(std::span<const RankLoad> ranks, int tokens) {
   return Cheapest(ranks, [tokens](const RankLoad& rank) {
     const bool must_wait = rank.free_tokens < tokens || rank.requests >= rank.max_batch;
-    const double work = rank.requests + static_cast<double>(rank.kv_tokens) / kDecodeParity;
-    return std::tuple(rank.suspect, must_wait, work / rank.max_batch, rank.last_turn);
+    const double work =
+        rank.requests + static_cast<double>(rank.kv_tokens) / kDecodeBreakEvenContext;
+    return std::tuple(rank.suspect, must_wait, work / rank.max_batch, rank.last_placement);
   });
 }
 

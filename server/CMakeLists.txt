@@ -1,6 +1,23 @@
 add_subdirectory(text)
 
+tandem_library(json GLOB json/*.cc USES tandem_text)
+tandem_library(grammar GLOB grammar/*.cc USES tandem_json)
+set_target_properties(tandem_grammar PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
-tandem_library(server GLOB *.cc api/*.cc grammar/*.cc json/*.cc lifecycle/*.cc
-  USES tandem_access tandem_text tandem_scheduler tandem_proto ${GRPC_REFLECTION} Boost::headers
+tandem_library(server GLOB *.cc api/*.cc api/*/*.cc frontend/*.cc lifecycle/*.cc net/*.cc
+  USES tandem_access tandem_grammar tandem_scheduler tandem_proto ${GRPC_REFLECTION} Boost::headers
        PkgConfig::prometheus)
+
+# Most of the compile time goes into the templates of a few libraries. So the unity batches follow
+# those libraries, and each is compiled once. A later line overrides an earlier one.
+set_target_properties(tandem_server PROPERTIES UNITY_BUILD_MODE GROUP)
+function(server_batch name)
+  tandem_sources(sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+server_batch(lifecycle *.cc lifecycle/*.cc)
+server_batch(beast net/*.cc)
+server_batch(grpc router.cc net/grpc_*.cc net/proto_*.cc api/grpc/*.cc)
+server_batch(json api/*.cc api/admin/*.cc api/openai/*.cc frontend/*.cc api/grpc/requests.cc
+             api/grpc/struct_json.cc)

@@ -8,16 +8,23 @@
 #include <thread>
 #include <utility>
 
-#include "server/api/connection_table.h"
-#include "server/api/grpc_server.h"
-#include "server/api/http_routes.h"
+#include "access/grpc.h"
+#include "server/api/admin/routes.h"
+#include "server/api/grpc/services.h"
+#include "server/api/http_json.h"
+#include "server/api/openai/routes.h"
 #include "server/grammar/vocabulary.h"
+#include "server/net/connection_table.h"
+#include "server/net/grpc_server.h"
+#include "server/net/http_server.h"
 
 namespace tandem::server {
 namespace {
 
 // How long a router that stops waits for its clients to take their errors.
-constexpr std::chrono::seconds kFarewellLimit{1};
+constexpr std::chrono::seconds kShutdownGrace{1};
+// A connection to the join port is closed if it has not called Join for this long.
+constexpr std::chrono::seconds kJoinRequestTimeout{120};
 
 std::string NewRouterId() {
   std::random_device device;
@@ -26,7 +33,7 @@ std::string NewRouterId() {
 
 class RunningRouter final : public Router {
  public:
-  RunningRouter(const RouterOptions& options, const std::string& id, const Model& model)
+  RunningRouter(const RouterOptions& options, const std::string& id, const ServedModel& model)
       : options_(options),
         metrics_(options.prices, options.targets),
         cluster_({.router_id = id,
@@ -43,25 +50,23 @@ class RunningRouter final : public Router {
 
   ~RunningRouter() override {
     cluster_.Shutdown();
-    const Time limit = Clock::now() + kFarewellLimit;
+    const Time limit = Clock::now() + kShutdownGrace;
     while (open_requests() > 0 && Clock::now() < limit) {
       std::this_thread::sleep_for(std::chrono::milliseconds(5));
     }
     service_.Stop();
     cluster_.StopWaking();
+    cluster_.WatchReadiness(nullptr);
   }
 
   absl::Status Listen() {
-    ASSIGN_OR_RETURN(Listener grpc, OpenFront("--grpc", options_.grpc));
-    ASSIGN_OR_RETURN(Listener http, OpenFront("--http", options_.http));
-    ASSIGN_OR_RETURN(Listener join, Flagged(Listener::Open(options_.join), "--join"));
+    ASSIGN_OR_RETURN(Listener grpc, OpenApiPort("--grpc", options_.grpc));
+    ASSIGN_OR_RETURN(Listener http, OpenApiPort("--http", options_.http));
+    ASSIGN_OR_RETURN(Listener join, WithFlag(Listener::Open(options_.join), "--join"));
     RETURN_IF_ERROR(Annotate(options_.credentials.CheckClusterAddress(join.address()), "--join"));
-    const FrontOptions front{options_.credentials,
-                             std::chrono::seconds(options_.client_timeout_seconds)};
-    ASSIGN_OR_RETURN(grpc_, GrpcServer::StartFront(std::move(grpc), front, service_));
-    http_ = HttpServer::Start(std::move(http), front, MakeHttpRoutes(service_));
-    ASSIGN_OR_RETURN(join_, GrpcServer::StartJoin(std::move(join), options_.credentials, cluster_));
-    return absl::OkStatus();
+    RETURN_IF_ERROR(ServeGrpc(std::move(grpc)));
+    ServeHttp(std::move(http));
+    return ServeWorkers(std::move(join));
   }
 
   Address grpc() const override { return {options_.grpc.host, grpc_->port()}; }
@@ -73,24 +78,63 @@ class RunningRouter final : public Router {
 
  private:
   template <typename T>
-  static absl::StatusOr<T> Flagged(absl::StatusOr<T> result, std::string_view flag) {
+  static absl::StatusOr<T> WithFlag(absl::StatusOr<T> result, std::string_view flag) {
     if (!result.ok()) return Annotate(result.status(), flag);
     return result;
   }
 
-  absl::StatusOr<Listener> OpenFront(std::string_view flag, const Address& address) const {
-    ASSIGN_OR_RETURN(Listener listener, Flagged(Listener::Open(address), flag));
+  absl::StatusOr<Listener> OpenApiPort(std::string_view flag, const Address& address) const {
+    ASSIGN_OR_RETURN(Listener listener, WithFlag(Listener::Open(address), flag));
     if (options_.credentials.api_keys.empty() && !access::IsLoopback(listener.address())) {
       spdlog::warn("{} is beyond loopback and there is no --api-key, so anybody may call it", flag);
     }
     return listener;
   }
 
+  std::chrono::seconds client_timeout() const {
+    return std::chrono::seconds(options_.client_timeout_seconds);
+  }
+
+  absl::Status ServeGrpc(Listener listener) {
+    std::vector<std::unique_ptr<grpc::Service>> services;
+    services.push_back(MakeChatService(service_));
+    services.push_back(MakeAdminService(cluster_));
+    // The second timeout is the longer, so that an idle connection gets gRPC's orderly GOAWAY.
+    const GrpcServer::Options options{.credentials = access::GuardApi(options_.credentials),
+                                      .descriptor_percent = kApiDescriptorPercent,
+                                      .idle_timeout = client_timeout(),
+                                      .request_timeout = 2 * client_timeout(),
+                                      .limit_resources = true};
+    ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(std::move(listener), options, std::move(services)));
+    grpc_->SetServing(kAdminServiceName, true);
+    cluster_.WatchReadiness([this](bool ready) { grpc_->SetServing(kChatServiceName, ready); });
+    return absl::OkStatus();
+  }
+
+  void ServeHttp(Listener listener) {
+    HttpRoutes routes(ErrorResponse);
+    AddOpenAiRoutes(service_, routes);
+    AddAdminRoutes(cluster_, metrics_, routes);
+    http_ = HttpServer::Start(std::move(listener), {options_.credentials, client_timeout()},
+                              std::move(routes));
+  }
+
+  absl::Status ServeWorkers(Listener listener) {
+    std::vector<std::unique_ptr<grpc::Service>> services;
+    services.push_back(MakeWorkerService(cluster_));
+    const GrpcServer::Options options{.credentials = access::GuardCluster(options_.credentials),
+                                      .descriptor_percent = kJoinDescriptorPercent,
+                                      .request_timeout = kJoinRequestTimeout};
+    ASSIGN_OR_RETURN(join_, GrpcServer::Start(std::move(listener), options, std::move(services)));
+    return absl::OkStatus();
+  }
+
   const RouterOptions options_;
   Metrics metrics_;
   Cluster cluster_;
   Service service_;
-  // Destroyed from the last to the first: workers' messages wake clients, so they must end first.
+  // These are destroyed from the last to the first. Workers' messages wake clients, so the workers'
+  // server must stop first.
   std::unique_ptr<HttpServer> http_;
   std::unique_ptr<GrpcServer> grpc_;
   std::unique_ptr<GrpcServer> join_;
@@ -106,7 +150,7 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Start(const RouterOptions& optio
     return InvalidArgument("a router's --tls-ca needs --tls-cert and --tls-key");
   }
   RaiseDescriptorLimit();
-  ASSIGN_OR_RETURN(const Model model, Model::Load(options));
+  ASSIGN_OR_RETURN(const ServedModel model, ServedModel::Load(options));
   auto router = std::make_unique<RunningRouter>(options, NewRouterId(), model);
   RETURN_IF_ERROR(router->Listen());
   return router;

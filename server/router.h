@@ -1,4 +1,4 @@
-// The router: the gRPC and HTTP fronts, and the address that workers join.
+// The router: the gRPC and HTTP APIs, and the address that workers join.
 #pragma once
 
 #include <filesystem>
@@ -18,7 +18,7 @@ namespace tandem::server {
 struct RouterOptions {
   // A checkpoint folder. The router reads its tokenizer and sampling defaults, never its weights.
   std::filesystem::path model;
-  // Required: these two as the workers read them from the folder's config.json.
+  // These two are required, and must be what the workers read from the folder's config.json.
   int vocab_size = 0;
   int max_positions = 0;
   std::string served_name;
@@ -27,8 +27,8 @@ struct RouterOptions {
   Address join{"127.0.0.1", 50052};
   access::Credentials credentials;
   Timeouts timeouts;
-  // For a request's headers, for its body, and for each write. Longer than load balancers keep an
-  // idle connection, so that they are the ones to close it.
+  // Applies to a request's headers, to its body, and to each write. The default is longer than load
+  // balancers keep an idle connection, so that they are the ones to close it.
   int client_timeout_seconds = 120;
   std::optional<int> max_context;
   // The most requests that may wait for their first token.
@@ -49,7 +49,7 @@ class Router {
   // Ends the requests that are still open with UNAVAILABLE.
   virtual ~Router() = default;
 
-  // With the ports that were picked for port 0.
+  // If port 0 was asked for, these have the port that the system picked.
   virtual Address grpc() const = 0;
   virtual Address http() const = 0;
   virtual Address join() const = 0;

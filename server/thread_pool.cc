@@ -8,18 +8,18 @@
 namespace tandem::server {
 namespace {
 
-// On Linux, both settings are the calling thread's alone. Where they are refused, it stays
-// ordinary.
-void Defer() {
-  const sched_param priority{};
-  pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
+// On Linux, both settings affect only the calling thread. If the system refuses them, the thread
+// keeps its priority.
+void LowerThreadPriority() {
+  const sched_param parameters{};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &parameters);
   setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
 }
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads, Manner manner) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this, manner] { Work(manner); });
+ThreadPool::ThreadPool(int threads, Priority priority) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this, priority] { Work(priority); });
 }
 
 void ThreadPool::Post(std::function<void()> task) {
@@ -38,8 +38,8 @@ void ThreadPool::Stop() {
   threads_.clear();
 }
 
-void ThreadPool::Work(Manner manner) {
-  if (manner == Manner::kDeferring) Defer();
+void ThreadPool::Work(Priority priority) {
+  if (priority == Priority::kBackground) LowerThreadPriority();
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });

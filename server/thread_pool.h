@@ -12,11 +12,11 @@ namespace tandem::server {
 // Runs tasks in the order in which they were posted. Thread-safe.
 class ThreadPool {
  public:
-  // A deferring thread lets others on its core go first. Against one that is always busy, it still
+  // A background thread lets others on its core go first. Beside one that is always busy, it still
   // gets a quarter of the time.
-  enum class Manner { kOrdinary, kDeferring };
+  enum class Priority { kNormal, kBackground };
 
-  explicit ThreadPool(int threads, Manner manner = Manner::kOrdinary);
+  explicit ThreadPool(int threads, Priority priority = Priority::kNormal);
   ~ThreadPool() { Stop(); }
 
   void Post(std::function<void()> task);
@@ -24,7 +24,7 @@ class ThreadPool {
   void Stop();
 
  private:
-  void Work(Manner manner);
+  void Work(Priority priority);
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -3,37 +3,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "server/api/messages.h"
 #include "server/grammar/schema.h"
 
 namespace tandem::server {
 namespace {
 
-bool IsStrict(const Field& function) { return function["strict"].json() == true; }
-
-// Nothing for text.
-std::optional<Rule> ReadResponseFormat(const Field& format, SchemaRules& schemas) {
-  const Field type = format["type"];
-  const Field wrapper = format["json_schema"];
-  if (type.json() == "json_object") {
-    // Some servers take one here. To ignore it would break its promise.
-    if (format["schema"].present()) format["schema"].Refuse("must be within json_schema");
-    return schemas.Translate(wrapper["schema"], kObjectType);
-  }
-  if (type.json() == "json_schema") {
-    wrapper["strict"].Bool();
-    if (!wrapper["schema"].present()) wrapper["schema"].Expect("a JSON schema");
-    return schemas.Translate(wrapper["schema"]);
-  }
-  if (!format.json().empty() && type.json() != "text") {
-    type.Expect(R"("text", "json_object" or "json_schema")");
-  }
-  return std::nullopt;
-}
-
 // One call, without its first marker.
-Rule CallRule(const ToolUse& tools, const text::ToolFormat& format, SchemaRules& schemas,
-              Rules& rules) {
+Rule CallRule(const AnswerConstraints& constraints, const text::ToolFormat& format,
+              SchemaRules& schemas, Rules& rules) {
   const bool numbered = format.family == text::ToolFamily::kKimi;
   const Rule digit = rules.New({{Symbol("[0-9]")}});
   const Rule before_arguments = rules.New({{Literal(format.after_name)}});
@@ -41,21 +18,20 @@ Rule CallRule(const ToolUse& tools, const text::ToolFormat& format, SchemaRules&
       numbered ? rules.New({{Literal(":"), rules.Repeat(digit, 1, 4), before_arguments}})
                : before_arguments;
   const Rule functions = rules.New();
-  for (const Field& function : tools.functions) {
-    const Field parameters = function["parameters"];
-    const Json none;
-    const Rule arguments = !tools.required && !IsStrict(function)
-                               ? schemas.Translate(function.Member("parameters", none), kObjectType)
+  for (const AnswerConstraints::Function& function : constraints.functions) {
+    const Field& parameters = function.parameters;
+    const Rule arguments = !constraints.call_required && !function.strict
+                               ? schemas.Translate(parameters.AsAbsent(), kObjectType)
                            : parameters.present() && parameters.json() != Json::object()
                                ? schemas.Translate(parameters, kObjectType)
                                : rules.New({{Literal("{}")}});
-    rules.Add(functions, {Literal(*function["name"].String()), after_name, arguments});
+    rules.Add(functions, {Literal(function.name), after_name, arguments});
   }
   return rules.New({{Literal(format.before_name), functions, Literal(format.after_arguments),
                      Literal(format.call_end)}});
 }
 
-Phrase CallsPhrase(Rule call, bool parallel, const text::ToolFormat& format, Rules& rules) {
+Production CallsPhrase(Rule call, bool parallel, const text::ToolFormat& format, Rules& rules) {
   const Rule first = rules.New({{Literal(format.call_begin), call}});
   const Rule more = rules.New({{Literal(format.joint), first}});
   return {Literal(format.calls_begin), first,
@@ -74,36 +50,32 @@ Rule AfterReasoning(Rule answer, Rules& rules) {
 
 }  // namespace
 
-AnswerGrammar ReadAnswerGrammar(const Field& request, const ToolUse& tools,
-                                const text::ToolFormat& format, text::Opening opening) {
+bool AnswerConstraints::any() const {
+  return forced() || std::ranges::any_of(functions, &Function::strict);
+}
+
+std::string BuildAnswerGrammar(const AnswerConstraints& constraints, const text::ToolFormat& format,
+                               const absl::Status& status) {
   Rules rules;
   SchemaRules schemas(rules);
-  const std::optional<Rule> json = ReadResponseFormat(request["response_format"], schemas);
-  const bool forced = json || tools.required;
-  if (!forced && std::ranges::none_of(tools.functions, IsStrict)) return {};
-  if (request["ignore_eos"].json() == true) {
-    request["ignore_eos"].Refuse("cannot go with response_format, tool_choice or a strict tool");
+  std::optional<Rule> json;
+  if (constraints.content_schema) {
+    json = schemas.Translate(*constraints.content_schema,
+                             constraints.content_is_object ? kObjectType : kAnyType);
   }
-  if (forced && opening != text::Opening::kMidReasoning && ReadContinuing(request)) {
-    request[json ? "response_format" : "tool_choice"].Refuse(
-        "cannot be enforced on a message that is continued");
-  }
-
   Rule root = rules.New();
-  if (json && !tools.required) rules.Add(root, {*json});
-  if (!tools.functions.empty()) {
-    const Rule call = CallRule(tools, format, schemas, rules);
+  if (json && !constraints.call_required) rules.Add(root, {*json});
+  if (!constraints.functions.empty()) {
+    const Rule call = CallRule(constraints, format, schemas, rules);
     rules.Add(root,
-              forced ? CallsPhrase(call, tools.parallel, format, rules)
-                     : Phrase{Symbol(fmt::format("TagDispatch(({}, {}))",
-                                                 Literal(format.call_begin).ebnf, NameOf(call)))});
+              constraints.forced()
+                  ? CallsPhrase(call, constraints.parallel_calls, format, rules)
+                  : Production{Symbol(fmt::format("TagDispatch(({}, {}))",
+                                                  Literal(format.call_begin).ebnf, NameOf(call)))});
   }
-  if (opening == text::Opening::kReasoning || opening == text::Opening::kMidReasoning) {
-    root = AfterReasoning(root, rules);
-  }
+  if (constraints.starts_in_reasoning) root = AfterReasoning(root, rules);
   schemas.RefuseEmpty();
-  if (!request.ok()) return {};
-  return {rules.Print(root), json.has_value()};
+  return status.ok() ? rules.Print(root) : "";
 }
 
 }  // namespace tandem::server

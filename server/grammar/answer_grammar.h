@@ -1,22 +1,44 @@
+// The grammar that guided decoding enforces on an answer: JSON content, tool calls, or both.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "server/api/tools.h"
-#include "server/text/chat/reply_parser.h"
+#include "server/json/fields.h"
+#include "server/text/chat/tool_format.h"
 
 namespace tandem::server {
 
-struct AnswerGrammar {
-  // In XGrammar's EBNF. Empty if the answer is free.
-  std::string text;
-  // Whether the answer's content, if it has any, is JSON.
-  bool json = false;
+struct AnswerConstraints {
+  struct Function {
+    std::string_view name;
+    // The JSON schema of its arguments, which may be absent.
+    Field parameters;
+    // The schema is enforced even when the model is free not to call a tool.
+    bool strict = false;
+  };
+
+  // Whether the answer must be JSON or tool calls from its first token on.
+  bool forced() const { return content_schema || call_required; }
+  // Whether the answer needs a grammar at all.
+  bool any() const;
+
+  // Is set if the content must be JSON. An absent Field allows any value.
+  std::optional<Field> content_schema;
+  bool content_is_object = false;
+  // The functions that the model may call.
+  std::vector<Function> functions;
+  bool call_required = false;
+  bool parallel_calls = true;
+  // The prompt ends inside the model's reasoning, which is free text.
+  bool starts_in_reasoning = false;
 };
 
-// What a request's `response_format`, `tool_choice` and strict tools demand of its answers. Errors
-// are left in the Field's status.
-AnswerGrammar ReadAnswerGrammar(const Field& request, const ToolUse& tools,
-                                const text::ToolFormat& format, text::Opening opening);
+// Returns the grammar in XGrammar's EBNF. `constraints.any()` must hold. All Fields must share
+// `status`; errors are left there, and the result is then empty.
+std::string BuildAnswerGrammar(const AnswerConstraints& constraints, const text::ToolFormat& format,
+                               const absl::Status& status);
 
 }  // namespace tandem::server

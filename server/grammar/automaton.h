@@ -1,5 +1,5 @@
-// Deterministic automata over code points. Each keyword on a string or a number is one, so any of
-// them can be combined, and matching never has two readings of a text to follow.
+// Deterministic finite automata (DFAs) over code points. Each keyword on a string or a number
+// becomes a DFA, so any of them can be intersected, and matching is never ambiguous.
 #pragma once
 
 #include <map>
@@ -16,7 +16,7 @@ inline constexpr char32_t kLastCodePoint = 0x10FFFF;
 
 // The characters from `first` to `last` lead to `to`.
 template <typename State>
-struct Move {
+struct Transition {
   char32_t first;
   char32_t last;
   State to;
@@ -24,53 +24,54 @@ struct Move {
 
 struct Automaton {
   struct State {
-    // Ascending, and with no character in two of them.
-    std::vector<Move<int>> moves;
+    // Sorted, and disjoint.
+    std::vector<Transition<int>> transitions;
     bool accepts = false;
   };
 
   // `text` is UTF-8.
   bool Accepts(std::string_view text) const;
 
-  // The first is the start.
+  // The first is the start state.
   std::vector<State> states;
 };
 
-// The automaton of all that can be reached from `start`. `visit(key, moves)` adds a state's moves
-// in ascending order, and returns whether it accepts.
+// Builds the DFA of all states that are reachable from `start`. `visit(key, transitions)` adds a
+// state's transitions in ascending order, and returns whether it accepts.
 template <typename Key, typename Visit>
-Automaton Explore(const Key& start, Allowance& steps, Visit visit) {
+Automaton Explore(const Key& start, Budget& steps, Visit visit) {
   std::map<Key, int> numbers{{start, 0}};
   std::vector<const Key*> keys{&start};
   Automaton result;
   while (result.states.size() < keys.size()) {
-    std::vector<Move<Key>> moves;
-    const bool accepts = visit(*keys[result.states.size()], moves);
-    if (!steps.Spend(16 + 4 * moves.size())) return {{Automaton::State()}};
-    std::vector<Move<int>>& numbered = result.states.emplace_back().moves;
+    std::vector<Transition<Key>> transitions;
+    const bool accepts = visit(*keys[result.states.size()], transitions);
+    if (!steps.Spend(16 + 4 * transitions.size())) return {{Automaton::State()}};
+    std::vector<Transition<int>>& numbered = result.states.emplace_back().transitions;
     result.states.back().accepts = accepts;
-    for (Move<Key>& move : moves) {
-      const auto [entry, fresh] = numbers.try_emplace(std::move(move.to), keys.size());
+    for (Transition<Key>& transition : transitions) {
+      const auto [entry, fresh] = numbers.try_emplace(std::move(transition.to), keys.size());
       if (fresh) keys.push_back(&entry->first);
       if (!numbered.empty() && numbered.back().to == entry->second &&
-          numbered.back().last + 1 == move.first) {
-        numbered.back().last = move.last;
+          numbered.back().last + 1 == transition.first) {
+        numbered.back().last = transition.last;
       } else {
-        numbered.push_back({move.first, move.last, entry->second});
+        numbered.push_back({transition.first, transition.last, entry->second});
       }
     }
   }
   return result;
 }
 
-// Any text of `least` to `most` characters.
-Automaton OfLength(int least, std::optional<int> most, Allowance& steps);
+// Any text of `min` to `max` characters.
+Automaton OfLength(int min, std::optional<int> max, Budget& steps);
 
 // The texts that both accept.
-Automaton Intersect(const Automaton& left, const Automaton& right, Allowance& steps);
+Automaton Intersect(const Automaton& left, const Automaton& right, Budget& steps);
 
-// The most characters that a text can take to be accepted again after a beginning of it was, and to
-// be accepted for the first time. Nothing if either has no bound.
+// `first` is the longest path from the start to the first accepting state on it, and `again` the
+// longest from one accepting state to the next, in characters. DelaysOf returns nothing if either
+// is unbounded.
 struct Delays {
   int again = 0;
   int first = 0;

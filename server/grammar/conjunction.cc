@@ -13,14 +13,14 @@ namespace {
 constexpr size_t kMaxConjuncts = 64;
 
 // Null if it is absent. An object is searched from its first key.
-const Json* Lookup(const Json& object, std::string_view key, Allowance& steps) {
+const Json* Lookup(const Json& object, std::string_view key, Budget& steps) {
   steps.Spend(1 + object.size() / 4 * (1 + key.size() / 256));
   const auto found = object.find(key);
   return found == object.end() ? nullptr : &*found;
 }
 
 // As JSON Schema compares, for which the order of keys means nothing.
-bool SameValue(const Json& left, const Json& right, Allowance& steps) {
+bool SameValue(const Json& left, const Json& right, Budget& steps) {
   steps.Spend(1 + (left.is_string() ? left.get_ref<const std::string&>().size() / 64 : 0));
   if (!left.is_structured()) return left == right;
   if (left.type() != right.type() || left.size() != right.size()) return false;
@@ -95,20 +95,20 @@ std::vector<Field> Conjunction::All(std::string_view keyword) const {
   return fields;
 }
 
-int Conjunction::Least(std::string_view keyword) const {
-  int least = 0;
-  for (const Field& each : All(keyword)) least = std::max(least, each.Int(0, INT_MAX).value_or(0));
-  return least;
+int Conjunction::LowerBound(std::string_view keyword) const {
+  int min = 0;
+  for (const Field& each : All(keyword)) min = std::max(min, each.Int(0, INT_MAX).value_or(0));
+  return min;
 }
 
-std::optional<int> Conjunction::Most(std::string_view keyword) const {
-  int most = INT_MAX;
+std::optional<int> Conjunction::UpperBound(std::string_view keyword) const {
+  int max = INT_MAX;
   for (const Field& each : All(keyword)) {
     // No answer is that long.
     if (each.json().is_number() && each.json().get<double>() > INT_MAX) continue;
-    most = std::min(most, each.Int(0, INT_MAX).value_or(0));
+    max = std::min(max, each.Int(0, INT_MAX).value_or(0));
   }
-  return most < INT_MAX ? std::optional(most) : std::nullopt;
+  return max < INT_MAX ? std::optional(max) : std::nullopt;
 }
 
 Types Conjunction::types() const {
@@ -135,7 +135,7 @@ Types Conjunction::mentioned() const {
 }
 
 std::optional<std::vector<const Json*>> Conjunction::Values() const {
-  Allowance& steps = document_->steps;
+  Budget& steps = document_->steps;
   std::optional<std::vector<const Json*>> values;
   const auto keep = [&](const std::vector<const Json*>& allowed) {
     steps.Spend(allowed.size());

@@ -21,8 +21,8 @@ Types TypeOf(const Json& value);
 // One document: what `$ref` points into.
 struct SchemaDocument {
   Field root;
-  Allowance& steps;
-  // The schemas that have been checked, with what CheckKeywords gave once it is over.
+  Budget& steps;
+  // The schemas that have been checked, with CheckKeywords' result once it has returned.
   std::map<const Json*, std::optional<int>> checked;
 };
 
@@ -40,15 +40,15 @@ class Conjunction {
 
   // The value of a keyword in each schema that has it.
   std::vector<Field> All(std::string_view keyword) const;
-  // The strictest value of a keyword that gives a least or a most count.
-  int Least(std::string_view keyword) const;
-  std::optional<int> Most(std::string_view keyword) const;
+  // The strictest value of a keyword that bounds a count, such as minItems or maxLength.
+  int LowerBound(std::string_view keyword) const;
+  std::optional<int> UpperBound(std::string_view keyword) const;
 
-  // As `type`, `enum` and `const` allow.
+  // The types that `type`, `enum` and `const` allow.
   Types types() const;
-  // The types that other keywords speak of.
+  // The types that the other keywords apply to.
   Types mentioned() const;
-  // Those that every `enum` and `const` has, if there is any.
+  // The values that every `enum` and `const` allows, or nothing if there is no such keyword.
   std::optional<std::vector<const Json*>> Values() const;
 
   Conjunction Member(std::string_view name) const;

@@ -17,7 +17,7 @@ constexpr size_t kWeightPerKeyPair = 2;
 struct NamedKeys {
   explicit NamedKeys(const Conjunction& schemas) {
     std::set<std::string_view> seen;
-    Allowance& steps = schemas.document().steps;
+    Budget& steps = schemas.document().steps;
     const auto add = [&](std::string_view name) {
       if (steps.Spend(16 + name.size()) && seen.insert(name).second) all.push_back(name);
     };
@@ -42,30 +42,30 @@ struct NamedKeys {
   bool listed = false;
 };
 
-std::optional<int> Less(std::optional<int> most, int count) {
-  return most ? std::optional(*most - count) : std::nullopt;
+std::optional<int> Less(std::optional<int> max, int count) {
+  return max ? std::optional(*max - count) : std::nullopt;
 }
 
 }  // namespace
 
 void SchemaRules::FillArray(const Task& task) {
   const Conjunction& schemas = task.schemas;
-  const int least = schemas.Least("minItems");
-  const std::optional<int> most = schemas.Most("maxItems");
+  const int min = schemas.LowerBound("minItems");
+  const std::optional<int> max = schemas.UpperBound("maxItems");
   // The first item differs from the rest anyway, by having no comma.
   const int prefix = std::max(static_cast<int>(schemas.PrefixLength()), 1);
   Rule rest = rules_.New();
   rules_.Add(task.rule, {Literal("["), rest});
   for (int count = 0; count < prefix && rules_.ok(); ++count) {
-    if (count >= least) rules_.Add(rest, {Closing("]")});
-    if (count == most) return;
-    Phrase item = {rules_.Spaced(RuleOf(schemas.Item(count))), rules_.New()};
+    if (count >= min) rules_.Add(rest, {Closing("]")});
+    if (count == max) return;
+    Production item = {rules_.Spaced(RuleOf(schemas.Item(count))), rules_.New()};
     if (count > 0) item.insert(item.begin(), Literal(","));
     rules_.Add(std::exchange(rest, *item.back().rule), item);
   }
   const Rule more = rules_.New({{Literal(","), rules_.Spaced(RuleOf(schemas.Item(prefix)))}});
   rules_.Add(rest,
-             {rules_.Repeat(more, std::max(least - prefix, 0), Less(most, prefix)), Closing("]")});
+             {rules_.Repeat(more, std::max(min - prefix, 0), Less(max, prefix)), Closing("]")});
 }
 
 void SchemaRules::FillObject(const Task& task) {
@@ -82,11 +82,11 @@ void SchemaRules::FillObject(const Task& task) {
   };
   refuse("patternProperties", [](const Json& patterns) { return patterns.empty(); });
   refuse("propertyNames", [](const Json& names) { return names == Json{{"type", "string"}}; });
-  const size_t least = schemas.Least("minProperties");
-  const size_t most = schemas.Most("maxProperties").value_or(INT_MAX);
+  const size_t min = schemas.LowerBound("minProperties");
+  const size_t max = schemas.UpperBound("maxProperties").value_or(INT_MAX);
   refuse("minProperties",
-         [&](const Json&) { return least <= std::max<size_t>(keys.required.size(), 1); });
-  refuse("maxProperties", [&](const Json&) { return most >= keys.all.size(); });
+         [&](const Json&) { return min <= std::max<size_t>(keys.required.size(), 1); });
+  refuse("maxProperties", [&](const Json&) { return max >= keys.all.size(); });
 
   // From the last key to the first. `later` is one or more of the keys that follow.
   Rule later = rules_.New();
@@ -106,7 +106,7 @@ void SchemaRules::FillObject(const Task& task) {
     later = here;
   }
   rules_.Add(task.rule, {Literal("{"), rules_.Spaced(later)});
-  if (may_close && least == 0) rules_.Add(task.rule, {Literal("{"), Closing("}")});
+  if (may_close && min == 0) rules_.Add(task.rule, {Literal("{"), Closing("}")});
 }
 
 void SchemaRules::FillMap(const Task& task) {
@@ -126,17 +126,17 @@ void SchemaRules::FillMap(const Task& task) {
     values.Add(patterns.Member(only.key(), *only));
     if (!keys.key().empty()) patterns.Refuse("cannot be enforced beside propertyNames");
   }
-  const int least = schemas.Least("minProperties");
-  if (least > 1) {
+  const int min = schemas.LowerBound("minProperties");
+  if (min > 1) {
     schemas.All("minProperties").front().Refuse("cannot be enforced above 1, as keys may repeat");
   }
-  const std::optional<int> most = schemas.Most("maxProperties");
+  const std::optional<int> max = schemas.UpperBound("maxProperties");
   const Rule key = pattern_field ? scalars_.String(keys, pattern_field) : RuleOf(keys, kStringType);
   const Rule member =
       rules_.Spaced(rules_.New({{key, Literal(":"), rules_.Spaced(RuleOf(values))}}));
-  const Rule more = rules_.Repeat(rules_.New({{Literal(","), member}}), 0, Less(most, 1));
+  const Rule more = rules_.Repeat(rules_.New({{Literal(","), member}}), 0, Less(max, 1));
   rules_.Add(task.rule, {Literal("{"), member, more, Closing("}")});
-  if (least == 0) rules_.Add(task.rule, {Literal("{"), Closing("}")});
+  if (min == 0) rules_.Add(task.rule, {Literal("{"), Closing("}")});
 }
 
 }  // namespace tandem::server

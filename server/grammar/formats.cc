@@ -29,8 +29,8 @@ std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format
   };
   std::string ipv6 = "(" + hex + "{1,4}:){7}" + hex + "{1,4}";
   for (int before = 0; before <= 6; ++before) {
-    const auto groups = [&](int least, int most) {
-      return fmt::format("{0}{{1,4}}(:{0}{{1,4}}){{{1},{2}}}", hex, least - 1, most - 1);
+    const auto groups = [&](int min, int max) {
+      return fmt::format("{0}{{1,4}}(:{0}{{1,4}}){{{1},{2}}}", hex, min - 1, max - 1);
     };
     ipv6 +=
         fmt::format("|{}::({})?", before > 0 ? groups(before, before) : "", groups(1, 7 - before));
@@ -61,7 +61,7 @@ std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format
   return all;
 }
 
-std::optional<int> MostOfFormat(std::string_view format) {
+std::optional<int> MaxLengthOfFormat(std::string_view format) {
   return format == "hostname" ? std::optional(253) : std::nullopt;
 }
 

@@ -7,11 +7,11 @@
 
 namespace tandem::server {
 
-// The everyday texts of a string's `format` match all of these patterns. Nothing for an unknown
-// one.
+// Returns patterns that all match the common spellings of a string's `format`, or nothing if the
+// format is unknown.
 std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format);
 
 // The most characters that the format's standard allows, if it has a limit.
-std::optional<int> MostOfFormat(std::string_view format);
+std::optional<int> MaxLengthOfFormat(std::string_view format);
 
 }  // namespace tandem::server

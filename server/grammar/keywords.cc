@@ -11,7 +11,7 @@
 namespace tandem::server {
 namespace {
 
-// Schemas within schemas that are all about one value.
+// Bounds the nesting of schemas that all apply to one value.
 constexpr int kMaxCombinedDepth = 32;
 constexpr Types kNumberTypes = kIntegerType | kFractionType;
 
@@ -29,7 +29,7 @@ std::string WithoutPercentEscapes(std::string_view text) {
 }
 
 void RefuseUnenforced(const Field& schema, bool is_root) {
-  // Each, with the value at which it asks for nothing.
+  // Each keyword comes with the value at which it has no effect.
   static const std::map<std::string_view, Json> unenforced = {{"not", false},
                                                               {"if", nullptr},
                                                               {"contains", nullptr},

@@ -33,7 +33,7 @@ std::string PlainDecimal(const Json& number) {
                            .ptr};
 }
 
-Automaton OfBound(const Json& bound, int side, bool inclusive, Allowance& steps) {
+Automaton OfBound(const Json& bound, int side, bool inclusive, Budget& steps) {
   std::string whole = PlainDecimal(bound);
   const bool negative = whole.starts_with('-');
   whole.erase(0, negative ? 1 : 0);
@@ -53,11 +53,11 @@ Automaton OfBound(const Json& bound, int side, bool inclusive, Allowance& steps)
     at.digits = at.in_fraction && at.order != 0 ? 0 : std::min(at.digits + 1, size + 1);
     return at;
   };
-  return Explore(Comparison(), steps, [&](const Comparison& at, auto& moves) {
-    if (at == Comparison()) moves.push_back({'-', '-', {.negative = true}});
-    if (!at.in_fraction) moves.push_back({'.', '.', past_point(at)});
+  return Explore(Comparison(), steps, [&](const Comparison& at, auto& transitions) {
+    if (at == Comparison()) transitions.push_back({'-', '-', {.negative = true}});
+    if (!at.in_fraction) transitions.push_back({'.', '.', past_point(at)});
     for (char32_t digit = '0'; digit <= '9'; ++digit) {
-      moves.push_back({digit, digit, after(at, static_cast<char>(digit))});
+      transitions.push_back({digit, digit, after(at, static_cast<char>(digit))});
     }
     const Comparison end = past_point(at);
     int order = end.order == 0 && end.digits < std::ssize(fraction) ? -1 : end.order;
@@ -67,11 +67,11 @@ Automaton OfBound(const Json& bound, int side, bool inclusive, Allowance& steps)
   });
 }
 
-Automaton OfMultiples(int factor, Allowance& steps) {
-  return Explore(0, steps, [&](int rest, auto& moves) {
-    moves.push_back({'-', '-', rest});
+Automaton OfMultiples(int factor, Budget& steps) {
+  return Explore(0, steps, [&](int rest, auto& transitions) {
+    transitions.push_back({'-', '-', rest});
     for (char32_t digit = '0'; digit <= '9'; ++digit) {
-      moves.push_back({digit, digit, (rest * 10 + static_cast<int>(digit - '0')) % factor});
+      transitions.push_back({digit, digit, (rest * 10 + static_cast<int>(digit - '0')) % factor});
     }
     return rest == 0;
   });

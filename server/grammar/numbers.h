@@ -14,7 +14,7 @@ inline constexpr int kMaxMultipleOf = 1000;
 std::string PlainDecimal(const Json& number);
 
 // Neither checks the text's syntax. `side` is 1 for the numbers above `bound`, -1 for those below.
-Automaton OfBound(const Json& bound, int side, bool inclusive, Allowance& steps);
-Automaton OfMultiples(int factor, Allowance& steps);
+Automaton OfBound(const Json& bound, int side, bool inclusive, Budget& steps);
+Automaton OfMultiples(int factor, Budget& steps);
 
 }  // namespace tandem::server

@@ -8,10 +8,10 @@
 namespace tandem::server {
 namespace {
 
-// Thompson's automaton, which may be in many places at once.
+// An NFA, by Thompson's construction.
 class Places {
  public:
-  Places(const PatternNode& pattern, Allowance& steps) : steps_(steps) {
+  Places(const PatternNode& pattern, Budget& steps) : steps_(steps) {
     places_ = {{&anything_, {kMatched}}, {&anything_, {kStart}}, {}};
     const int first = Build(pattern, kMatched);
     places_[kStart].next = {first, kSkip};
@@ -22,21 +22,22 @@ class Places {
     // Skipping is of no use to a pattern that can only begin at the start.
     if (Closure({kStart}, false, true) == std::vector{kSkip}) places_[kStart].next.pop_back();
     // Only at the start, where ^ holds, is kStart itself in the set.
-    return Explore(std::vector{kStart}, steps_, [&](const std::vector<int>& set, auto& moves) {
-      const bool at_start = set == std::vector{kStart};
-      const std::vector<int> here = at_start ? Closure(set, true, false) : set;
-      std::set<char32_t> cuts;
-      for (const int place : here) {
-        const CharacterSet& characters = places_[place].node->characters;
-        if (!steps_.Spend(4 * characters.size())) return false;
-        for (const auto& [first, last] : characters) cuts.insert({first, last + 1});
-      }
-      for (auto cut = cuts.begin(); cut != cuts.end() && steps_.Spend(2 * here.size()); ++cut) {
-        std::vector<int> next = Closure(Advance(here, *cut), false, false);
-        if (!next.empty()) moves.push_back({*cut, *std::next(cut) - 1, std::move(next)});
-      }
-      return Closure(here, at_start, true) == std::vector{kMatched};
-    });
+    return Explore(
+        std::vector{kStart}, steps_, [&](const std::vector<int>& set, auto& transitions) {
+          const bool at_start = set == std::vector{kStart};
+          const std::vector<int> here = at_start ? Closure(set, true, false) : set;
+          std::set<char32_t> cuts;
+          for (const int place : here) {
+            const CharacterSet& characters = places_[place].node->characters;
+            if (!steps_.Spend(4 * characters.size())) return false;
+            for (const auto& [first, last] : characters) cuts.insert({first, last + 1});
+          }
+          for (auto cut = cuts.begin(); cut != cuts.end() && steps_.Spend(2 * here.size()); ++cut) {
+            std::vector<int> next = Closure(Advance(here, *cut), false, false);
+            if (!next.empty()) transitions.push_back({*cut, *std::next(cut) - 1, std::move(next)});
+          }
+          return Closure(here, at_start, true) == std::vector{kMatched};
+        });
   }
 
  private:
@@ -69,14 +70,14 @@ class Places {
       return Add(std::move(fork));
     }
     if (node.kind != PatternNode::kRepeat) return Add({&node, {then}});
-    int first = node.most ? then : Add({});
-    if (!node.most) {
+    int first = node.max ? then : Add({});
+    if (!node.max) {
       const int again = Build(node.parts[0], first);
       places_[first].next = {again, then};
     }
-    for (int count = node.most.value_or(node.least); count > 0 && steps_.ok(); --count) {
+    for (int count = node.max.value_or(node.min); count > 0 && steps_.ok(); --count) {
       first = Build(node.parts[0], first);
-      if (count > node.least) first = Add({nullptr, {first, then}});
+      if (count > node.min) first = Add({nullptr, {first, then}});
     }
     return first;
   }
@@ -114,7 +115,7 @@ class Places {
   }
 
   const PatternNode anything_{PatternNode::kCharacter, {{0, kLastCodePoint}}};
-  Allowance& steps_;
+  Budget& steps_;
   std::vector<Place> places_;
   std::vector<int> seen_;
   int round_ = 0;
@@ -122,7 +123,7 @@ class Places {
 
 }  // namespace
 
-absl::StatusOr<Automaton> OfPattern(std::string_view pattern, Allowance& steps) {
+absl::StatusOr<Automaton> OfPattern(std::string_view pattern, Budget& steps) {
   steps.Spend(16 * pattern.size());
   ASSIGN_OR_RETURN(const PatternNode node, ParsePattern(pattern));
   return Places(node, steps).Determinize();

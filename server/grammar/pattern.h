@@ -7,7 +7,7 @@
 
 namespace tandem::server {
 
-// The texts in which `pattern` finds a match. Errors are ParsePattern's.
-absl::StatusOr<Automaton> OfPattern(std::string_view pattern, Allowance& steps);
+// Returns the DFA of the texts in which `pattern` finds a match. Errors come from ParsePattern.
+absl::StatusOr<Automaton> OfPattern(std::string_view pattern, Budget& steps);
 
 }  // namespace tandem::server

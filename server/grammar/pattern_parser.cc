@@ -117,16 +117,16 @@ class PatternParser {
   std::optional<PatternNode> Counts() {
     PatternNode repeat{PatternNode::kRepeat};
     if (Take("?")) {
-      repeat.most = 1;
+      repeat.max = 1;
     } else if (Take("+")) {
-      repeat.least = 1;
+      repeat.min = 1;
     } else if (rest_.size() > 1 && rest_[0] == '{' &&
                (absl::ascii_isdigit(rest_[1]) || rest_[1] == ',')) {
       Take("{");
-      repeat.most = repeat.least = Number(rest_.size(), 10);
-      if (Take(",")) repeat.most.reset();
-      if (!repeat.most && !rest_.starts_with('}')) repeat.most = Number(rest_.size(), 10);
-      if (!Take("}") || repeat.most.value_or(repeat.least) < repeat.least) {
+      repeat.max = repeat.min = Number(rest_.size(), 10);
+      if (Take(",")) repeat.max.reset();
+      if (!repeat.max && !rest_.starts_with('}')) repeat.max = Number(rest_.size(), 10);
+      if (!Take("}") || repeat.max.value_or(repeat.min) < repeat.min) {
         Fail("has a {least,most} that is not valid");
       }
     } else if (!Take("*")) {

@@ -10,7 +10,7 @@
 
 namespace tandem::server {
 
-// Ranges of code points, ascending and apart.
+// Ranges of code points, sorted and disjoint.
 using CharacterSet = std::vector<std::pair<char32_t, char32_t>>;
 
 struct PatternNode {
@@ -19,9 +19,9 @@ struct PatternNode {
   Kind kind = kSequence;
   CharacterSet characters;
   std::vector<PatternNode> parts;
-  // How often a repeat's one part comes.
-  int least = 0;
-  std::optional<int> most;
+  // For kRepeat: how often its single part occurs.
+  int min = 0;
+  std::optional<int> max;
 };
 
 // An error's message completes a sentence about the pattern. Where validators disagree, as on

@@ -35,22 +35,22 @@ Rule Rules::New() {
   return static_cast<Rule>(rules_.size() - 1);
 }
 
-Rule Rules::New(std::vector<Phrase> phrases) {
+Rule Rules::New(std::vector<Production> productions) {
   const Rule rule = New();
-  for (Phrase& phrase : phrases) Add(rule, std::move(phrase));
+  for (Production& production : productions) Add(rule, std::move(production));
   return rule;
 }
 
-void Rules::Add(Rule rule, Phrase phrase) {
-  std::erase_if(phrase, [](const Symbol& symbol) { return symbol.ebnf == "\"\""; });
-  for (const Symbol& symbol : phrase) {
+void Rules::Add(Rule rule, Production production) {
+  std::erase_if(production, [](const Symbol& symbol) { return symbol.ebnf == "\"\""; });
+  for (const Symbol& symbol : production) {
     weight_.Spend(symbol.ebnf.starts_with('"') ? kByteWeight * (symbol.ebnf.size() - 2) : 1);
     steps_.Spend(symbol.ebnf.size());
   }
-  rules_[IndexOf(rule)].push_back(std::move(phrase));
+  rules_[IndexOf(rule)].push_back(std::move(production));
 }
 
-void Rules::LimitCharacters(Rule rule, int most) { limits_[rule] = most; }
+void Rules::LimitCharacters(Rule rule, int max) { limits_[rule] = max; }
 
 // A rule for the space alone would leave each token that begins with one to be judged at every
 // step.
@@ -60,11 +60,11 @@ Rule Rules::Spaced(Rule rule) {
   return entry->second;
 }
 
-Rule Rules::Repeat(Rule rule, int least, std::optional<int> most) {
-  if (most && *most < least) return New();
-  const Rule rest = most ? AtMost(rule, *most - least) : New({Phrase()});
-  if (!most) Add(rest, {rule, rest});
-  return least == 0 ? rest : New({{Exactly(rule, least), rest}});
+Rule Rules::Repeat(Rule rule, int min, std::optional<int> max) {
+  if (max && *max < min) return New();
+  const Rule rest = max ? AtMost(rule, *max - min) : New({Production()});
+  if (!max) Add(rest, {rule, rest});
+  return min == 0 ? rest : New({{Exactly(rule, min), rest}});
 }
 
 // These two halve their counts, so that a large one takes few rules.
@@ -78,7 +78,7 @@ Rule Rules::Exactly(Rule rule, int count) {
 Rule Rules::AtMost(Rule rule, int count) {
   const auto [entry, fresh] = at_most_.try_emplace({rule, count});
   if (!fresh) return entry->second;
-  if (count == 0) return entry->second = New({Phrase()});
+  if (count == 0) return entry->second = New({Production()});
   const int half = count - count / 2;
   return entry->second =
              New({{AtMost(rule, half - 1)}, {Exactly(rule, half), AtMost(rule, count - half)}});
@@ -89,18 +89,18 @@ std::vector<bool> Rules::Productive() const {
     size_t rule;
     int missing;
   };
-  std::vector<Waiting> phrases;
+  std::vector<Waiting> productions;
   std::vector<std::vector<size_t>> users(rules_.size());
   std::vector<size_t> found;
   for (size_t rule = 0; rule < rules_.size(); ++rule) {
-    for (const Phrase& phrase : rules_[rule]) {
+    for (const Production& production : rules_[rule]) {
       int missing = 0;
-      for (const Symbol& symbol : phrase) {
+      for (const Symbol& symbol : production) {
         if (!symbol.rule) continue;
-        users[IndexOf(*symbol.rule)].push_back(phrases.size());
+        users[IndexOf(*symbol.rule)].push_back(productions.size());
         ++missing;
       }
-      phrases.push_back({rule, missing});
+      productions.push_back({rule, missing});
       if (missing == 0) found.push_back(rule);
     }
   }
@@ -109,7 +109,7 @@ std::vector<bool> Rules::Productive() const {
     if (productive[found[i]]) continue;
     productive[found[i]] = true;
     for (const size_t user : users[found[i]]) {
-      if (--phrases[user].missing == 0) found.push_back(phrases[user].rule);
+      if (--productions[user].missing == 0) found.push_back(productions[user].rule);
     }
   }
   return productive;
@@ -127,11 +127,12 @@ std::string Rules::Print(Rule root) const {
     text += NameOf(rule);
     if (limits_.contains(rule)) text += fmt::format("[max_chars={}]", limits_.at(rule));
     const char* lead = " ::=";
-    for (const Phrase& phrase : rules_[index]) {
-      if (std::ranges::any_of(phrase, barren)) continue;
+    for (const Production& production : rules_[index]) {
+      if (std::ranges::any_of(production, barren)) continue;
       text += std::exchange(lead, " |");
-      if (phrase.empty()) text += " \"\"";
-      for (const Symbol& each : phrase) text += ' ' + (each.rule ? NameOf(*each.rule) : each.ebnf);
+      if (production.empty()) text += " \"\"";
+      for (const Symbol& each : production)
+        text += ' ' + (each.rule ? NameOf(*each.rule) : each.ebnf);
     }
     text += '\n';
   }

@@ -21,7 +21,7 @@ struct Symbol {
   std::optional<Rule> rule;
   std::string ebnf;
 };
-using Phrase = std::vector<Symbol>;
+using Production = std::vector<Symbol>;
 
 // `text` is UTF-8.
 Symbol Literal(std::string_view text);
@@ -29,9 +29,9 @@ std::string NameOf(Rule rule);
 
 // Bounds what one request's schemas may cost. Once it is spent, all building stops early, and its
 // results mean nothing.
-class Allowance {
+class Budget {
  public:
-  explicit Allowance(int64_t amount) : left_(amount) {}
+  explicit Budget(int64_t amount) : left_(amount) {}
 
   bool ok() const { return left_ >= 0; }
   int64_t left() const { return left_; }
@@ -47,41 +47,41 @@ inline constexpr int64_t kMaxGrammarSteps = 5'000'000;
 // A worker's work, in units of about 10 microseconds.
 inline constexpr int64_t kMaxGrammarWeight = 500'000;
 
-// A rule matches nothing until it is given a phrase. Phrases that can match nothing are left out of
-// the text, so the beginning of a sentence can always be completed.
+// A rule matches nothing until it is given a production. Productions that can match nothing are
+// left out of the text, so every prefix that the grammar accepts can be completed.
 class Rules {
  public:
   Rule New();
-  Rule New(std::vector<Phrase> phrases);
-  void Add(Rule rule, Phrase phrase);
+  Rule New(std::vector<Production> productions);
+  void Add(Rule rule, Production production);
   // Ends the rule once it has matched this many characters, or as soon after as it can.
-  void LimitCharacters(Rule rule, int most);
+  void LimitCharacters(Rule rule, int max);
 
-  // `rule`, after one space or none.
+  // Matches `rule` after an optional space.
   Rule Spaced(Rule rule);
-  // From `least` to `most` of `rule`. Without `most`, any number.
-  Rule Repeat(Rule rule, int least, std::optional<int> most);
+  // Matches `rule` from `min` to `max` times. Without `max`, there is no upper bound.
+  Rule Repeat(Rule rule, int min, std::optional<int> max);
 
-  // By rule, whether it matches any text.
+  // For each rule, whether it matches any text.
   std::vector<bool> Productive() const;
   // `root` must be productive.
   std::string Print(Rule root) const;
 
-  Allowance& steps() { return steps_; }
-  Allowance& weight() { return weight_; }
+  Budget& steps() { return steps_; }
+  Budget& weight() { return weight_; }
   bool ok() const { return steps_.ok() && weight_.ok(); }
 
  private:
   Rule Exactly(Rule rule, int count);
   Rule AtMost(Rule rule, int count);
 
-  std::vector<std::vector<Phrase>> rules_;
+  std::vector<std::vector<Production>> rules_;
   std::map<Rule, int> limits_;
   std::map<Rule, Rule> spaced_;
   std::map<std::pair<Rule, int>, Rule> exactly_;
   std::map<std::pair<Rule, int>, Rule> at_most_;
-  Allowance steps_{kMaxGrammarSteps};
-  Allowance weight_{kMaxGrammarWeight};
+  Budget steps_{kMaxGrammarSteps};
+  Budget weight_{kMaxGrammarWeight};
 };
 
 }  // namespace tandem::server

@@ -30,13 +30,13 @@ std::string Signature(const Conjunction& schemas, std::initializer_list<const ch
   return signature;
 }
 
-std::optional<int> MostCharacters(const Conjunction& schemas) {
-  std::optional<int> most = schemas.Most("maxLength");
+std::optional<int> MaxCharacters(const Conjunction& schemas) {
+  std::optional<int> max = schemas.UpperBound("maxLength");
   for (const Field& format : schemas.All("format")) {
-    const std::optional<int> own = MostOfFormat(format.String().value_or(""));
-    if (own && (!most || own < most)) most = own;
+    const std::optional<int> own = MaxLengthOfFormat(format.String().value_or(""));
+    if (own && (!max || own < max)) max = own;
   }
-  return most;
+  return max;
 }
 
 }  // namespace
@@ -48,12 +48,12 @@ Rule Scalars::String(const Conjunction& schemas, const std::optional<Field>& pat
   const auto [entry, fresh] = made_.try_emplace("string " + signature);
   if (!fresh) return entry->second;
   const Rule rule = entry->second =
-      SpellString(OfStrings(schemas, more), MostCharacters(schemas), rules_);
+      SpellString(OfStrings(schemas, more), MaxCharacters(schemas), rules_);
   const bool shaped =
       !more.empty() || !schemas.All("pattern").empty() || !schemas.All("format").empty();
-  if (const std::vector<Field> most = schemas.All("maxLength");
-      !rules_.ok() && shaped && !most.empty()) {
-    most.front().Refuse(
+  if (const std::vector<Field> max = schemas.All("maxLength");
+      !rules_.ok() && shaped && !max.empty()) {
+    max.front().Refuse(
         "is too large to enforce beside a pattern or a format; lower it, or drop one of them");
   }
   return rule;
@@ -64,7 +64,7 @@ Rule Scalars::Number(const Conjunction& schemas, bool whole) {
       schemas, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"});
   const auto [entry, fresh] = made_.try_emplace((whole ? "integer " : "number ") + signature);
   if (!fresh) return entry->second;
-  Allowance& steps = rules_.steps();
+  Budget& steps = rules_.steps();
   Automaton syntax = Known(whole ? kWholeSyntax : signature.empty() ? kNumberSyntax : kPlainSyntax);
   if (!whole && !signature.empty()) {
     syntax = Intersect(syntax, OfLength(0, kMaxPlainCharacters, steps), steps);
@@ -78,7 +78,7 @@ std::vector<const Json*> Scalars::Filter(std::vector<const Json*> values,
   const Automaton anything = OfLength(0, std::nullopt, rules_.steps());
   const Automaton strings = (types & kStringType) != 0 ? OfStrings(schemas, {}) : anything;
   const Automaton numbers = OfNumbers(schemas, anything);
-  const size_t longest = MostCharacters(schemas).value_or(INT_MAX);
+  const size_t longest = MaxCharacters(schemas).value_or(INT_MAX);
   std::erase_if(values, [&](const Json* value) {
     if ((TypeOf(*value) & types) == 0) return true;
     if (value->is_number())
@@ -92,8 +92,8 @@ std::vector<const Json*> Scalars::Filter(std::vector<const Json*> values,
 }
 
 Automaton Scalars::OfStrings(const Conjunction& schemas, std::vector<Field> more) {
-  Allowance& steps = rules_.steps();
-  Automaton all = OfLength(schemas.Least("minLength"), std::nullopt, steps);
+  Budget& steps = rules_.steps();
+  Automaton all = OfLength(schemas.LowerBound("minLength"), std::nullopt, steps);
   for (const Field& format : schemas.All("format")) {
     const auto patterns = PatternsOfFormat(format.String().value_or(""));
     steps.Spend(1000);
@@ -115,7 +115,7 @@ Automaton Scalars::OfStrings(const Conjunction& schemas, std::vector<Field> more
 }
 
 Automaton Scalars::OfNumbers(const Conjunction& schemas, Automaton syntax) {
-  Allowance& steps = rules_.steps();
+  Budget& steps = rules_.steps();
   const auto bound = [&](const char* keyword, int side, bool inclusive) {
     for (const Field& each : schemas.All(keyword)) {
       if (!each.json().is_number()) return each.Expect("a number");

@@ -22,7 +22,7 @@ class Scalars {
   std::vector<const Json*> Filter(std::vector<const Json*> values, const Conjunction& schemas);
 
  private:
-  // All but maxLength. `more` are further patterns.
+  // Applies all string keywords but maxLength. `more` has further patterns.
   Automaton OfStrings(const Conjunction& schemas, std::vector<Field> more);
   Automaton OfNumbers(const Conjunction& schemas, Automaton syntax);
   Automaton Known(std::string_view pattern);

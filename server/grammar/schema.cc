@@ -7,7 +7,7 @@ namespace {
 
 // How far into objects to look for what tells two branches of a oneOf apart.
 constexpr int kMaxTagDepth = 2;
-// Each mask follows all branches that still fit, so they weigh by the square of their number.
+// Each mask follows all branches that still fit, so their cost is quadratic in their number.
 constexpr size_t kWeightPerBranchPair = 12;
 
 // A string counts as one more for each 64 bytes.
@@ -22,8 +22,8 @@ size_t CountValues(const Json& value) {
 }
 
 // True only if no value satisfies both.
-bool AreApart(const Conjunction& left, const Conjunction& right, Types types, int depth) {
-  Allowance& steps = left.document().steps;
+bool AreDisjoint(const Conjunction& left, const Conjunction& right, Types types, int depth) {
+  Budget& steps = left.document().steps;
   types &= left.types() & right.types();
   if (types == 0 || !steps.Spend(16)) return true;
   if (const auto ours = left.Values(), theirs = right.Values(); ours && theirs) {
@@ -39,7 +39,7 @@ bool AreApart(const Conjunction& left, const Conjunction& right, Types types, in
     for (const Field& required : side->All("required")) {
       for (size_t i = 0; i < required.Size(); ++i) {
         const std::string_view name = required.At(i).String().value_or("");
-        if (AreApart(left.Member(name), right.Member(name), kAnyType, depth + 1)) return true;
+        if (AreDisjoint(left.Member(name), right.Member(name), kAnyType, depth + 1)) return true;
       }
     }
   }
@@ -91,7 +91,7 @@ void SchemaRules::Fill(Task task) {
   if (const auto choice = schemas.TakeChoice("anyOf")) return FillChoice(task, *choice, false);
   if (const auto choice = schemas.TakeChoice("oneOf")) return FillChoice(task, *choice, true);
   if (auto values = schemas.Values()) return FillValues(task, *std::move(values));
-  // Whoever lists properties and no type means an object.
+  // A schema with `properties` and no `type` means an object, and likewise for other keywords.
   if (const Types meant = types & schemas.mentioned(); meant != 0 && schemas.All("type").empty()) {
     types = meant;
   }
@@ -115,7 +115,7 @@ void SchemaRules::FillChoice(const Task& task, const Field& choice, bool exclusi
     branches[i].Add(choice.At(i));
     rules_.steps().Spend(16 * branches[i].key().size());
     for (size_t j = 0; exclusive && j < i && rules_.ok(); ++j) {
-      if (AreApart(branches[j], branches[i], task.types, 0)) continue;
+      if (AreDisjoint(branches[j], branches[i], task.types, 0)) continue;
       return choice.Refuse(
           fmt::format("cannot be enforced, since a value might fit both of its branches {} and {}; "
                       "use anyOf, or "

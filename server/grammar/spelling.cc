@@ -29,18 +29,18 @@ std::string ClassMember(char32_t code) {
 
 // The ways to write the characters that lead to one state.
 struct Spellings {
-  void Add(const Move<int>& move) {
+  void Add(const Transition<int>& transition) {
     for (const auto& [low, high] : kUnescaped) {
-      const char32_t first = std::max(move.first, low);
-      const char32_t last = std::min(move.last, high);
+      const char32_t first = std::max(transition.first, low);
+      const char32_t last = std::min(transition.last, high);
       if (first <= last)
         plain += ClassMember(first) + (first < last ? "-" + ClassMember(last) : "");
     }
     for (const auto& [code, letter] : kShortEscapes) {
-      if (code >= move.first && code <= move.last) escaped += ClassMember(letter);
+      if (code >= transition.first && code <= transition.last) escaped += ClassMember(letter);
     }
-    if (move.first < ' ') control = move.first;
-    all = move.first == 0 && move.last == kLastCodePoint;
+    if (transition.first < ' ') control = transition.first;
+    all = transition.first == 0 && transition.last == kLastCodePoint;
   }
 
   // Two character classes.
@@ -62,17 +62,17 @@ Rule CodeUnits(Rules& rules) {
 int WeightOf(const Automaton::State& state) {
   int letters = 0;
   bool space = false;
-  for (const Move<int>& move : state.moves) {
-    letters += std::max(0, static_cast<int>(std::min(move.last, U'z')) + 1 -
-                               static_cast<int>(std::max(move.first, U'a')));
-    space = space || (move.first <= ' ' && move.last >= ' ');
+  for (const Transition<int>& transition : state.transitions) {
+    letters += std::max(0, static_cast<int>(std::min(transition.last, U'z')) + 1 -
+                               static_cast<int>(std::max(transition.first, U'a')));
+    space = space || (transition.first <= ' ' && transition.last >= ' ');
   }
   // A few letters spell few words, and most tokens begin with a space.
   return kWordsWeight * letters * letters / (26 * 26) / (space ? 1 : 4);
 }
 
 // `ending` follows each text.
-Rule Spell(const Automaton& automaton, const Phrase& ending, Rules& rules) {
+Rule Spell(const Automaton& automaton, const Production& ending, Rules& rules) {
   std::vector<Rule> states;
   while (states.size() < automaton.states.size()) states.push_back(rules.New());
   std::optional<Rule> units;
@@ -81,7 +81,8 @@ Rule Spell(const Automaton& automaton, const Phrase& ending, Rules& rules) {
     rules.weight().Spend(WeightOf(state));
     if (state.accepts) rules.Add(states[i], ending);
     std::map<int, Spellings> targets;
-    for (const Move<int>& move : state.moves) targets[move.to].Add(move);
+    for (const Transition<int>& transition : state.transitions)
+      targets[transition.to].Add(transition);
     for (const auto& [target, ways] : targets) {
       const Rule next = states[target];
       const Symbol escape = Literal("\\");
@@ -104,23 +105,23 @@ Rule Spell(const Automaton& automaton, const Phrase& ending, Rules& rules) {
 
 Rule SpellBare(const Automaton& automaton, Rules& rules) { return Spell(automaton, {}, rules); }
 
-Rule SpellString(const Automaton& automaton, std::optional<int> most, Rules& rules) {
+Rule SpellString(const Automaton& automaton, std::optional<int> max, Rules& rules) {
   const Symbol quote = Literal("\"");
-  if (!most) return rules.New({{quote, Spell(automaton, {quote}, rules)}});
+  if (!max) return rules.New({{quote, Spell(automaton, {quote}, rules)}});
   const std::optional<Delays> delays = DelaysOf(automaton);
   // A pattern may have all of its states at each length.
   const auto width = static_cast<int64_t>(automaton.states.size()) - (delays ? delays->first : 0);
-  const int64_t states = *most * std::max<int64_t>(width, 1);
+  const int64_t states = *max * std::max<int64_t>(width, 1);
   const bool affordable =
       states <= kMaxCountingStates && states * kWordsWeight < rules.weight().left() / 2;
-  if (!affordable && delays && delays->first <= *most && delays->again < *most) {
+  if (!affordable && delays && delays->first <= *max && delays->again < *max) {
     // XGrammar counts, and ends the text as soon as it can. An escape counts for all of its bytes.
     const Rule text = rules.New({{Spell(automaton, {}, rules)}});
-    rules.LimitCharacters(text, *most - delays->again);
+    rules.LimitCharacters(text, *max - delays->again);
     return rules.New({{quote, text, quote}});
   }
-  Allowance& steps = rules.steps();
-  return SpellString(Intersect(automaton, OfLength(0, most, steps), steps), std::nullopt, rules);
+  Budget& steps = rules.steps();
+  return SpellString(Intersect(automaton, OfLength(0, max, steps), steps), std::nullopt, rules);
 }
 
 }  // namespace tandem::server

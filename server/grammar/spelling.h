@@ -1,4 +1,4 @@
-// From an automaton to rules, one for each state.
+// Turns a DFA into grammar rules, one for each state.
 #pragma once
 
 #include <optional>
@@ -7,10 +7,10 @@
 
 namespace tandem::server {
 
-// Its texts as they are. They must need no escapes.
+// Matches the DFA's texts as they are. They must need no escapes.
 Rule SpellBare(const Automaton& automaton, Rules& rules);
 
-// Its texts of at most `most` characters, as JSON strings.
-Rule SpellString(const Automaton& automaton, std::optional<int> most, Rules& rules);
+// Matches the DFA's texts of at most `max` characters, as JSON strings.
+Rule SpellString(const Automaton& automaton, std::optional<int> max, Rules& rules);
 
 }  // namespace tandem::server

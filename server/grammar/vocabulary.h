@@ -1,13 +1,32 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+
+#include "server/text/chat/tool_format.h"
 #include "server/text/tokenizer.h"
 #include "tandem/cluster/worker.pb.h"
 
 namespace tandem::server {
 
-// Special tokens get no bytes, so no grammar allows them, except for the markers of reasoning and
-// of every format of tool calls. The chat template has no part in it, so all routers of a model
-// agree.
-cluster::Vocabulary VocabularyOf(const text::Tokenizer& tokenizer);
+// The bytes that each token stands for in a grammar. A special token gets no bytes, so that no
+// grammar allows it, unless it is a marker of reasoning or of some format of tool calls. The result
+// does not depend on the chat template, so all routers of a model agree on it.
+//
+// It is inline so that the grammar library need not link the protocol buffers.
+inline cluster::Vocabulary VocabularyOf(const text::Tokenizer& tokenizer) {
+  std::string markup = fmt::format("{}{}", text::kThink, text::kEndThink);
+  for (const text::ToolFormat& format : text::ToolFormats()) {
+    markup += fmt::format("{}{}{}", format.calls_begin, format.Write("", ""), format.calls_end);
+  }
+  cluster::Vocabulary vocabulary;
+  for (Token token = 0; token < tokenizer.Size(); ++token) {
+    std::string_view bytes = tokenizer.Bytes(token);
+    if (tokenizer.IsSpecial(token) && markup.find(bytes) == std::string::npos) bytes = {};
+    vocabulary.mutable_bytes()->append(bytes);
+    vocabulary.add_lengths(bytes.size());
+  }
+  return vocabulary;
+}
 
 }  // namespace tandem::server

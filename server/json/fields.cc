@@ -4,33 +4,47 @@
 #include <nlohmann/json.hpp>
 
 namespace tandem::server {
+namespace {
+
+const Json& AbsentValue() {
+  static const Json absent;
+  return absent;
+}
+
+}  // namespace
+
+absl::Status CheckCount(std::string_view field, size_t count, size_t max) {
+  if (count <= max) return absl::OkStatus();
+  return InvalidArgument("{} has {} entries; the most is {}", field, count, max);
+}
+
+Field::Field(const Json* value, std::string name, absl::Status& status)
+    : value_(value == nullptr ? &AbsentValue() : value), name_(std::move(name)), status_(&status) {}
 
 bool Field::present() const { return !value_->is_null(); }
 
 Field Field::operator[](std::string_view key) const {
-  static const Json absent;
   if (present() && !value_->is_object()) Expect("an object");
   const auto found = value_->find(key);
-  return Member(key, found == value_->end() ? absent : *found);
+  return Member(key, found == value_->end() ? AbsentValue() : *found);
 }
 
 Field Field::Member(std::string_view key, const Json& value) const {
-  return {value, fmt::format("{}{}{}", name_, name_.empty() ? "" : ".", Shorten(key, 100)),
-          status_};
+  return {&value, fmt::format("{}{}{}", name_, name_.empty() ? "" : ".", Shorten(key, 100)),
+          *status_};
 }
 
-size_t Field::Size(size_t most) const {
+size_t Field::Size(size_t max) const {
   if (!value_->is_array()) {
     if (present()) Expect("a list");
     return 0;
   }
-  if (value_->size() <= most) return value_->size();
-  Refuse(fmt::format("has {} entries; the most is {}", value_->size(), most));
-  return 0;
+  Record(CheckCount(name_, value_->size(), max));
+  return value_->size() <= max ? value_->size() : 0;
 }
 
 Field Field::At(size_t index) const {
-  return {value_->at(index), fmt::format("{}[{}]", name_, index), status_};
+  return {&value_->at(index), fmt::format("{}[{}]", name_, index), *status_};
 }
 
 std::optional<bool> Field::Bool() const {
@@ -39,19 +53,19 @@ std::optional<bool> Field::Bool() const {
   return std::nullopt;
 }
 
-std::optional<int> Field::Int(int least, int most) const {
+std::optional<int> Field::Int(int min, int max) const {
   const double number = value_->is_number() ? value_->get<double>() : NAN;
-  if (number >= least && number <= most && number == std::floor(number)) {
+  if (number >= min && number <= max && number == std::floor(number)) {
     return static_cast<int>(number);
   }
-  if (present()) Expect(fmt::format("a whole number from {} to {}", least, most));
+  if (present()) Expect(fmt::format("a whole number from {} to {}", min, max));
   return std::nullopt;
 }
 
-std::optional<float> Field::Number(double least, double most) const {
+std::optional<float> Field::Number(double min, double max) const {
   const double number = value_->is_number() ? value_->get<double>() : NAN;
-  if (number >= least && number <= most) return static_cast<float>(number);
-  if (present()) Expect(fmt::format("a number from {} to {}", least, most));
+  if (number >= min && number <= max) return static_cast<float>(number);
+  if (present()) Expect(fmt::format("a number from {} to {}", min, max));
   return std::nullopt;
 }
 

@@ -11,6 +11,9 @@
 namespace tandem::server {
 namespace {
 
+constexpr size_t kMaxParseErrorBytes = 400;
+
+// A SAX handler that builds the document in linear time, within the limits on depth and values.
 // The library's own builder searches an ordered object for each new key, and copies all members
 // each time the object grows.
 class JsonBuilder final : public nlohmann::json_sax<Json> {
@@ -48,11 +51,9 @@ class JsonBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t, const std::string&, const Json::exception& error) override {
-    std::string_view what = error.what();
-    what.remove_prefix(what.find("] ") + 2);
-    // What was last read may be most of the body.
+    // The library's message quotes what it last read, which may be most of the body, or not UTF-8.
     error_ = InvalidArgument("{} is not valid JSON: {}", subject_,
-                             Shorten(what.substr(0, what.find("; last read")), 200));
+                             Shorten(error.what(), kMaxParseErrorBytes));
     return false;
   }
 
@@ -104,7 +105,7 @@ absl::StatusOr<Json> ParseObject(std::string_view text, std::string_view subject
 }
 
 absl::StatusOr<Json> ParseObject(std::string_view text, std::string_view subject, size_t& values) {
-  // The parser would take it for the end of the text.
+  // The parser would take a zero byte for the end of the text.
   if (const size_t at = text.find('\0'); at != std::string_view::npos) {
     return InvalidArgument("{} is not valid JSON in UTF-8: byte {} is zero", subject, at + 1);
   }
@@ -124,10 +125,12 @@ std::string Shorten(std::string_view text, size_t bytes) {
   return whole ? shortened : shortened + "...";
 }
 
+std::string Quote(std::string_view text) { return Dump(Shorten(text, 100)); }
+
 std::string Describe(const Json& value) {
   if (value.is_object()) return "an object";
   if (value.is_array()) return value.empty() ? "an empty list" : "a list";
-  return Dump(value.is_string() ? Json(Shorten(value.get_ref<const std::string&>(), 100)) : value);
+  return value.is_string() ? Quote(value.get_ref<const std::string&>()) : Dump(value);
 }
 
 }  // namespace tandem::server

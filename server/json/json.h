@@ -1,4 +1,4 @@
-// JSON from and for clients.
+// Reads clients' JSON within limits, and writes JSON for them.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -16,7 +16,7 @@ inline constexpr size_t kMaxBodyBytes = size_t{32} << 20;
 inline constexpr size_t kMaxJsonDepth = 64;
 inline constexpr size_t kMaxJsonValues = size_t{1} << 21;
 
-// Reads one JSON object within the limits above, in linear time. Of equal keys the last counts.
+// Reads one JSON object within the limits above, in linear time. If a key repeats, the last wins.
 // Errors call the text `subject`.
 absl::StatusOr<Json> ParseObject(std::string_view text, std::string_view subject = "the request");
 // For several texts that share one limit. `values` counts the values of all of them.
@@ -27,6 +27,9 @@ std::string Dump(const Json& value);
 
 // At most `bytes` of `text` and an ellipsis, as valid UTF-8.
 std::string Shorten(std::string_view text, size_t bytes);
+
+// The beginning of a client's text in quotes, for an error message.
+std::string Quote(std::string_view text);
 
 // A few words that show a client which of its values is meant.
 std::string Describe(const Json& value);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <chrono>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,11 +13,11 @@ namespace tandem::server {
 struct DispatcherOptions {
   std::string router_id;
   int vocab_size = 0;
-  // The model's, or --max-context if that is less.
+  // The model's context length, or --max-context if that is less.
   int context = 0;
   // The most requests that may wait for their first token.
   int max_queue = 0;
-  // For each worker that joins, unless it is empty.
+  // Is sent to each worker that joins, unless it is empty.
   cluster::Vocabulary vocabulary;
   scheduler::Targets targets;
   int scale_window_seconds = 300;
@@ -26,7 +26,7 @@ struct DispatcherOptions {
 
 // All of a router's requests and workers, as a state machine: events and their times go in, and
 // effects() come out. It has no clock, thread or socket, so a test can replay any order of events.
-// Each submitted request gets updates until exactly one is the last. Not thread-safe.
+// Each submitted request gets outputs until exactly one is the last. Not thread-safe.
 class Dispatcher {
  public:
   Dispatcher(const DispatcherOptions& options, Metrics& metrics);
@@ -34,10 +34,18 @@ class Dispatcher {
   Dispatcher& operator=(const Dispatcher&) = delete;
 
   // From clients. Requests with lower ids are placed first.
-  void Submit(RequestId id, Answer answer, Time arrival, Time now);
+  void Submit(RequestId id, Generation generation, Time now);
   void Cancel(RequestId id, Time now);
 
-  // From workers. A key that was refused or has left is ignored.
+  // Answers one of the effects' lookups, with the demand of its sequence and that demand's match.
+  // Returns where the prompt was sent, which the caller passes to KvIndex::AddInFlight. Returns
+  // nothing if the attempt has ended in the meantime, or if the prefill pool can no longer serve
+  // it.
+  std::optional<Placement> PlacePrefill(cluster::Prefill message, const Demand& demand,
+                                        const PrefixMatch& match, Time now);
+
+  // From workers. A key that was refused or has left is ignored. KV events are for the KvIndex;
+  // here they only show that the worker is alive.
   absl::Status Join(WorkerKey key, const cluster::Hello& hello, Time now);
   void Receive(WorkerKey key, const cluster::WorkerMessage& message, Time now);
   void Leave(WorkerKey key, Time now);
@@ -46,13 +54,13 @@ class Dispatcher {
   absl::Status Drain(std::string_view worker_id);
   void FailAll(const absl::Status& error, Time now);
 
-  // Enforces the time limits, and sizes the pools. To be called several times a second.
+  // Enforces the timeouts, and sizes the pools. Call it several times a second.
   void Tick(Time now);
 
-  Effects& effects() { return world_.effects; }
-  const Registry& registry() const { return world_.registry; }
+  Effects& effects() { return shared_.effects; }
+  const WorkerRegistry& registry() const { return shared_.registry; }
   const Scaler& scaler() const { return scaler_; }
-  // Open requests before their first token, and after it.
+  // Count the open requests that have had no token yet, and those that have.
   int waiting() const { return waiting_; }
   int running() const { return static_cast<int>(requests_.size()) - waiting_; }
 
@@ -71,7 +79,7 @@ class Dispatcher {
   void Remove(WorkerKey key, std::string_view how);
 
   DispatcherOptions options_;
-  Surroundings world_;
+  SharedState shared_;
   Scaler scaler_;
   std::map<RequestId, Request> requests_;
   int waiting_ = 0;

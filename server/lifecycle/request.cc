@@ -7,113 +7,118 @@
 namespace tandem::server {
 namespace {
 
-bool IsOn(const std::optional<Seat>& seat, WorkerKey worker) {
-  return seat && seat->worker == worker;
+bool IsOn(const std::optional<Placement>& half, WorkerKey worker) {
+  return half && half->worker == worker;
 }
 
 }  // namespace
 
-Request::Request(RequestId id, Answer answer, Time arrival, Surroundings& surroundings)
-    : id_(id), answer_(std::move(answer)), world_(surroundings), arrival_(arrival) {}
+Request::Request(RequestId id, Generation generation, SharedState& shared)
+    : id_(id), generation_(std::move(generation)), shared_(shared) {}
 
 void Request::Place() {
   if (phase_ != Phase::kUnplaced) return;
-  if (const absl::Status fit = answer_.FitTo(world_.registry.Context()); !fit.ok()) {
+  if (const absl::Status fit = generation_.FitTo(shared_.registry.Context()); !fit.ok()) {
     return Fail(fit);
   }
   if (!AwaitPool(cluster::POOL_PREFILL) || !AwaitPool(cluster::POOL_DECODE)) return;
-  stranded_since_.reset();
-  attempt_ = ++world_.last_attempt;
-  world_.attempts[attempt_] = this;
-  if (answer_.remaining() == 1) return SendPrefill(nullptr);
+  pool_empty_since_.reset();
+  attempt_ = ++shared_.last_attempt;
+  shared_.attempts[attempt_] = this;
+  if (generation_.remaining() == 1) return LookUpPrefix(nullptr);
 
   phase_ = Phase::kReserving;
-  decode_ = world_.registry.Take({cluster::POOL_DECODE, answer_.length(), FinalLength()}, suspects_,
-                                 world_.now);
+  decode_ = shared_.registry.Place({cluster::POOL_DECODE, generation_.length(), FinalLength()},
+                                   /*match=*/{}, suspects_, shared_.now);
   involved_.push_back(decode_->worker);
-  cluster::Reserve& reserve = *world_.effects.Send(decode_->worker).mutable_reserve();
+  cluster::Reserve& reserve = *shared_.effects.Send(decode_->worker).mutable_reserve();
   reserve.set_attempt(attempt_);
   reserve.set_rank(decode_->rank);
-  *reserve.mutable_sequence() = answer_.Continuation();
+  *reserve.mutable_sequence() = generation_.Continuation();
 }
 
 bool Request::AwaitPool(cluster::Pool pool) {
-  if (world_.registry.CanServe(pool, FinalLength())) return true;
-  if (!stranded_since_) stranded_since_ = world_.now;
-  if (world_.now - *stranded_since_ >= world_.empty_pool_timeout) {
+  if (shared_.registry.CanServe(pool, FinalLength())) return true;
+  if (!pool_empty_since_) pool_empty_since_ = shared_.now;
+  if (shared_.now - *pool_empty_since_ >= shared_.timeouts.empty_pool) {
     Fail(Unavailable("the {} pool has had no worker{} for {:g} s", PoolName(pool),
-                     world_.registry.CanServe(pool, 1) ? " with enough KV memory" : "",
-                     InSeconds(world_.empty_pool_timeout)));
+                     shared_.registry.CanServe(pool, 1) ? " with enough KV memory" : "",
+                     InSeconds(shared_.timeouts.empty_pool)));
   }
   return false;
 }
 
-void Request::Reconsider() {
+void Request::CancelReservation() {
   if (phase_ == Phase::kReserving) Abandon();
 }
 
 void Request::OnReserved(WorkerKey from, const cluster::KvTarget& target) {
   if (phase_ != Phase::kReserving || !IsOn(decode_, from)) return;
   std::erase(maybe_dead_, from);
-  if (world_.registry.CanServe(cluster::POOL_PREFILL, FinalLength())) return SendPrefill(&target);
-  Abandon();
-  Place();
+  LookUpPrefix(&target);
 }
 
-void Request::SendPrefill(const cluster::KvTarget* target) {
+void Request::LookUpPrefix(const cluster::KvTarget* target) {
+  phase_ = Phase::kMatchingPrefix;
+  PrefixLookup& lookup = shared_.effects.lookups.emplace_back();
+  lookup.final_length = FinalLength();
+  lookup.message.set_attempt(attempt_);
+  *lookup.message.mutable_sequence() = generation_.Continuation();
+  if (target != nullptr) *lookup.message.mutable_target() = *target;
+}
+
+std::optional<Placement> Request::PlacePrefill(cluster::Prefill message, const Demand& demand,
+                                               const PrefixMatch& match) {
+  TANDEM_CHECK(phase_ == Phase::kMatchingPrefix);
+  if (!shared_.registry.CanServe(cluster::POOL_PREFILL, FinalLength())) {
+    Abandon();
+    Place();
+    return std::nullopt;
+  }
   phase_ = Phase::kPrefilling;
-  cluster::Sequence sequence = answer_.Continuation();
-  prefill_ = world_.registry.Take(PrefillDemand(sequence, FinalLength()), suspects_, world_.now);
+  prefill_ = shared_.registry.Place(demand, match, suspects_, shared_.now);
   involved_.push_back(prefill_->worker);
-  cluster::Prefill& prefill = *world_.effects.Send(prefill_->worker).mutable_prefill();
-  prefill.set_attempt(attempt_);
-  prefill.set_rank(prefill_->rank);
-  *prefill.mutable_sequence() = std::move(sequence);
-  if (target != nullptr) *prefill.mutable_target() = *target;
+  message.set_rank(prefill_->rank);
+  *shared_.effects.Send(prefill_->worker).mutable_prefill() = std::move(message);
+  return prefill_;
 }
 
 void Request::OnOutput(WorkerKey from, const cluster::Tokens::Output& output) {
-  const bool first = IsOn(prefill_, from);
-  if (!first && !IsOn(decode_, from)) return;
-  const bool in_turn = first ? phase_ == Phase::kPrefilling && output.tokens_size() == 1
-                             : phase_ >= Phase::kTransferring;
-  if (!in_turn || !answer_.IsWellFormed(output, world_.vocab_size)) {
+  const bool from_prefill = IsOn(prefill_, from);
+  if (!from_prefill && !IsOn(decode_, from)) return;
+  const bool expected = from_prefill ? phase_ == Phase::kPrefilling && output.tokens_size() == 1
+                                     : phase_ >= Phase::kTransferring;
+  if (!expected || !generation_.IsWellFormed(output, shared_.vocab_size)) {
     return Retry("a worker sent tokens that break the protocol");
   }
-  phase_ = first ? Phase::kTransferring : Phase::kDecoding;
+  phase_ = from_prefill ? Phase::kTransferring : Phase::kDecoding;
   maybe_dead_.clear();
   Deliver(output);
-  if (!first || !decode_) return;
-  cluster::Start& start = *world_.effects.Send(decode_->worker).mutable_start();
+  if (!from_prefill || !decode_) return;
+  cluster::Start& start = *shared_.effects.Send(decode_->worker).mutable_start();
   start.set_attempt(attempt_);
   start.set_first_token(output.tokens(0));
   *start.mutable_drafts() = output.drafts();
 }
 
 void Request::Deliver(const cluster::Tokens::Output& output) {
-  const int before = answer_.usage().completion_tokens;
-  Update update = answer_.Append(output);
-  const int tokens = answer_.usage().completion_tokens - before;
-  if (first_token_) {
-    world_.metrics.CountTokens(tokens, world_.now - last_token_);
-  } else {
-    first_token_ = world_.now;
-    CountPrompt(answer_.usage());
-    world_.metrics.CountFirstToken(tokens, world_.now - arrival_, output.computing_seconds());
-  }
-  last_token_ = world_.now;
   failed_tries_ = 0;
   if (phase_ == Phase::kDecoding) {
     tries_without_decode_ = 0;
     suspects_.clear();
-    world_.registry.ClearMisses(decode_->worker);
+    shared_.registry.RecordSuccess(decode_->worker);
   }
-  if (update.last()) End(absl::OkStatus());
-  world_.effects.updates.emplace_back(id_, std::move(update));
+  Emit(generation_.Append(output));
 }
 
-void Request::CountPrompt(const std::optional<Usage>& usage) {
-  if (const auto prompt = answer_.tally().Settle(usage)) world_.metrics.CountPrompt(*prompt);
+void Request::Emit(TokenOutput&& output) {
+  if (output.last()) {
+    Abandon();
+    phase_ = Phase::kEnded;
+  }
+  output.index = outputs_++;
+  output.time = shared_.now;
+  shared_.effects.outputs.emplace_back(id_, std::move(output));
 }
 
 void Request::OnDone(WorkerKey from) {
@@ -127,23 +132,23 @@ void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
     return Fail(InvalidArgument("{}", failed.message()));
   }
   if (failed.cause() == cluster::Failed::CAUSE_PREEMPTED) {
-    world_.metrics.CountPreemption();
+    shared_.metrics.CountPreemption();
     Abandon();
     return Place();
   }
-  // A draining worker turns away what was already on its way to it.
-  const bool counts = !world_.registry.Find(from)->draining;
-  if (counts && decode_) world_.registry.CountMiss(decode_->worker, world_.now);
-  if (counts) {
+  // It is no failure if a draining worker rejects a request that was already on its way.
+  const bool counts_as_failure = !shared_.registry.Find(from)->draining;
+  if (counts_as_failure && decode_) shared_.registry.RecordFailure(decode_->worker, shared_.now);
+  if (counts_as_failure) {
     maybe_dead_ = involved_;
     std::erase(maybe_dead_, from);
   }
-  Retry(failed.message(), counts);
+  Retry(failed.message(), counts_as_failure);
 }
 
 void Request::OnWorkerLost(WorkerKey worker, std::string_view reason) {
   if (!DropHalf(worker)) return;
-  // Its peer noticed first, and that has been counted.
+  // If its peer reported the failure first, the failure has been counted already.
   if (std::erase(maybe_dead_, worker) > 0) {
     Abandon();
     return Place();
@@ -151,61 +156,49 @@ void Request::OnWorkerLost(WorkerKey worker, std::string_view reason) {
   Retry(reason);
 }
 
+void Request::Release(std::optional<Placement>& half) {
+  if (&half == &prefill_) shared_.effects.ended_prefills.push_back(half->id);
+  shared_.registry.Release(*half);
+  half.reset();
+}
+
 bool Request::DropHalf(WorkerKey worker) {
   const bool prefill = IsOn(prefill_, worker);
-  std::optional<Seat>& seat = prefill ? prefill_ : decode_;
-  if (!seat || seat->worker != worker) return false;
-  world_.registry.Release(*seat);
-  seat.reset();
+  if (!prefill && !IsOn(decode_, worker)) return false;
+  Release(prefill ? prefill_ : decode_);
   // Decode's first token proves that all of the KV has arrived.
   return !prefill || phase_ != Phase::kDecoding;
 }
 
 void Request::Abandon() {
-  for (std::optional<Seat>* half : {&prefill_, &decode_}) {
-    if (const std::optional<Seat> seat = std::exchange(*half, std::nullopt)) {
-      world_.effects.Send(seat->worker).mutable_cancel()->set_attempt(attempt_);
-      world_.registry.Release(*seat);
-    }
+  for (std::optional<Placement>* half : {&prefill_, &decode_}) {
+    if (!*half) continue;
+    shared_.effects.Send((*half)->worker).mutable_cancel()->set_attempt(attempt_);
+    Release(*half);
   }
-  world_.attempts.erase(attempt_);
+  shared_.attempts.erase(attempt_);
   involved_.clear();
   phase_ = Phase::kUnplaced;
 }
 
-void Request::Retry(std::string_view reason, bool counts) {
-  if (counts && phase_ < Phase::kTransferring) ++failed_tries_;
-  if (counts && phase_ < Phase::kDecoding) ++tries_without_decode_;
+void Request::Retry(std::string_view reason, bool counts_as_failure) {
+  if (counts_as_failure && phase_ < Phase::kTransferring) ++failed_tries_;
+  if (counts_as_failure && phase_ < Phase::kDecoding) ++tries_without_decode_;
   if (failed_tries_ == kMaxFailedTries || tries_without_decode_ == kMaxTriesWithoutDecode) {
     return Fail(Unavailable(
         "the request failed {} times in a row; the last time: {}",
         failed_tries_ == kMaxFailedTries ? failed_tries_ : tries_without_decode_, reason));
   }
-  world_.effects.log.push_back(
-      fmt::format("request {} is placed again: {}", answer_.request_id(), reason));
-  world_.metrics.CountMigration();
+  shared_.effects.log.push_back(
+      fmt::format("request {} is placed again: {}", generation_.request_id(), reason));
+  shared_.metrics.CountMigration();
   suspects_.insert(suspects_.end(), involved_.begin(), involved_.end());
   Abandon();
   Place();
 }
 
 void Request::Fail(const absl::Status& error) {
-  if (ended()) return;
-  End(error);
-  world_.effects.updates.emplace_back(id_, Update{.usage = answer_.usage(), .error = error});
-}
-
-void Request::End(const absl::Status& status) {
-  Abandon();
-  phase_ = Phase::kEnded;
-  world_.metrics.CountRequest(status, world_.now - arrival_);
-  if (!first_token_) {
-    CountPrompt(std::nullopt);
-  } else if (status.ok()) {
-    const int later_tokens = std::max(answer_.usage().completion_tokens - 1, 1);
-    world_.metrics.CountIfGood(*first_token_ - arrival_,
-                               (world_.now - *first_token_) / later_tokens);
-  }
+  if (!ended()) Emit({.error = error});
 }
 
 }  // namespace tandem::server

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "scheduler/pool_size.h"
-#include "server/lifecycle/registry.h"
+#include "server/lifecycle/worker_registry.h"
 
 namespace tandem::server {
 
@@ -13,7 +13,7 @@ namespace tandem::server {
 class Scaler {
  public:
   struct Size {
-    // Of the moment, and not rounded.
+    // The workers that the present load calls for, neither rounded nor stabilized.
     double demand = 0;
     int desired = 1;
   };
@@ -21,36 +21,37 @@ class Scaler {
   // A pool shrinks only once it has needed less for `window_seconds`.
   Scaler(const scheduler::Targets& targets, double window_seconds);
 
-  // What a worker has done since its last heartbeat.
+  // Adds what a worker has done since its last heartbeat.
   void Add(cluster::Pool pool, const cluster::Work& work);
-  // To be called several times a second.
-  void Tick(const Registry& registry, Time now);
+  // Call this several times a second.
+  void Tick(const WorkerRegistry& registry, Time now);
 
   const Size& size(cluster::Pool pool) const { return pools_[IndexOf(pool)].size; }
 
  private:
   struct Pool {
-    explicit Pool(double window_seconds) : damper(window_seconds) {}
+    explicit Pool(double window_seconds) : stabilizer(window_seconds) {}
 
-    // Since the last tick.
+    // The work since the last tick.
     cluster::Work work;
     scheduler::PoolLoad load;
-    scheduler::Damper damper;
+    scheduler::StabilizationWindow stabilizer;
     Size size;
   };
-  // A pool's workers, at this moment.
-  struct Census;
+  // Sums over a pool's workers at one moment.
+  struct Snapshot;
 
-  void Average(Pool& pool, const Census& census, double seconds) const;
-  void Resize(Pool& pool, const Census& census, double ranks) const;
+  void Average(Pool& pool, const Snapshot& snapshot, double seconds) const;
+  void Resize(Pool& pool, const Snapshot& snapshot, double ranks) const;
 
   scheduler::Targets targets_;
   double window_seconds_;
   std::array<Pool, 2> pools_;
   std::optional<Time> last_tick_;
-  // Runs only while both pools have a worker, since an outage says nothing of the demand.
+  // This clock runs only while both pools have a worker, since an outage says nothing of the
+  // demand.
   double serving_seconds_ = 0;
-  double alone_seconds_ = 0;
+  double unbatched_tpot_seconds_ = 0;
 };
 
 }  // namespace tandem::server

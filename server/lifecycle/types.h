@@ -1,15 +1,14 @@
-// The words that the router's parts share.
+// The types that the life cycle shares with the front end.
 #pragma once
+
+#include <absl/container/inlined_vector.h>
 
 #include <chrono>
 #include <cstdint>
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "base/status.h"
 #include "base/token.h"
-#include "server/text/chat/reply.h"
 
 namespace tandem::server {
 
@@ -20,58 +19,53 @@ constexpr double InSeconds(Clock::duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
-// Both grow with time and start at 1. A worker that joins again gets a new key.
+// Both start at 1 and grow with time. A worker that joins again gets a new key.
 enum class RequestId : uint64_t {};
 enum class WorkerKey : uint64_t {};
 
-enum class Finish { kNotYet, kStop, kLength, kToolCalls };
+enum class FinishReason { kNone, kStop, kLength, kToolCalls };
 
-constexpr const char* FinishReason(Finish finish) {
-  return finish == Finish::kLength      ? "length"
-         : finish == Finish::kToolCalls ? "tool_calls"
-                                        : "stop";
-}
-
-struct Usage {
-  int prompt_tokens = 0;
-  int cached_tokens = 0;
-  int completion_tokens = 0;
-  // A part of the completion's, with the markers.
-  int reasoning_tokens = 0;
-};
-
-struct ScoredToken {
+struct Logprob {
   Token token = 0;
   float logprob = 0;
 };
 
-struct TokenScores {
-  ScoredToken chosen;
-  std::vector<ScoredToken> top;  // best first
-  // False for a prompt's first token, which follows nothing.
+// The log-probabilities at one position.
+struct TokenLogprobs {
+  Logprob chosen;
+  // The most likely tokens, best first.
+  std::vector<Logprob> top;
+  // False for a prompt's first token, which has no log-probability.
   bool scored = true;
-  // The index of the character in which the token begins, in the echo and the answer together.
-  int offset = 0;
+  // The index of the character in which the token begins, counted over the echoed prompt and the
+  // answer together. The detokenizer sets it.
+  int text_offset = 0;
 };
 
-// What is new in an answer. A request's last update has either `finish` or `error`.
-struct Update {
-  // Which of a call's answers this is. An error may not say.
-  int choice = 0;
-  // Whole characters. May be empty.
-  text::Reply reply;
-  // One for each new token, if they were asked for.
-  std::vector<TokenScores> scores;
-  // Of the whole answer so far. Of the choices that share a prompt, only the first counts it.
-  Usage usage;
-  // The prompt's tokens that this choice found computed, whether or not it counts the prompt.
-  int reused_tokens = 0;
-  Finish finish = Finish::kNotYet;
+// The tokens that one step added to a request, or the error that ended the request.
+struct TokenOutput {
+  // Counts the request's outputs from 0, since different threads may deliver them.
+  int index = 0;
+  // When the router received the tokens.
+  Time time;
+  // Empty only with an error, or if the request has a max_tokens of 0.
+  absl::InlinedVector<Token, 4> tokens;
+  // One for each token, if the request asked for them.
+  std::vector<TokenLogprobs> logprobs;
+  // kStop if the last token is a stop token, or else kLength if it reached the limit. Stop strings
+  // and tool calls are the front end's business.
+  FinishReason finish = FinishReason::kNone;
   absl::Status error;
 
-  bool last() const { return finish != Finish::kNotYet || !error.ok(); }
-  // Whether it has nothing to tell a client.
-  bool empty() const { return reply.empty() && scores.empty() && !last(); }
+  // Only the first output has these three.
+  // One for each token of the prompt, if the request asked for them.
+  std::vector<TokenLogprobs> prompt_logprobs;
+  // How many of the prompt's tokens came from the prefix cache.
+  int cached_tokens = 0;
+  // The time from the prompt's first step to its first token.
+  float prefill_seconds = 0;
+
+  bool last() const { return finish != FinishReason::kNone || !error.ok(); }
 };
 
 }  // namespace tandem::server

@@ -1,10 +1,6 @@
 // Reads a JSON Schema and translates it into a grammar. The second field of an input, if there is
 // one, is a pattern, which thus needs no quoting.
-// Needs: server/json/json.cc server/json/fields.cc tandem_text
-// Needs: server/grammar/automaton.cc server/grammar/conjunction.cc server/grammar/containers.cc
-// Needs: server/grammar/formats.cc server/grammar/keywords.cc server/grammar/numbers.cc
-// Needs: server/grammar/pattern.cc server/grammar/pattern_parser.cc server/grammar/rules.cc
-// Needs: server/grammar/scalars.cc server/grammar/schema.cc server/grammar/spelling.cc
+// Needs: tandem_grammar
 #include <nlohmann/json.hpp>
 
 #include "server/grammar/schema.h"

@@ -18,7 +18,7 @@ namespace {
 
 using server::Json;
 
-constexpr size_t kLongestWalk = 600;
+constexpr size_t kMaxWalkTokens = 600;
 
 double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
@@ -89,7 +89,7 @@ class GrammarProbe {
     worker::Guide guide = NewGuide();
     std::vector<Token> answer;
     std::vector<uint8_t> bytes;
-    while (answer.size() < kLongestWalk) {
+    while (answer.size() < kMaxWalkTokens) {
       const std::span<const uint32_t> mask = MaskAfter(guide, answer);
       Token token = shortcuts_[random() % shortcuts_.size()];
       if (random() % (1 + seed % 8) > 0 || !Allows(mask, token)) token = AnyOf(mask, random);

@@ -1,8 +1,8 @@
 // Tokens and devices' time, from requests and heartbeats to the metrics.
 #include <gmock/gmock.h>
 
-#include "server/lifecycle/prompt_tally.h"
-#include "server/pool_report.h"
+#include "server/frontend/prompt_tally.h"
+#include "server/lifecycle/pool_report.h"
 #include "tests/server/support.h"
 
 namespace tandem::server {
@@ -16,7 +16,7 @@ class Accounts : public testing::Test {
     hello.set_device_hour_price(2);
     ASSERT_TRUE(dispatcher.Join(key, hello, Time()).ok());
   }
-  void Beat(WorkerKey key, double uptime, double share, double busy = 0) {
+  void SendHeartbeat(WorkerKey key, double uptime, double share, double busy = 0) {
     cluster::WorkerMessage message;
     cluster::Heartbeat& heartbeat = *message.mutable_heartbeat();
     heartbeat.set_uptime_seconds(uptime);
@@ -38,10 +38,10 @@ TEST_F(Accounts, DeepSeeksDay) {
   Join(WorkerKey{1}, cluster::POOL_PREFILL, 764);
   Join(WorkerKey{2}, cluster::POOL_DECODE, 1814 - 764);
   for (int hour = 1; hour <= 24; ++hour) {
-    for (const WorkerKey key : {WorkerKey{1}, WorkerKey{2}}) Beat(key, 3600 * hour, 3600);
+    for (const WorkerKey key : {WorkerKey{1}, WorkerKey{2}}) SendHeartbeat(key, 3600 * hour, 3600);
   }
   for (int part = 0; part < 1000; ++part) {
-    metrics.CountPrompt({.prompt_tokens = 608'000'000, .cached_tokens = 342'000'000});
+    metrics.CountPrompt(608'000'000, /*cached_tokens=*/342'000'000);
     metrics.CountFirstToken(168'000'000, {}, 0);
   }
   EXPECT_NEAR(OfPool("cost_dollars_total", "prefill") + OfPool("cost_dollars_total", "decode"),
@@ -53,18 +53,18 @@ TEST_F(Accounts, DeepSeeksDay) {
 
 TEST_F(Accounts, ARouterCountsItsShareOfWhatCameAfterItsFirstHeartbeat) {
   Join(WorkerKey{1}, cluster::POOL_DECODE, 4);
-  Beat(WorkerKey{1}, /*uptime=*/1000, /*share=*/1, /*busy=*/3000);
-  Beat(WorkerKey{1}, /*uptime=*/1010, /*share=*/5, /*busy=*/3030);
+  SendHeartbeat(WorkerKey{1}, /*uptime=*/1000, /*share=*/1, /*busy=*/3000);
+  SendHeartbeat(WorkerKey{1}, /*uptime=*/1010, /*share=*/5, /*busy=*/3030);
   EXPECT_EQ(OfPool("device_seconds_total", "decode"), 24);
   EXPECT_EQ(OfPool("busy_device_seconds_total", "decode"), 15);
 }
 
 TEST(PromptTally, CountsWhatTheChoiceThatComputedThePromptFoundCached) {
   PromptTally tally(3);
-  EXPECT_FALSE(tally.Settle(Usage{.prompt_tokens = 100, .cached_tokens = 99}));
-  EXPECT_FALSE(tally.Settle(Usage{.prompt_tokens = 100, .cached_tokens = 64}));
-  EXPECT_EQ(tally.Settle(std::nullopt).value_or(Usage{}).cached_tokens, 64);
-  EXPECT_FALSE(PromptTally(1).Settle(std::nullopt));
+  EXPECT_FALSE(tally.Report(99));
+  EXPECT_FALSE(tally.Report(64));
+  EXPECT_EQ(tally.Report(std::nullopt), 64);
+  EXPECT_FALSE(PromptTally(1).Report(std::nullopt));
 }
 
 TEST(PoolReport, IsOfTheLastMinute) {
@@ -78,7 +78,7 @@ TEST(PoolReport, IsOfTheLastMinute) {
     totals.pools[1].busy_seconds += 3;
     totals.pools[1].cost += 0.001;
     totals.revenue += 0.003;
-    report.Remember(totals, now);
+    report.Record(totals, now);
   }
   v1::GetStatusResponse status;
   report.Write({}, totals, now, status);

@@ -4,12 +4,13 @@
 #include <deque>
 #include <set>
 
+#include "server/lifecycle/registry.h"
 #include "tests/server/support.h"
 
 namespace tandem::server {
 namespace {
 
-// Two units of two ranks. A rank goes by 10 × its unit + its number.
+// Two units of two ranks. A rank is named by 10 × its unit + its number.
 class CacheRouting : public testing::Test {
  protected:
   void SetUp() override {
@@ -22,35 +23,35 @@ class CacheRouting : public testing::Test {
     hello.set_prefix_cache(caches);
     ASSERT_TRUE(registry.Add(WorkerKey(unit), hello, {}).ok());
   }
-  static cluster::Sequence Prompt(Token token, int length, uint64_t family = 0) {
+  static cluster::Sequence Prompt(Token token, int length, uint64_t group = 0) {
     cluster::Sequence sequence;
     sequence.mutable_tokens()->Resize(length, token);
     sequence.set_prompt_length(length);
-    sequence.set_family(family);
+    sequence.set_family(group);
     return sequence;
   }
-  void Tell(int place, const cluster::Sequence& prompt, bool gained = true) {
-    cluster::CacheNews news;
-    news.set_rank(place % 10);
+  void ReportCached(int place, const cluster::Sequence& prompt, bool gained = true) {
+    cluster::CacheNews events;
+    events.set_rank(place % 10);
     for (const PageTag tag : PrefillDemand(prompt, 1).tags) {
-      (gained ? news.mutable_gained() : news.mutable_lost())->Add(static_cast<uint64_t>(tag));
+      (gained ? events.mutable_gained() : events.mutable_lost())->Add(static_cast<uint64_t>(tag));
     }
-    registry.OnCacheNews(WorkerKey(place / 10), news);
+    registry.OnCacheNews(WorkerKey(place / 10), events);
   }
   int Place(const cluster::Sequence& prompt, const std::vector<WorkerKey>& suspects = {}) {
-    seat = registry.Take(PrefillDemand(prompt, 1), suspects, {});
-    return 10 * static_cast<int>(seat.worker) + seat.rank;
+    placement = registry.Take(PrefillDemand(prompt, 1), suspects, {});
+    return 10 * static_cast<int>(placement.worker) + placement.rank;
   }
 
   Registry registry{kVocabSize, 1 << 20};
-  Seat seat;
+  Placement placement;
 };
 
 TEST_F(CacheRouting, TheLongestPrefixWinsAndOnlyTheRestIsLoad) {
-  Tell(11, Prompt(1, 640));
-  Tell(21, Prompt(1, 1280));
+  ReportCached(11, Prompt(1, 640));
+  ReportCached(21, Prompt(1, 1280));
   EXPECT_EQ(Place(Prompt(1, 2000)), 21);
-  EXPECT_EQ(seat.tokens, 2000 - 1280);
+  EXPECT_EQ(placement.tokens, 2000 - 1280);
 }
 
 TEST_F(CacheRouting, APromptFollowsOneThatIsBeingComputed) {
@@ -61,7 +62,7 @@ TEST_F(CacheRouting, APromptFollowsOneThatIsBeingComputed) {
 
 TEST_F(CacheRouting, AShortPrefixIsNotWorthALongQueue) {
   const int busy = Place(Prompt(2, 20'000));
-  Tell(busy, Prompt(1, 128));
+  ReportCached(busy, Prompt(1, 128));
   EXPECT_NE(Place(Prompt(1, 1000)), busy);
 }
 
@@ -72,23 +73,23 @@ TEST_F(CacheRouting, APrefixThatAllPromptsHaveSpreadsEvenWithoutQueues) {
     std::fill_n(prompt.mutable_tokens()->begin(), 512, 1);
     const int place = Place(prompt);
     ++prompts[place];
-    Tell(place, prompt);
-    registry.Release(seat);
+    ReportCached(place, prompt);
+    registry.Release(placement);
   }
   EXPECT_THAT(prompts, testing::SizeIs(4));
   EXPECT_THAT(prompts, testing::Each(testing::Pair(testing::_, testing::Le(55))));
 }
 
 TEST_F(CacheRouting, ALongPrefixSpreadsOnceManyHaveWaitedForIt) {
-  std::deque<Seat> running;
+  std::deque<Placement> running;
   std::map<int, int> later;
   for (Token token = 2; token < 402; ++token) {
     cluster::Sequence prompt = Prompt(token, 4500);
     std::fill_n(prompt.mutable_tokens()->begin(), 4000, 1);
     const int place = Place(prompt);
     later[place] += token >= 202 ? 1 : 0;
-    Tell(place, prompt);
-    running.push_back(seat);
+    ReportCached(place, prompt);
+    running.push_back(placement);
     if (running.size() < 16) continue;
     registry.Release(running.front());
     running.pop_front();
@@ -98,27 +99,27 @@ TEST_F(CacheRouting, ALongPrefixSpreadsOnceManyHaveWaitedForIt) {
 }
 
 TEST_F(CacheRouting, WhatIsLostReleasedSaltedOrGoneCountsForNothing) {
-  Tell(20, Prompt(1, 640));
-  Tell(20, Prompt(1, 640), /*gained=*/false);
+  ReportCached(20, Prompt(1, 640));
+  ReportCached(20, Prompt(1, 640), /*gained=*/false);
   Place(Prompt(2, 640));
-  registry.Release(seat);
-  Tell(11, Prompt(3, 640));
+  registry.Release(placement);
+  ReportCached(11, Prompt(3, 640));
   registry.Remove(WorkerKey{1});
   Add(3);
-  Tell(21, Prompt(4, 640));
+  ReportCached(21, Prompt(4, 640));
   cluster::Sequence salted = Prompt(4, 640);
   salted.set_cache_salt("salt");
-  Tell(29, Prompt(5, 640));
+  ReportCached(29, Prompt(5, 640));
   for (const auto& prompt :
        {Prompt(1, 640), Prompt(2, 640), Prompt(3, 640), salted, Prompt(5, 640)}) {
     Place(prompt);
-    EXPECT_EQ(seat.tokens, 640) << prompt.tokens(0);
-    registry.Release(seat);
+    EXPECT_EQ(placement.tokens, 640) << prompt.tokens(0);
+    registry.Release(placement);
   }
 }
 
 TEST_F(CacheRouting, NoPrefixIsWorthASuspect) {
-  Tell(10, Prompt(1, 6400));
+  ReportCached(10, Prompt(1, 6400));
   EXPECT_GE(Place(Prompt(1, 6400), {WorkerKey{1}}), 20);
 }
 
@@ -130,9 +131,9 @@ TEST_F(CacheRouting, WithoutCachesOnlyAPromptsChoicesStayTogether) {
   std::set<int> places;
   for (int i = 0; i < 4; ++i) places.insert(Place(Prompt(1, 1000)));
   EXPECT_EQ(places.size(), 4);
-  const int first = Place(Prompt(1, 10, /*family=*/7));
-  for (int i = 0; i < 4; ++i) EXPECT_EQ(Place(Prompt(1, 10, /*family=*/7)), first);
-  EXPECT_NE(Place(Prompt(1, 10, /*family=*/8)), first);
+  const int first = Place(Prompt(1, 10, /*group=*/7));
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(Place(Prompt(1, 10, /*group=*/7)), first);
+  EXPECT_NE(Place(Prompt(1, 10, /*group=*/8)), first);
 }
 
 }  // namespace

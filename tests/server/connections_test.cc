@@ -5,29 +5,30 @@
 #include <array>
 #include <random>
 
-#include "server/api/body_budget.h"
-#include "server/api/connection_table.h"
-#include "server/api/http_reader.h"
+#include "server/net/body_budget.h"
+#include "server/net/connection_table.h"
+#include "server/net/http_reader.h"
+#include "server/net/http_writer.h"
 
 namespace tandem::server {
 namespace {
 
 using testing::ElementsAre;
 
-TEST(BodyBudget, TheOldestGiveWayOnceAndOnlyAsManyAsMust) {
+TEST(BodyBudget, TheOldestAreEvictedOnceAndOnlyAsManyAsMust) {
   BodyBudget budget(100);
-  std::vector<int> gave_way;
+  std::vector<int> evicted;
   std::vector<BodyBudget::Id> ids(4);
-  for (int i = 0; i < 4; ++i) ids[i] = budget.Begin([&, i] { gave_way.push_back(i); });
+  for (int i = 0; i < 4; ++i) ids[i] = budget.Begin([&, i] { evicted.push_back(i); });
   for (const BodyBudget::Id id : ids) budget.Resize(id, 25);
-  EXPECT_THAT(gave_way, ElementsAre());
+  EXPECT_THAT(evicted, ElementsAre());
   budget.End(ids[0]);
   budget.Resize(ids[3], 51);
-  EXPECT_THAT(gave_way, ElementsAre(1));
+  EXPECT_THAT(evicted, ElementsAre(1));
   budget.Resize(ids[1], 1000);
   budget.End(ids[1]);
   budget.Resize(ids[3], 75);
-  EXPECT_THAT(gave_way, ElementsAre(1));
+  EXPECT_THAT(evicted, ElementsAre(1));
 }
 
 struct SocketPair {
@@ -44,8 +45,8 @@ struct SocketPair {
   std::array<int, 2> ends{};
 };
 
-TEST(ConnectionTable, PatienceSparesWhatIsInUseHoweverItsPeerIsSpelt) {
-  ConnectionTable table(kFrontTenths, std::chrono::seconds(-1));
+TEST(ConnectionTable, TheTimeoutSparesWhatIsInUseHoweverItsPeerIsSpelt) {
+  ConnectionTable table(kApiDescriptorPercent, std::chrono::seconds(-1));
   const SocketPair idle, busy, watching;
   ASSERT_TRUE(table.Add(idle.ends[0], {"127.0.0.1", 1}));
   ASSERT_TRUE(table.Add(busy.ends[0], {"::ffff:127.0.0.1", 2}));
@@ -62,7 +63,7 @@ TEST(ConnectionTable, PatienceSparesWhatIsInUseHoweverItsPeerIsSpelt) {
 }
 
 TEST(ConnectionTable, LeavesAloneWhatHasTakenTheNumberOfAClosedConnection) {
-  ConnectionTable table(kFrontTenths, std::chrono::seconds(-1));
+  ConnectionTable table(kApiDescriptorPercent, std::chrono::seconds(-1));
   const SocketPair closed, other;
   ASSERT_TRUE(table.Add(closed.ends[0], {"127.0.0.1", 1}));
   ASSERT_EQ(dup2(other.ends[0], closed.ends[0]), closed.ends[0]);
@@ -87,15 +88,33 @@ TEST(HttpReader, ReadsTheSameHoweverTheBytesAreCut) {
       for (size_t left = 0; std::exchange(left, input.size()) != input.size();) {
         ASSERT_EQ(reader->Read(input).reason, "") << seed;
         if (!reader->done()) continue;
-        const HttpReader::Head head = reader->head();
-        requests.push_back(fmt::format("{} {} [{}] {}", head.request.method, head.request.path,
-                                       head.authorization, reader->body()));
+        const HttpReader::Header header = reader->header();
+        requests.push_back(fmt::format("{} {} [{}] {}", header.request.method, header.request.path,
+                                       header.authorization, reader->body()));
         reader.emplace();
       }
     }
     ASSERT_THAT(requests, ElementsAre("POST /a [Bearer k] hello", "POST /b [] abc", "GET /c [] "))
         << seed;
   }
+}
+
+// The framing is that of RFC 9112, sections 6 and 7.
+TEST(HttpWriter, FramesTheBodyAsItsRequestAllows) {
+  const auto stream = [](const HttpReader::Header& request) {
+    HttpWriter writer;
+    std::string bytes = writer.Write(request, {.headers = {{"A", "b"}}, .last = false});
+    bytes += writer.Write(request, {.body = "0123456789", .last = false});
+    return bytes + writer.Write(request, {.body = "x"});
+  };
+  const std::string chunked = "HTTP/1.1 200 OK\r\nA: b\r\nTransfer-Encoding: chunked\r\n\r\n";
+  EXPECT_EQ(stream({.http_1_1 = true, .keep_alive = true}),
+            chunked + "a\r\n0123456789\r\n1\r\nx\r\n0\r\n\r\n");
+  EXPECT_EQ(stream({.is_head = true, .http_1_1 = true, .keep_alive = true}), chunked);
+  EXPECT_EQ(stream({}), "HTTP/1.1 200 OK\r\nA: b\r\nConnection: close\r\n\r\n0123456789x");
+  EXPECT_EQ(
+      HttpWriter().Write({.http_1_1 = true, .keep_alive = true}, {.status = 429, .body = "no"}),
+      "HTTP/1.1 429 Too Many Requests\r\nContent-Length: 2\r\n\r\nno");
 }
 
 }  // namespace

@@ -1,8 +1,6 @@
 // The life cycle's rules, one event at a time.
 #include <gmock/gmock.h>
 
-#include <map>
-
 #include "tests/server/support.h"
 
 namespace tandem::server {
@@ -15,8 +13,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 
 constexpr WorkerKey kPrefill{1}, kDecode{2}, kPrefillB{3}, kDecodeB{4};
-// In tiny-v3's expected.jsonl, "The code is carpet." is these.
-constexpr Token kThe = 261, kCode = 309, kIs = 260, kCarpet = 588;
 
 class Lifecycle : public testing::Test {
  protected:
@@ -24,19 +20,21 @@ class Lifecycle : public testing::Test {
     const int number = static_cast<int>(key);
     const auto pool = number % 2 == 1 ? cluster::POOL_PREFILL : cluster::POOL_DECODE;
     const std::string id = fmt::format("{}-{}", PoolName(pool), number);
-    ASSERT_TRUE(dispatcher.Join(key, HelloOf(id, pool, kv_pages), now).ok());
+    ASSERT_TRUE(router.Join(key, HelloOf(id, pool, kv_pages), now).ok());
   }
   void JoinBoth(int kv_pages = 64) {
     Join(kPrefill, kv_pages);
     Join(kDecode, kv_pages);
     EXPECT_THAT(Sent(), ElementsAre("1 welcome", "2 welcome"));
   }
-  void Submit(Answer answer) {
-    dispatcher.Submit(RequestId{++submitted}, std::move(answer), now, now);
+  void Submit(Generation generation, const std::vector<std::string>& stops = {}) {
+    router.Submit(std::move(generation), stops, now);
+    router.Settle(now);
   }
-  void Submit(int max_tokens = 10) { Submit(AnswerTo({5, 6, 7}, max_tokens)); }
+  void Submit(int max_tokens = 10) { Submit(GenerationOf({5, 6, 7}, max_tokens)); }
   void From(WorkerKey key, const cluster::WorkerMessage& message) {
-    dispatcher.Receive(key, message, now);
+    router.Receive(key, message, now);
+    router.Settle(now);
   }
   // Takes an attempt that waits for pages up to prefill's token.
   void Prefill(uint64_t attempt, Token token, WorkerKey decode = kDecode) {
@@ -52,6 +50,7 @@ class Lifecycle : public testing::Test {
 
   // The messages since the last call, each as "<worker> <kind>". The last stays in `message`.
   std::vector<std::string> Sent() {
+    router.Settle(now);
     std::vector<std::string> sent;
     for (const auto& [key, each] : std::exchange(dispatcher.effects().messages, {})) {
       const auto* kind = cluster::RouterMessage::descriptor()->FindFieldByNumber(each.kind_case());
@@ -60,27 +59,19 @@ class Lifecycle : public testing::Test {
     }
     return sent;
   }
-  // A request's last update, with the text of all.
-  Update Heard(uint64_t request = 1) {
-    Update heard;
-    for (const auto& [id, update] : dispatcher.effects().updates) {
-      if (id != RequestId{request}) continue;
-      EXPECT_FALSE(heard.last());
-      const std::string text = heard.reply.content + update.reply.content;
-      heard = update;
-      heard.reply.content = text;
-    }
-    return heard;
+  const Received& Response(uint64_t request = 1) {
+    router.Settle(now);
+    return router.received(request);
   }
   std::string Error(absl::StatusCode code, uint64_t request = 1) {
-    EXPECT_EQ(Heard(request).error.code(), code);
-    return std::string(Heard(request).error.message());
+    EXPECT_EQ(Response(request).error.code(), code);
+    return std::string(Response(request).error.message());
   }
 
   Metrics metrics;
-  Dispatcher dispatcher{{.vocab_size = kVocabSize, .context = 1000, .max_queue = 2}, metrics};
+  TestRouter router{{.vocab_size = kVocabSize, .context = 1000, .max_queue = 2}, metrics};
+  Dispatcher& dispatcher = router.dispatcher;
   Time now;
-  uint64_t submitted = 0;
   cluster::RouterMessage message;
 };
 
@@ -92,15 +83,15 @@ TEST_F(Lifecycle, PagesAreReservedBeforePrefillAndTheFirstTokenDoesNotWaitForThe
   EXPECT_THAT(Sent(), ElementsAre("1 prefill"));
   EXPECT_EQ(message.prefill().target().ticket(), 77);
   From(kPrefill, TokensMessage(1, {kThe}));
-  EXPECT_EQ(Heard().reply.content, "The");
+  EXPECT_EQ(Response().text, "The");
   EXPECT_THAT(Sent(), ElementsAre("2 start"));
   EXPECT_EQ(message.start().first_token(), kThe);
   From(kPrefill, DoneMessage(1));
   From(kDecode, TokensMessage(1, {kCode, kEndOfText, kIs}));
-  EXPECT_EQ(Heard().reply.content, "The code");
-  EXPECT_EQ(Heard().finish, Finish::kStop);
-  EXPECT_EQ(Heard().usage.prompt_tokens, 3);
-  EXPECT_EQ(Heard().usage.completion_tokens, 3);
+  EXPECT_EQ(Response().text, "The code");
+  EXPECT_EQ(Response().finish, FinishReason::kStop);
+  EXPECT_EQ(Response().usage.prompt_tokens, 3);
+  EXPECT_EQ(Response().usage.completion_tokens, 3);
 }
 
 TEST_F(Lifecycle, OneTokenNeedsNoPagesInDecode) {
@@ -109,23 +100,23 @@ TEST_F(Lifecycle, OneTokenNeedsNoPagesInDecode) {
   EXPECT_THAT(Sent(), ElementsAre("1 prefill"));
   EXPECT_FALSE(message.prefill().has_target());
   From(kPrefill, TokensMessage(1, {kThe}));
-  EXPECT_EQ(Heard().finish, Finish::kLength);
+  EXPECT_EQ(Response().finish, FinishReason::kLength);
 }
 
 TEST_F(Lifecycle, AStepOfSeveralTokensIsCutAtMaxTokensOrAStopString) {
   JoinBoth();
   Submit(3);
-  Submit(AnswerTo({5}, 10, {"de i"}));
+  Submit(GenerationOf({5}, 10), {"de i"});
   for (const uint64_t attempt : {1, 2}) {
     Prefill(attempt, kThe);
     From(kDecode, TokensMessage(attempt, {kCode, kIs, kCarpet}));
     EXPECT_THAT(Sent(), ElementsAre("1 cancel", "2 cancel"));
-    EXPECT_EQ(Heard(attempt).usage.completion_tokens, 3);
+    EXPECT_EQ(Response(attempt).usage.completion_tokens, 3);
   }
-  EXPECT_EQ(Heard(1).reply.content, "The code is");
-  EXPECT_EQ(Heard(1).finish, Finish::kLength);
-  EXPECT_EQ(Heard(2).reply.content, "The co");
-  EXPECT_EQ(Heard(2).finish, Finish::kStop);
+  EXPECT_EQ(Response(1).text, "The code is");
+  EXPECT_EQ(Response(1).finish, FinishReason::kLength);
+  EXPECT_EQ(Response(2).text, "The co");
+  EXPECT_EQ(Response(2).finish, FinishReason::kStop);
   EXPECT_EQ(ReadMetric(metrics, "tandem_generation_tokens_total"), 6);
 }
 
@@ -135,14 +126,14 @@ TEST_F(Lifecycle, AnotherWorkerContinuesFromTheAnswerSoFar) {
   Prefill(1, kThe);
   From(kDecode, TokensMessage(1, {kCode}));
   Join(kDecodeB);
-  dispatcher.Leave(kDecode, now);
+  router.Leave(kDecode, now);
   EXPECT_THAT(Sent(), ElementsAre("4 welcome", "1 cancel", "4 reserve"));
   EXPECT_THAT(message.reserve().sequence().tokens(), ElementsAre(5, 6, 7, kThe, kCode));
   EXPECT_EQ(message.reserve().sequence().prompt_length(), 3);
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 8);
   From(kDecode, TokensMessage(1, {kCarpet}));
   Prefill(2, kIs, kDecodeB);
-  EXPECT_EQ(Heard().reply.content, "The code is");
+  EXPECT_EQ(Response().text, "The code is");
   EXPECT_EQ(ReadMetric(metrics, "tandem_request_migrations_total"), 1);
   EXPECT_EQ(ReadMetric(metrics, "tandem_prompt_tokens_total"), 3);
 }
@@ -152,7 +143,7 @@ TEST_F(Lifecycle, LosingPrefillAfterTheKvHasArrivedCostsNothing) {
   Submit();
   Prefill(1, kThe);
   From(kDecode, TokensMessage(1, {kCode}));
-  dispatcher.Leave(kPrefill, now);
+  router.Leave(kPrefill, now);
   EXPECT_THAT(Sent(), IsEmpty());
   EXPECT_EQ(dispatcher.running(), 1);
 }
@@ -161,7 +152,7 @@ TEST_F(Lifecycle, TheThirdTryInARowWithoutATokenEndsTheRequest) {
   JoinBoth();
   Submit();
   for (uint64_t attempt = 1; attempt <= 6; ++attempt) {
-    EXPECT_FALSE(Heard().last());
+    EXPECT_FALSE(Response().ended);
     if (attempt == 3) Prefill(attempt, kCode);
     From(kDecode, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
   }
@@ -177,12 +168,12 @@ TEST_F(Lifecycle, ADeathCountsOnceThoughThePeerNoticesItFirst) {
     From(kDecode, ReservedMessage(attempt));
     From(kDecode, FailedMessage(attempt++, Failed::CAUSE_TRANSIENT));
     From(kDecode, ReservedMessage(attempt++));
-    dispatcher.Leave(dead, now);
+    router.Leave(dead, now);
     Join(next);
   }
   From(kDecode, ReservedMessage(attempt));
   From(WorkerKey{5}, TokensMessage(attempt, {kThe}));
-  EXPECT_EQ(Heard().reply.content, "The");
+  EXPECT_EQ(Response().text, "The");
   EXPECT_EQ(ReadMetric(metrics, "tandem_request_migrations_total"), 2);
 }
 
@@ -190,7 +181,7 @@ TEST_F(Lifecycle, PrefillsTokensAloneKeepARequestGoingForTenTries) {
   JoinBoth();
   Submit(100);
   for (uint64_t attempt = 1; attempt <= 10; ++attempt) {
-    EXPECT_FALSE(Heard().last());
+    EXPECT_FALSE(Response().ended);
     Prefill(attempt, kCode);
     From(kPrefill, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
   }
@@ -210,8 +201,8 @@ TEST_F(Lifecycle, ProgressForgivesFailedTriesAndPreemptionIsNone) {
     From(kDecode, TokensMessage(attempt, {kCode}));
     From(kDecode, FailedMessage(attempt++, Failed::CAUSE_PREEMPTED));
   }
-  EXPECT_FALSE(Heard().last());
-  EXPECT_EQ(Heard().usage.completion_tokens, 6);
+  EXPECT_FALSE(Response().ended);
+  EXPECT_EQ(Response().usage.completion_tokens, 6);
   EXPECT_EQ(ReadMetric(metrics, "tandem_request_preemptions_total"), 15);
   EXPECT_EQ(ReadMetric(metrics, "tandem_request_migrations_total"), 6);
 }
@@ -242,10 +233,10 @@ TEST_F(Lifecycle, TokensThatBreakTheProtocolNeverReachTheClient) {
   Prefill(2, kVocabSize);
   Prefill(3, -1);
   EXPECT_THAT(Error(absl::StatusCode::kUnavailable), HasSubstr("break the protocol"));
-  EXPECT_EQ(Heard().usage.completion_tokens, 0);
+  EXPECT_EQ(Response().usage.completion_tokens, 0);
 }
 
-TEST_F(Lifecycle, AWorkerThatIsSilentForFiveSecondsIsCut) {
+TEST_F(Lifecycle, AWorkerThatIsSilentForFiveSecondsIsEvicted) {
   JoinBoth();
   Submit();
   Join(kDecodeB);
@@ -263,14 +254,14 @@ TEST_F(Lifecycle, APoolMayBeEmptyForThirtySeconds) {
   Pass(1s, {kPrefill});
   Submit();
   Pass(28999ms, {kPrefill});
-  EXPECT_FALSE(Heard(1).last());
+  EXPECT_FALSE(Response(1).ended);
   Pass(1ms, {kPrefill});
   EXPECT_EQ(Error(absl::StatusCode::kUnavailable, 1), "the decode pool has had no worker for 30 s");
   Join(kDecode);
   EXPECT_THAT(Sent(), ElementsAre("1 welcome", "2 welcome", "2 reserve"));
   // Waiting for pages has no limit.
   Pass(1h, {kPrefill, kDecode});
-  EXPECT_FALSE(Heard(2).last());
+  EXPECT_FALSE(Response(2).ended);
 }
 
 TEST_F(Lifecycle, TheQueueHoldsRequestsThatHaveNoTokenYet) {
@@ -281,7 +272,7 @@ TEST_F(Lifecycle, TheQueueHoldsRequestsThatHaveNoTokenYet) {
   EXPECT_THAT(Error(absl::StatusCode::kInvalidArgument, 4), HasSubstr("context"));
   Prefill(1, kThe);
   Submit();
-  EXPECT_FALSE(Heard(5).last());
+  EXPECT_FALSE(Response(5).ended);
   EXPECT_EQ(dispatcher.waiting(), 2);
   EXPECT_EQ(dispatcher.running(), 1);
 }
@@ -295,7 +286,7 @@ TEST_F(Lifecycle, ADrainingWorkerKeepsItsRequestsAndGetsNoNewOne) {
   Submit();
   EXPECT_THAT(Sent(), ElementsAre("2 drain"));
   From(kDecode, TokensMessage(1, {kCode}));
-  EXPECT_EQ(Heard().reply.content, "The code");
+  EXPECT_EQ(Response().text, "The code");
   Join(kDecodeB);
   EXPECT_THAT(Sent(), ElementsAre("4 welcome", "4 reserve"));
 }
@@ -322,12 +313,12 @@ TEST_F(Lifecycle, TheContextIsTheLeastOfTheRoutersAndEachWorkersKv) {
   EXPECT_EQ(dispatcher.registry().Context(), 1000);
   Join(kDecode, /*kv_pages=*/2);
   Submit(125);
-  EXPECT_FALSE(Heard(1).last());
+  EXPECT_FALSE(Response(1).ended);
   Submit(126);
   EXPECT_THAT(Error(absl::StatusCode::kInvalidArgument, 2), HasSubstr("can be at most 125"));
-  Submit(AnswerTo(std::vector<Token>(128, 5), std::nullopt));
+  Submit(GenerationOf(std::vector<Token>(128, 5), std::nullopt));
   EXPECT_THAT(Error(absl::StatusCode::kInvalidArgument, 3), HasSubstr("leaves no room"));
-  Submit(AnswerTo(std::vector<Token>(100, 5), std::nullopt));
+  Submit(GenerationOf(std::vector<Token>(100, 5), std::nullopt));
   Sent();
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 28);
 }
@@ -342,6 +333,43 @@ TEST_F(Lifecycle, AHangUpCancelsBothHalves) {
   From(kPrefill, TokensMessage(1, {kThe}));
   EXPECT_THAT(Sent(), IsEmpty());
   EXPECT_EQ(ReadMetric(metrics, "tandem_requests_total{outcome=\"cancelled\"}"), 1);
+}
+
+TEST_F(Lifecycle, APromptIsInTheKvIndexWhileItIsInFlight) {
+  JoinBoth();
+  Submit(GenerationOf(std::vector<Token>(130, 5), 10));
+  Prefill(1, kThe);
+  EXPECT_EQ(router.kv_index.size(), 2);
+  From(kPrefill, DoneMessage(1));
+  EXPECT_EQ(router.kv_index.size(), 0);
+}
+
+TEST_F(Lifecycle, ALookupThatOutlastsItsRequestOrThePrefillPoolSendsNoPrompt) {
+  JoinBoth();
+  Submit();
+  Submit();
+  Sent();
+  for (const uint64_t attempt : {1, 2}) router.Receive(kDecode, ReservedMessage(attempt), now);
+  dispatcher.Cancel(RequestId{1}, now);
+  router.Leave(kPrefill, now);
+  EXPECT_THAT(Sent(), ElementsAre("2 cancel", "2 cancel"));
+  Join(kPrefillB);
+  EXPECT_THAT(Sent(), ElementsAre("3 welcome", "2 reserve"));
+}
+
+TEST_F(Lifecycle, TheTimeoutsAreTheOptionsAndMessagesStateThem) {
+  TestRouter quick({.vocab_size = kVocabSize,
+                    .context = 1000,
+                    .max_queue = 1,
+                    .timeouts = {.worker_heartbeat = 250ms, .empty_pool = 1500ms}},
+                   metrics);
+  ASSERT_TRUE(quick.Join(kDecode, HelloOf("d", cluster::POOL_DECODE), now).ok());
+  quick.Submit(GenerationOf({5}, 10), {}, now);
+  quick.dispatcher.Tick(now + 250ms);
+  EXPECT_EQ(quick.dispatcher.effects().log.back(), "d was silent for 0.25 s");
+  quick.dispatcher.Tick(now + 1500ms);
+  quick.Settle(now);
+  EXPECT_EQ(quick.received(1).error, Unavailable("the prefill pool has had no worker for 1.5 s"));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ using testing::Ge;
 using testing::Le;
 
 constexpr double kTickSeconds = 0.25;
-constexpr int kSlots = 64;
+constexpr int kMaxBatch = 64;
 constexpr int kWindowSeconds = 300;
 
 struct Traffic {
@@ -41,7 +41,7 @@ class Scaling : public testing::Test {
         registry_.Remove(keys.back());
       while (std::ssize(keys) < wanted[IndexOf(pool)]) {
         cluster::Hello hello = HelloOf(std::to_string(++last_key_), pool);
-        hello.set_max_batch(kSlots);
+        hello.set_max_batch(kMaxBatch);
         ASSERT_TRUE(registry_.Add(keys.emplace_back(WorkerKey{last_key_}), hello, now_).ok());
       }
     }
@@ -51,9 +51,9 @@ class Scaling : public testing::Test {
     return {scaler.size(kPools[0]).desired, scaler.size(kPools[1]).desired};
   }
 
-  // As in Kubernetes, the pools follow every 15 s. Returns the most that each had.
+  // As in Kubernetes, the pools follow every 15 s. Returns each pool's peak size.
   std::array<int, 2> Run(const Traffic& traffic, int seconds, bool follow = true) {
-    std::array<int, 2> most{};
+    std::array<int, 2> peak{};
     double rate = 0;
     for (int tick = 0; tick < seconds / kTickSeconds; ++tick) {
       if (tick % 40 == 0) {
@@ -64,9 +64,9 @@ class Scaling : public testing::Test {
       now_ += std::chrono::milliseconds(std::lround(1000 * kTickSeconds));
       scaler.Tick(registry_, now_);
       if (follow && tick % 60 == 59) Resize(Desired());
-      for (const int pool : {0, 1}) most[pool] = std::max(most[pool], Desired()[pool]);
+      for (const int pool : {0, 1}) peak[pool] = std::max(peak[pool], Desired()[pool]);
     }
-    return most;
+    return peak;
   }
 
   Scaler scaler{{.ttft_ms = 10'000, .tpot_ms = 50}, kWindowSeconds};
@@ -80,7 +80,7 @@ class Scaling : public testing::Test {
     const auto prefills = static_cast<double>(keys_[0].size());
     const auto decodes = static_cast<double>(keys_[1].size());
     queued += rate * kTickSeconds;
-    const double admitted = std::clamp(decodes * kSlots - prompts_ - answers_, 0.0, queued);
+    const double admitted = std::clamp(decodes * kMaxBatch - prompts_ - answers_, 0.0, queued);
     queued -= admitted;
     prompts_ += admitted;
     const double read = std::min(prompts_, prefills * kTickSeconds / traffic.prompt_seconds);
@@ -92,24 +92,24 @@ class Scaling : public testing::Test {
     const double loaded = std::min(answers_, decodes);
     step_seconds = 0.02 + 0.001 * std::max(answers_ / decodes, 1.0);
     const double tokens = std::min(kTickSeconds / step_seconds, traffic.answer_tokens) * answers_;
-    const double stepping = tokens * step_seconds / kTickSeconds;
-    Report(kPools[1], std::min(loaded, stepping), stepping, tokens, prompts_ + answers_, queued);
+    const double batched = tokens * step_seconds / kTickSeconds;
+    Report(kPools[1], std::min(loaded, batched), batched, tokens, prompts_ + answers_, queued);
     answers_ -= tokens / traffic.answer_tokens;
   }
 
-  void Report(cluster::Pool pool, double loaded, double stepping, double sampled, double resident,
+  void Report(cluster::Pool pool, double loaded, double batched, double sampled, double running,
               double waiting) {
     cluster::Work work;
     work.set_loaded_seconds(loaded * kTickSeconds);
-    work.set_sequence_seconds(stepping * kTickSeconds);
+    work.set_sequence_seconds(batched * kTickSeconds);
     work.set_sampled(sampled);
     scaler.Add(pool, work);
     cluster::Heartbeat& heartbeat = registry_.Find(keys_[IndexOf(pool)].front())->heartbeat;
-    heartbeat.set_running(static_cast<int>(std::lround(resident)));
+    heartbeat.set_running(static_cast<int>(std::lround(running)));
     heartbeat.set_waiting(static_cast<int>(std::lround(waiting)));
   }
 
-  Registry registry_{kVocabSize, 1000};
+  WorkerRegistry registry_{kVocabSize, 1000};
   std::array<std::vector<WorkerKey>, 2> keys_;
   uint64_t last_key_ = 0;
   Time now_;

@@ -1,5 +1,6 @@
 #include "tests/server/support.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tandem::server {
@@ -25,14 +26,87 @@ cluster::Hello HelloOf(const std::string& id, cluster::Pool pool, int kv_pages) 
   return hello;
 }
 
-Answer AnswerTo(const std::vector<Token>& prompt, std::optional<int> max_tokens,
-                std::vector<std::string> stops, uint64_t family) {
+Generation GenerationOf(const std::vector<Token>& prompt, std::optional<int> max_tokens,
+                        uint64_t group) {
   cluster::Sequence sequence;
   sequence.mutable_tokens()->Add(prompt.begin(), prompt.end());
-  sequence.set_family(family);
+  sequence.set_family(group);
   sequence.add_stop_tokens(kEndOfText);
   sequence.mutable_sampling()->set_repetition_penalty(1);
-  return {std::move(sequence), max_tokens, text::TextStream(TestTokenizer(), std::move(stops))};
+  return {std::move(sequence), max_tokens};
+}
+
+OutputProcessor::Prompt PromptOf(int tokens, const std::vector<std::string>& stops, int choices) {
+  return {tokens, std::vector(choices, Detokenizer(text::TextStream(TestTokenizer(), stops)))};
+}
+
+void TestRouter::Submit(Generation generation, const std::vector<std::string>& stops, Time now) {
+  clients_.emplace_back(metrics_, now)
+      .outputs.Start({PromptOf(generation.length(), stops)}, /*streaming=*/true);
+  dispatcher.Submit(RequestId{clients_.size()}, std::move(generation), now);
+}
+
+absl::Status TestRouter::Join(WorkerKey key, const cluster::Hello& hello, Time now) {
+  RETURN_IF_ERROR(dispatcher.Join(key, hello, now));
+  kv_index.AddWorker(key, hello);
+  return absl::OkStatus();
+}
+
+void TestRouter::Receive(WorkerKey key, const cluster::WorkerMessage& message, Time now) {
+  if (message.has_cache_news()) kv_index.ApplyEvents(key, message.cache_news());
+  dispatcher.Receive(key, message, now);
+}
+
+void TestRouter::Leave(WorkerKey key, Time now) {
+  dispatcher.Leave(key, now);
+  kv_index.RemoveWorker(key);
+}
+
+void TestRouter::RoutePrefills(Time now) {
+  Effects& effects = dispatcher.effects();
+  for (const PlacementId id : std::exchange(effects.ended_prefills, {})) {
+    kv_index.RemoveInFlight(id);
+  }
+  for (PrefixLookup& lookup : std::exchange(effects.lookups, {})) {
+    const Demand demand = PrefillDemand(lookup.message.sequence(), lookup.final_length);
+    const std::optional<Placement> placement = dispatcher.PlacePrefill(
+        std::move(lookup.message), demand, kv_index.Match(demand.tags), now);
+    if (placement) kv_index.AddInFlight(*placement, demand);
+  }
+}
+
+void TestRouter::DeliverOutputs(Time now) {
+  for (auto& [id, output] : std::exchange(dispatcher.effects().outputs, {})) {
+    Client& client = clients_.at(static_cast<size_t>(id) - 1);
+    if (output.last()) TANDEM_CHECK(!std::exchange(client.last_index, output.index));
+    client.max_index = std::max(client.max_index, output.index);
+    TANDEM_CHECK(client.last_index.value_or(client.max_index) == client.max_index);
+    if (client.outputs.Push(/*choice=*/0, std::move(output)).cancel) dispatcher.Cancel(id, now);
+    Received& received = client.received;
+    received.usage = client.outputs.usage();
+    while (const std::optional<Event> event = client.outputs.Next()) {
+      TANDEM_CHECK(!received.ended);
+      if (const auto* delta = std::get_if<ChoiceDelta>(&*event)) {
+        received.text += delta->reply.content;
+        received.finish = delta->finish;
+        continue;
+      }
+      received.ended = true;
+      if (const auto* error = std::get_if<ResponseError>(&*event)) received.error = error->status;
+    }
+  }
+}
+
+void TestRouter::Settle(Time now) {
+  while (!settled()) {
+    RoutePrefills(now);
+    DeliverOutputs(now);
+  }
+}
+
+bool TestRouter::settled() {
+  const Effects& effects = dispatcher.effects();
+  return effects.lookups.empty() && effects.ended_prefills.empty() && effects.outputs.empty();
 }
 
 cluster::WorkerMessage HeartbeatMessage() {

@@ -12,22 +12,22 @@ namespace tandem::server {
 namespace {
 
 // The calling thread's policy and nice value.
-using Priority = std::pair<int, int>;
+using Scheduling = std::pair<int, int>;
 
-Priority OwnPriority() { return {sched_getscheduler(0), getpriority(PRIO_PROCESS, 0)}; }
+Scheduling OwnPriority() { return {sched_getscheduler(0), getpriority(PRIO_PROCESS, 0)}; }
 
-Priority PriorityIn(ThreadPool::Manner manner) {
-  std::promise<Priority> seen;
-  ThreadPool pool(1, manner);
+Scheduling PriorityIn(ThreadPool::Priority priority) {
+  std::promise<Scheduling> seen;
+  ThreadPool pool(1, priority);
   pool.Post([&] { seen.set_value(OwnPriority()); });
   return seen.get_future().get();
 }
 
-TEST(TaskPool, OnlyADeferringPoolsThreadsLoseTheirPriority) {
-  const Priority before = OwnPriority();
-  EXPECT_EQ(PriorityIn(ThreadPool::Manner::kDeferring),
-            Priority(SCHED_BATCH, std::min(before.second + 5, 19)));
-  EXPECT_EQ(PriorityIn(ThreadPool::Manner::kOrdinary), before);
+TEST(TaskPool, OnlyABackgroundPoolsThreadsLoseTheirPriority) {
+  const Scheduling before = OwnPriority();
+  EXPECT_EQ(PriorityIn(ThreadPool::Priority::kBackground),
+            Scheduling(SCHED_BATCH, std::min(before.second + 5, 19)));
+  EXPECT_EQ(PriorityIn(ThreadPool::Priority::kNormal), before);
   EXPECT_EQ(OwnPriority(), before);
 }
 

@@ -13,23 +13,21 @@
 namespace tandem::simulation {
 namespace {
 
-using server::Finish;
+using server::FinishReason;
 using server::RequestId;
 using server::WorkerKey;
 
 struct Client {
   std::string expected_text;
-  Finish expected_finish = Finish::kLength;
+  FinishReason expected_finish = FinishReason::kLength;
   int expected_tokens = 0;
   bool hung_up = false;
-  std::string text;
-  server::Update last;
 };
 
 // Plain generation, with none of the life cycle's code.
 Client Expect(std::vector<Token> tokens, int max_tokens, const std::string& stop) {
   Client client;
-  while (client.expected_tokens < max_tokens && client.expected_finish != Finish::kStop) {
+  while (client.expected_tokens < max_tokens && client.expected_finish != FinishReason::kStop) {
     const Token token = tokens.emplace_back(NextToken(tokens));
     ++client.expected_tokens;
     std::string& text = client.expected_text;
@@ -38,7 +36,7 @@ Client Expect(std::vector<Token> tokens, int max_tokens, const std::string& stop
     const size_t found = text.find(stop, searched);
     if (found != std::string::npos) text.resize(found);
     if (token == server::kEndOfText || found != std::string::npos)
-      client.expected_finish = Finish::kStop;
+      client.expected_finish = FinishReason::kStop;
   }
   return client;
 }
@@ -55,8 +53,8 @@ class Simulation {
       : random_(seed),
         faults_(faults),
         seen_(tally.seen),
-        dispatcher_({.vocab_size = server::kVocabSize, .context = 1000, .max_queue = 7},
-                    tally.metrics) {}
+        router_({.vocab_size = server::kVocabSize, .context = 1000, .max_queue = 7},
+                tally.metrics) {}
 
   void Run() {
     AddWorkers();
@@ -89,7 +87,7 @@ class Simulation {
         server::HelloOf(std::to_string(last_key_), worker->pool(), kWorkerPages);
     worker->Connect();
     workers_[key] = std::move(worker);
-    EXPECT_TRUE(dispatcher_.Join(key, hello, now_).ok());
+    EXPECT_TRUE(router_.Join(key, hello, now_).ok());
   }
   void AddWorker(cluster::Pool pool) { Join(std::make_unique<SimulatedWorker>(pool, network_)); }
   void AddWorkers() {
@@ -108,16 +106,15 @@ class Simulation {
     for (const size_t end = length(); prompt_.size() < end;)
       prompt_.push_back(random_() % server::kVocabSize);
     if (!OneIn(5)) return SubmitChoice(0);
-    const uint64_t family = clients_.size() + 1;
-    for (int choice = 0; choice < 2; ++choice) SubmitChoice(family);
+    const uint64_t group = clients_.size() + 1;
+    for (int choice = 0; choice < 2; ++choice) SubmitChoice(group);
   }
 
-  void SubmitChoice(uint64_t family) {
+  void SubmitChoice(uint64_t group) {
     const int max_tokens = 1 + random_() % (OneIn(2) ? 8 : 250);
     const std::string stop = OneIn(3) ? "e b" : "no token has this";
     clients_.push_back(Expect(prompt_, max_tokens, stop));
-    dispatcher_.Submit(RequestId{clients_.size()},
-                       server::AnswerTo(prompt_, max_tokens, {stop}, family), now_, now_);
+    router_.Submit(server::GenerationOf(prompt_, max_tokens, group), {stop}, now_);
   }
 
   void HangUp() {
@@ -147,7 +144,7 @@ class Simulation {
   // One that survives has only lost its stream, and joins again.
   void Remove(WorkerKey key, bool survives) {
     std::unique_ptr<SimulatedWorker> worker = std::move(workers_.extract(key).mapped());
-    dispatcher_.Leave(key, now_);
+    router_.Leave(key, now_);
     if (!survives) return;
     worker->frozen = false;
     worker->Disconnect();
@@ -165,7 +162,7 @@ class Simulation {
     if (now_ >= next_tick_) {
       next_tick_ = now_ + std::chrono::seconds(1);
       for (const auto& [key, worker] : workers_) {
-        if (!worker->frozen) dispatcher_.Receive(key, heartbeat_, now_);
+        if (!worker->frozen) router_.Receive(key, heartbeat_, now_);
       }
       dispatcher_.Tick(now_);
     }
@@ -177,25 +174,26 @@ class Simulation {
     while (!OneIn(3)) worker.SendKv(random_);
     const bool drained = worker.Turn();
     for (; !worker.outbox.empty() && (drained || !OneIn(3)); worker.outbox.pop_front()) {
-      dispatcher_.Receive(key, worker.outbox.front(), now_);
+      router_.Receive(key, worker.outbox.front(), now_);
     }
     if (!drained) return;
     ++seen_["drained"];
     Remove(key, /*survives=*/false);
   }
 
+  // The KV index and the detokenizers run outside the life cycle's lock, so they may lag behind it,
+  // and outputs may overtake each other.
   void CarryOutEffects() {
-    server::Effects effects = std::exchange(dispatcher_.effects(), {});
-    for (auto& [key, message] : effects.messages) {
+    server::Effects& effects = dispatcher_.effects();
+    if (!OneIn(3)) router_.RoutePrefills(now_);
+    if (OneIn(4)) {
+      std::ranges::shuffle(effects.outputs, random_);
+      router_.DeliverOutputs(now_);
+    }
+    for (auto& [key, message] : std::exchange(effects.messages, {})) {
       if (workers_.contains(key)) workers_.at(key)->inbox.push_back(std::move(message));
     }
-    for (const auto& [id, update] : effects.updates) {
-      Client& client = clients_.at(static_cast<size_t>(id) - 1);
-      EXPECT_FALSE(client.last.last()) << "an update after the last";
-      client.text += update.reply.content;
-      client.last = update;
-    }
-    for (const WorkerKey key : effects.evicted) {
+    for (const WorkerKey key : std::exchange(effects.evicted, {})) {
       ++seen_["silent"];
       Remove(key, /*survives=*/OneIn(2));
     }
@@ -205,30 +203,31 @@ class Simulation {
     const auto idle = [](const auto& entry) {
       return entry.second->load().idle() && entry.second->inbox.empty();
     };
-    return dispatcher_.waiting() + dispatcher_.running() == 0 &&
-           dispatcher_.effects().updates.empty() && std::ranges::all_of(workers_, idle);
+    return dispatcher_.waiting() + dispatcher_.running() == 0 && router_.settled() &&
+           std::ranges::all_of(workers_, idle);
   }
 
   void CheckClients() {
-    for (const Client& client : clients_) {
-      const server::Update& last = client.last;
-      EXPECT_TRUE(last.last());
-      seen_["tokens"] += last.usage.completion_tokens;
-      if (const int cached = last.usage.cached_tokens; cached > 0) {
+    for (size_t i = 0; i < clients_.size(); ++i) {
+      const Client& client = clients_[i];
+      const server::Received& received = router_.received(i + 1);
+      EXPECT_TRUE(received.ended);
+      seen_["tokens"] += received.usage.completion_tokens;
+      if (const int cached = received.usage.cached_tokens; cached > 0) {
         ++seen_[cached % kPageTokens == 0 ? "cache hits" : "copied pages"];
       }
-      if (last.error.ok()) {
-        EXPECT_EQ(client.text, client.expected_text);
-        EXPECT_EQ(last.finish, client.expected_finish);
-        EXPECT_EQ(last.usage.completion_tokens, client.expected_tokens);
-        ++seen_[FinishReason(last.finish)];
+      if (received.error.ok()) {
+        EXPECT_EQ(received.text, client.expected_text);
+        EXPECT_EQ(received.finish, client.expected_finish);
+        EXPECT_EQ(received.usage.completion_tokens, client.expected_tokens);
+        ++seen_[FinishReasonName(received.finish)];
         continue;
       }
-      EXPECT_THAT(client.expected_text, testing::StartsWith(client.text));
-      EXPECT_TRUE(client.hung_up || !absl::IsCancelled(last.error));
-      EXPECT_FALSE(absl::IsInvalidArgument(last.error)) << last.error;
+      EXPECT_THAT(client.expected_text, testing::StartsWith(received.text));
+      EXPECT_TRUE(client.hung_up || !absl::IsCancelled(received.error));
+      EXPECT_FALSE(absl::IsInvalidArgument(received.error)) << received.error;
       for (const char* words : {"hung up", "queue is full", "times in a row", "no worker"}) {
-        if (Message(last.error).find(words) != std::string_view::npos) ++seen_[words];
+        if (Message(received.error).find(words) != std::string_view::npos) ++seen_[words];
       }
     }
   }
@@ -236,7 +235,8 @@ class Simulation {
   std::mt19937 random_;
   bool faults_;
   std::map<std::string, int>& seen_;
-  server::Dispatcher dispatcher_;
+  server::TestRouter router_;
+  server::Dispatcher& dispatcher_ = router_.dispatcher;
   const cluster::WorkerMessage heartbeat_ = server::HeartbeatMessage();
   server::Time now_;
   server::Time next_tick_;

@@ -1,0 +1,36 @@
+#include "server/api/openai/unsupported.h"
+
+#include <nlohmann/json.hpp>
+
+namespace tandem::server {
+namespace {
+
+// Each field comes with the values, besides null, at which it has no effect.
+constexpr std::string_view kUnsupported = R"({
+  "use_beam_search": [false], "length_penalty": [1],
+  "bad_words": [[]], "allowed_token_ids": [], "logits_processors": [[]],
+  "functions": [[]], "function_call": ["none", "auto"], "web_search_options": [],
+  "structured_outputs": [], "guided_json": [],
+  "guided_regex": [], "guided_choice": [], "guided_grammar": [],
+  "verbosity": ["medium"],
+  "modalities": [["text"]], "audio": [], "prediction": [], "store": [false],
+  "suffix": [""], "prompt_logprobs": [], "prompt_embeds": [],
+  "chat_template": [], "documents": [[]],
+  "truncate_prompt_tokens": [], "include_stop_str_in_output": [false],
+  "priority": [0], "return_token_ids": [false], "return_tokens_as_token_ids": [false]
+})";
+
+}  // namespace
+
+void RefuseUnsupported(const Field& request) {
+  static const Json unsupported = *ParseObject(kUnsupported);
+  for (const auto& [name, harmless] : unsupported.get_ref<const Json::object_t&>()) {
+    const Field field = request[name];
+    if (!field.present()) continue;
+    if (std::find(harmless.begin(), harmless.end(), field.json()) != harmless.end()) continue;
+    field.Refuse(harmless.empty() ? "is not supported"
+                                  : "is not supported, other than as " + Dump(harmless.back()));
+  }
+}
+
+}  // namespace tandem::server

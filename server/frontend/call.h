@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/api/events.h"
+#include "server/frontend/output_processor.h"
+
+namespace tandem::server {
+
+class Cluster;
+
+// An adapter's handle on one client request, from its arrival until the whole response has been
+// sent. The life cycle runs one request for each of its choices. Destroying it cancels what is left
+// of the work, and writes its line in the log. Not thread-safe.
+class Call {
+ public:
+  // The state that it shares with the threads that prepare and run it.
+  struct Shared {
+    // `serial` counts this router's calls.
+    Shared(uint64_t serial, std::string id, Metrics& metrics, std::function<void()> wake);
+    RequestId IdOf(int choice) const;
+
+    const uint64_t serial;
+    const std::string id;
+    const uint32_t created;  // Unix time
+    const Time arrival = Clock::now();
+    OutputProcessor outputs;
+    // Both are set before the first choice is submitted.
+    ResponseOptions options;
+    std::atomic<int> choices = 0;
+  };
+
+  // It counts itself in `open_calls` while it lives.
+  Call(std::shared_ptr<Shared> shared, Cluster& cluster, std::atomic<int>& open_calls);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  // The response's next event, or nothing until the next wake-up. See events.h for their order.
+  std::optional<Event> Next();
+
+  const std::string& id() const { return shared_->id; }
+  uint32_t created() const { return shared_->created; }
+  // Valid once Next has returned an event other than an error.
+  const ResponseOptions& options() const { return shared_->options; }
+
+ private:
+  const std::shared_ptr<Shared> shared_;
+  Cluster& cluster_;
+  std::atomic<int>& open_calls_;
+  // It stays kCancelled unless the response's last event is taken.
+  absl::StatusCode outcome_ = absl::StatusCode::kCancelled;
+};
+
+}  // namespace tandem::server

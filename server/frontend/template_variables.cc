@@ -1,0 +1,98 @@
+#include "server/frontend/template_variables.h"
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+#include "server/api/validation.h"
+
+namespace tandem::server {
+namespace {
+
+constexpr size_t kMaxTemplateKwargs = 1024;
+
+// Text that is not a JSON object stays text, since a client sends back whatever the model wrote.
+// `values` counts the JSON values in all of a request's arguments.
+Json ArgumentsVariable(std::string_view text, const text::Dialect& dialect, size_t& values) {
+  if (text.empty()) text = "{}";
+  if (!dialect.parsed_arguments) return text;
+  return ParseObject(text, "", values).value_or(text);
+}
+
+absl::StatusOr<Json> TakeMessageVariable(ChatMessage& message, const text::Dialect& dialect,
+                                         size_t& values) {
+  Json variable = {{"role", message.role == "developer" ? "system" : *message.role}};
+  variable["content"] = std::move(message.content).value_or("");
+  if (message.name) variable["name"] = *std::move(message.name);
+  if (message.reasoning_content) {
+    variable["reasoning_content"] = *std::move(message.reasoning_content);
+  }
+  if (message.tool_call_id) variable["tool_call_id"] = *std::move(message.tool_call_id);
+  if (message.prefix) variable["prefix"] = true;
+  for (size_t i = 0; i < message.tool_calls.size(); ++i) {
+    const PastToolCall& call = message.tool_calls[i];
+    Json function = {{"name", *call.name}};
+    function["arguments"] = ArgumentsVariable(call.arguments, dialect, values);
+    if (values > kMaxJsonValues) {
+      return InvalidArgument(
+          "{}.tool_calls[{}].function.arguments takes the calls past {} JSON values", message.field,
+          i, kMaxJsonValues);
+    }
+    variable["tool_calls"].push_back(
+        {{"id", call.id}, {"type", "function"}, {"function", std::move(function)}});
+  }
+  return variable;
+}
+
+// The client's own variables, and `add_generation_prompt`, which may be among them.
+absl::StatusOr<Json> ReadKwargs(const ChatInput& chat) {
+  absl::Status status;
+  const Field kwargs(chat.template_kwargs.value.get(), chat.template_kwargs.field, status);
+  for (const char* key : {"messages", "tools", "documents"}) {
+    if (kwargs[key].present()) kwargs[key].Refuse("cannot be set there");
+  }
+  if (kwargs.json().size() > kMaxTemplateKwargs) {
+    kwargs.Refuse(fmt::format("has over {} keys", kMaxTemplateKwargs));
+  }
+  const bool continuing = ContinuationField(chat).has_value();
+  const bool add_generation_prompt = chat.add_generation_prompt.value_or(
+      kwargs["add_generation_prompt"].Bool().value_or(!continuing));
+  RETURN_IF_ERROR(status);
+  if (continuing && add_generation_prompt) {
+    return InvalidArgument(
+        "add_generation_prompt cannot be true when the last message is continued");
+  }
+  Json variables = kwargs.present() ? kwargs.json() : Json::object();
+  variables.erase("tools");
+  variables["add_generation_prompt"] = add_generation_prompt;
+  return variables;
+}
+
+}  // namespace
+
+absl::StatusOr<Json> TakeTemplateVariables(ChatInput& chat, const ToolOptions& tools,
+                                           const text::Dialect& dialect) {
+  ASSIGN_OR_RETURN(Json variables, ReadKwargs(chat));
+  if (const std::optional<bool> reasoning = WantsReasoning(chat)) {
+    for (const char* name : text::kReasoningSwitches) variables.emplace(name, *reasoning);
+  }
+  if (chat.reasoning_effort) variables.emplace("reasoning_effort", *chat.reasoning_effort);
+  // The model sees all tools, even if tool_choice names one of them.
+  if (!CallableTools(tools).empty()) {
+    Json& definitions = variables["tools"];
+    for (const Tool& tool : tools.tools) definitions.push_back(*tool.definition);
+  }
+  Json& messages = variables["messages"] = Json::array();
+  size_t values = 0;
+  for (ChatMessage& message : chat.messages) {
+    ASSIGN_OR_RETURN(messages.emplace_back(), TakeMessageVariable(message, dialect, values));
+  }
+  return variables;
+}
+
+std::optional<bool> WantsReasoning(const ChatInput& chat) {
+  if (chat.thinking || !chat.reasoning_effort) return chat.thinking;
+  return *chat.reasoning_effort != "none";
+}
+
+}  // namespace tandem::server

@@ -1,0 +1,213 @@
+#include "server/lifecycle/worker_registry.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/fingerprint.h"
+
+namespace tandem::server {
+namespace {
+
+constexpr int kMaxRanks = 4096;
+
+bool Serves(const Worker& worker, cluster::Pool pool, int final_length) {
+  return worker.hello.pool() == pool && !worker.draining && worker.context() >= final_length;
+}
+
+absl::Status CheckHello(const cluster::Hello& hello) {
+  if (hello.protocol_version() != cluster::PROTOCOL_VERSION) {
+    return FailedPrecondition("the worker speaks protocol version {}, and the router version {}",
+                              hello.protocol_version(), int{cluster::PROTOCOL_VERSION});
+  }
+  const bool has_pool =
+      hello.pool() == cluster::POOL_PREFILL || hello.pool() == cluster::POOL_DECODE;
+  if (hello.worker_id().empty() || !has_pool) {
+    return FailedPrecondition("the worker did not give its id and its pool");
+  }
+  if (hello.ranks() < 1 || hello.ranks() > kMaxRanks || hello.max_positions() < 1 ||
+      hello.kv_pages_per_rank() < 1 ||
+      hello.kv_pages_per_rank() > std::numeric_limits<int>::max() / hello.ranks()) {
+    return FailedPrecondition("a worker cannot have {} ranks of {} KV pages, for {} positions",
+                              hello.ranks(), hello.kv_pages_per_rank(), hello.max_positions());
+  }
+  return absl::OkStatus();
+}
+
+scheduler::RankLoad LoadOf(const Worker& worker, int rank) {
+  scheduler::RankLoad load = worker.ranks[rank];
+  // The heartbeat includes other routers' requests and the growth of answers. This router's own
+  // count includes what it has placed since that heartbeat.
+  const int64_t pages = worker.rank_kv_pages_used.empty()
+                            ? worker.kv_pages_used / worker.hello.ranks()
+                            : worker.rank_kv_pages_used[rank];
+  load.kv_tokens = std::max(pages * kPageTokens, load.tokens);
+  load.free_tokens = int64_t{worker.hello.kv_pages_per_rank()} * kPageTokens - load.kv_tokens;
+  return load;
+}
+
+// For a rank that holds the first `tags` of the demand's tags. At least one token is always
+// computed, since it gives the logits.
+void SetCached(scheduler::RankLoad& load, const Demand& demand, int tags) {
+  load.has_sibling = demand.has_group_tag && tags == std::ssize(demand.tags);
+  load.cached_tokens = load.has_sibling ? demand.length - 1
+                                        : std::min(tags, PagesFor(demand.length) - 1) * kPageTokens;
+}
+
+}  // namespace
+
+int Worker::context() const {
+  const int64_t kv_tokens = int64_t{hello.kv_pages_per_rank()} * kPageTokens;
+  return static_cast<int>(std::min<int64_t>(hello.max_positions(), kv_tokens));
+}
+
+int Worker::requests() const {
+  int sum = 0;
+  for (const scheduler::RankLoad& rank : ranks) sum += rank.requests;
+  return sum;
+}
+
+absl::Status WorkerRegistry::Add(WorkerKey key, const cluster::Hello& hello, Time now) {
+  RETURN_IF_ERROR(CheckHello(hello));
+  RETURN_IF_ERROR(CheckCompatible(hello));
+  // Either the worker knows this router by two addresses, or its old stream is dead and will soon
+  // time out.
+  if (FindById(hello.worker_id())) return absl::AlreadyExistsError("the worker has joined already");
+  const scheduler::RankLoad idle{.max_batch = std::max(hello.max_batch(), 1)};
+  workers_[key] = {.hello = hello, .last_heard = now, .ranks = std::vector(hello.ranks(), idle)};
+  rank_count_ += hello.ranks();
+  return absl::OkStatus();
+}
+
+void WorkerRegistry::Remove(WorkerKey key) {
+  if (const auto entry = workers_.extract(key)) rank_count_ -= entry.mapped().hello.ranks();
+}
+
+absl::Status WorkerRegistry::CheckCompatible(const cluster::Hello& hello) const {
+  if (hello.vocab_size() != vocab_size_) {
+    return FailedPrecondition(
+        "the worker has another model than the router: its vocabulary has {} tokens, not {}",
+        hello.vocab_size(), vocab_size_);
+  }
+  if (workers_.empty()) return absl::OkStatus();
+  const cluster::Hello& other = workers_.begin()->second.hello;
+  const auto weights = [](const cluster::Hello& of) -> std::string_view {
+    return of.weights_fingerprint().ends_with(kInt8Mark) ? "int8" : "stored";
+  };
+  if (weights(hello) != weights(other)) {
+    return FailedPrecondition("the worker has other weights than {}: {}, not {} (--weights)",
+                              other.worker_id(), weights(hello), weights(other));
+  }
+  if (hello.weights_fingerprint() != other.weights_fingerprint()) {
+    return FailedPrecondition(
+        "the worker has another model than {}: the fingerprint of its weights is {}, not {}",
+        other.worker_id(), hello.weights_fingerprint(), other.weights_fingerprint());
+  }
+  if (hello.kv_format() != other.kv_format()) {
+    return FailedPrecondition("the worker has another KV format than {}: {}, not {} (--kv-dtype)",
+                              other.worker_id(), hello.kv_format(), other.kv_format());
+  }
+  return absl::OkStatus();
+}
+
+Worker* WorkerRegistry::Find(WorkerKey key) {
+  const auto found = workers_.find(key);
+  return found == workers_.end() ? nullptr : &found->second;
+}
+
+std::optional<WorkerKey> WorkerRegistry::FindById(std::string_view id) const {
+  for (const auto& [key, worker] : workers_) {
+    if (worker.hello.worker_id() == id) return key;
+  }
+  return std::nullopt;
+}
+
+int WorkerRegistry::Context() const {
+  int context = context_;
+  for (const auto& [key, worker] : workers_) {
+    if (!worker.draining) context = std::min(context, worker.context());
+  }
+  return context;
+}
+
+bool WorkerRegistry::CanServe(cluster::Pool pool, int final_length) const {
+  return std::any_of(workers_.begin(), workers_.end(),
+                     [&](const auto& entry) { return Serves(entry.second, pool, final_length); });
+}
+
+bool WorkerRegistry::IsCircuitOpen(const Worker& worker, Time now) const {
+  return worker.consecutive_failures >= kCircuitBreakerFailures &&
+         now - worker.last_failure < circuit_breaker_;
+}
+
+Placement WorkerRegistry::Place(const Demand& demand, const PrefixMatch& match,
+                                std::span<const WorkerKey> suspects, Time now) {
+  // The ranks that could take the sequence, with the pages that each holds, and their loads.
+  std::vector<PrefixMatch::Hit> candidates;
+  std::vector<scheduler::RankLoad> loads;
+  candidates.reserve(rank_count_);
+  loads.reserve(rank_count_);
+  auto hit = match.hits.begin();
+  for (const auto& [key, worker] : workers_) {
+    if (!Serves(worker, demand.pool, demand.final_length)) continue;
+    const bool suspect =
+        std::ranges::find(suspects, key) != suspects.end() || IsCircuitOpen(worker, now);
+    while (hit != match.hits.end() && hit->worker < key) ++hit;
+    for (int rank = 0; rank < worker.hello.ranks(); ++rank) {
+      const bool is_hit = hit != match.hits.end() && hit->worker == key && hit->rank == rank;
+      candidates.push_back(is_hit ? *hit++ : PrefixMatch::Hit{key, rank, 0});
+      scheduler::RankLoad& load = loads.emplace_back(LoadOf(worker, rank));
+      load.suspect = suspect;
+      if (is_hit) SetCached(load, demand, candidates.back().pages);
+    }
+  }
+  TANDEM_CHECK(!loads.empty());
+  const bool prefill = demand.pool == cluster::POOL_PREFILL;
+  const int best =
+      prefill ? scheduler::PickPrefillRank(loads) : scheduler::PickDecodeRank(loads, demand.length);
+  const PrefixMatch::Hit& picked = candidates[best];
+  if (prefill) {
+    DecayRecentTokens(scheduler::RecentTokensDecay(static_cast<int>(loads.size())));
+    const int pages = loads[best].cached_tokens / kPageTokens;
+    const bool hot = pages > 0 && match.index->IsShared(picked, demand.tags[pages - 1]);
+    workers_.at(picked.worker).ranks[picked.rank].recent_tokens +=
+        scheduler::RecentTokensCharge(loads, best, demand.length, hot);
+  }
+  return AddLoad(picked.worker, picked.rank, demand.length, loads[best].cached_tokens);
+}
+
+void WorkerRegistry::DecayRecentTokens(double factor) {
+  for (auto& [key, worker] : workers_) {
+    for (scheduler::RankLoad& load : worker.ranks) load.recent_tokens *= factor;
+  }
+}
+
+Placement WorkerRegistry::AddLoad(WorkerKey key, int rank, int length, int cached) {
+  const Placement placement{.id = PlacementId{++placements_},
+                            .worker = key,
+                            .rank = rank,
+                            .tokens = length - cached,
+                            .squared_tokens = int64_t{length} * length - int64_t{cached} * cached};
+  scheduler::RankLoad& load = workers_.at(key).ranks[rank];
+  ++load.requests;
+  load.tokens += placement.tokens;
+  load.squared_tokens += placement.squared_tokens;
+  load.last_placement = placements_;
+  return placement;
+}
+
+void WorkerRegistry::Release(const Placement& placement) {
+  Worker* worker = Find(placement.worker);
+  if (worker == nullptr) return;
+  scheduler::RankLoad& load = worker->ranks[placement.rank];
+  --load.requests;
+  load.tokens -= placement.tokens;
+  load.squared_tokens -= placement.squared_tokens;
+}
+
+void WorkerRegistry::RecordFailure(WorkerKey key, Time now) {
+  Worker& worker = workers_.at(key);
+  ++worker.consecutive_failures;
+  worker.last_failure = now;
+}
+
+}  // namespace tandem::server
