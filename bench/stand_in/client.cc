@@ -10,7 +10,7 @@ double SecondsSince(Clock::time_point start) {
 
 }  // namespace
 
-void Client::Ask(int prompt, int answer, Observations& seen) {
+void Client::Ask(int prompt, int answer, Measurements& seen) {
   v1::ChatCompletionRequest request;
   v1::ChatMessage& message = *request.add_messages();
   message.set_role("user");
@@ -35,7 +35,7 @@ void Client::OnMessage(std::string_view bytes) {
     ++seen_->begun;
     seen_->first_tokens.push_back(SecondsSince(asked_));
   } else {
-    seen_->delays.push_back(SecondsSince(script_.said(seed_).at(tokens_)));
+    seen_->delays.push_back(SecondsSince(script_.sent_at(seed_).at(tokens_)));
   }
   text_ += chunk.choices(0).delta().content();
   finished_ = chunk.choices(0).finish_reason() == "length";

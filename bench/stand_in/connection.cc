@@ -17,10 +17,10 @@ constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 constexpr uint8_t kData = 0, kHeaders = 1, kSettings = 4, kPing = 6, kGoAway = 7, kWindowUpdate = 8;
 constexpr uint8_t kEndStream = 1, kAck = 1, kEndHeaders = 4;
 constexpr uint32_t kInitialWindowSetting = 4;
-constexpr size_t kFrameHead = 9;
-constexpr int64_t kMostPayload = 16384;
+constexpr size_t kFrameHeaderBytes = 9;
+constexpr int64_t kMaxFramePayload = 16384;
 
-constexpr size_t kMessageHead = 5;
+constexpr size_t kMessageHeaderBytes = 5;
 constexpr uint32_t kOwnWindow = 1 << 30;
 
 std::string BigEndian(uint32_t value, int bytes) {
@@ -90,7 +90,7 @@ void Connection::Flush() {
   std::string_view rest = unframed_;
   while (true) {
     const int64_t size =
-        std::min({std::ssize(rest), kMostPayload, connection_window_, stream_window_});
+        std::min({std::ssize(rest), kMaxFramePayload, connection_window_, stream_window_});
     if (size <= 0) break;
     QueueFrame(kData, ending_ && size == std::ssize(rest) ? kEndStream : 0, stream_,
                rest.substr(0, size));
@@ -115,11 +115,12 @@ void Connection::Read() {
   const ssize_t count = recv(socket_, buffer.data(), buffer.size(), 0);
   TANDEM_CHECK(count > 0);
   std::string_view rest = part_of_frame_.append(buffer.data(), count);
-  while (rest.size() >= kFrameHead) {
+  while (rest.size() >= kFrameHeaderBytes) {
     const size_t size = ReadBigEndian(rest.substr(0, 3));
-    if (rest.size() < kFrameHead + size) break;
-    OnFrame(rest[3], rest[4], ReadBigEndian(rest.substr(5, 4)), rest.substr(kFrameHead, size));
-    rest.remove_prefix(kFrameHead + size);
+    if (rest.size() < kFrameHeaderBytes + size) break;
+    OnFrame(rest[3], rest[4], ReadBigEndian(rest.substr(5, 4)),
+            rest.substr(kFrameHeaderBytes, size));
+    rest.remove_prefix(kFrameHeaderBytes + size);
   }
   part_of_frame_.erase(0, part_of_frame_.size() - rest.size());
   Flush();
@@ -148,11 +149,11 @@ void Connection::OnFrame(uint8_t type, uint8_t flags, uint32_t stream, std::stri
 
 void Connection::OnData(std::string_view bytes) {
   std::string_view rest = part_of_message_.append(bytes);
-  while (rest.size() >= kMessageHead) {
+  while (rest.size() >= kMessageHeaderBytes) {
     const size_t size = ReadBigEndian(rest.substr(1, 4));
-    if (rest.size() < kMessageHead + size) break;
-    OnMessage(rest.substr(kMessageHead, size));
-    rest.remove_prefix(kMessageHead + size);
+    if (rest.size() < kMessageHeaderBytes + size) break;
+    OnMessage(rest.substr(kMessageHeaderBytes, size));
+    rest.remove_prefix(kMessageHeaderBytes + size);
   }
   part_of_message_.erase(0, part_of_message_.size() - rest.size());
 }

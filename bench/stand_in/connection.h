@@ -56,12 +56,12 @@ class Connection {
 
   const int socket_;
   uint32_t stream_ = -1;
-  // What the peer lets it send.
+  // The flow-control windows for sending, in bytes.
   int64_t first_window_ = 65535;
   int64_t connection_window_ = 65535;
   int64_t stream_window_ = 0;
   bool ending_ = false;
-  // Of messages and of frames, on their way out and in.
+  // Outgoing messages and frames, and incomplete incoming ones.
   std::string unframed_, unsent_, part_of_message_, part_of_frame_;
 };
 

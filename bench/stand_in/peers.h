@@ -18,7 +18,7 @@ class Worker final : public Connection {
 
   bool welcomed() const { return welcomed_; }
   // Sends a heartbeat if one is due.
-  void Beat(Clock::time_point now);
+  void Heartbeat(Clock::time_point now);
   // Sends a token for each answer that has started.
   void Step();
 
@@ -37,13 +37,13 @@ class Worker final : public Connection {
 
   Script& script_;
   bool welcomed_ = false;
-  Clock::time_point beat_due_;
+  Clock::time_point heartbeat_due_;
   std::map<uint64_t, Answer> answers_;
   cluster::WorkerMessage step_;
 };
 
 // What clients have seen. Times are in seconds.
-struct Observations {
+struct Measurements {
   int begun = 0;
   int ended = 0;
   // From the request to the first chunk.
@@ -55,12 +55,12 @@ struct Observations {
 // Streams one chat at a time, and aborts unless the answer is the script's.
 class Client final : public Connection {
  public:
-  Client(const Poller& poller, const Address& front, int seed, Script& script)
-      : Connection(poller, front), seed_(seed), script_(script) {}
+  Client(const Poller& poller, const Address& grpc, int seed, Script& script)
+      : Connection(poller, grpc), seed_(seed), script_(script) {}
 
   bool idle() const { return seen_ == nullptr; }
   // The lengths are in tokens. The prompt's is without the template's, and roughly.
-  void Ask(int prompt, int answer, Observations& seen);
+  void Ask(int prompt, int answer, Measurements& seen);
 
  private:
   void OnMessage(std::string_view bytes) override;
@@ -68,7 +68,7 @@ class Client final : public Connection {
 
   const int seed_;
   Script& script_;
-  Observations* seen_ = nullptr;
+  Measurements* seen_ = nullptr;
   Clock::time_point asked_;
   std::span<const Token> expected_;
   std::string text_;

@@ -18,7 +18,7 @@ class Script {
   Script(text::Tokenizer tokenizer, std::string_view text, int seeds)
       : tokenizer_(std::move(tokenizer)),
         tokens_(tokenizer_.Encode(text, /*add_special=*/false).value()),
-        said_(seeds) {
+        sent_at_(seeds) {
     std::erase_if(tokens_, [&](Token token) { return tokenizer_.IsSpecial(token); });
   }
 
@@ -33,12 +33,12 @@ class Script {
   }
 
   // For each token of the seed's answer so far.
-  std::vector<Clock::time_point>& said(uint64_t seed) { return said_.at(seed); }
+  std::vector<Clock::time_point>& sent_at(uint64_t seed) { return sent_at_.at(seed); }
 
  private:
   const text::Tokenizer tokenizer_;
   std::vector<Token> tokens_;
-  std::vector<std::vector<Clock::time_point>> said_;
+  std::vector<std::vector<Clock::time_point>> sent_at_;
 };
 
 }  // namespace tandem::bench

@@ -4,9 +4,9 @@
 namespace tandem::bench {
 namespace {
 
-constexpr std::chrono::milliseconds kBeat{200};
-// Of positions, pages and sequences.
-constexpr int kPlenty = 1 << 20;
+constexpr std::chrono::milliseconds kHeartbeatPeriod{200};
+// Stands for any number of positions, pages and sequences.
+constexpr int kUnlimited = 1 << 20;
 
 }  // namespace
 
@@ -20,18 +20,18 @@ Worker::Worker(const Poller& poller, const Address& join, cluster::Pool pool, in
   hello.set_pool(pool);
   hello.set_ranks(1);
   hello.set_vocab_size(script.tokenizer().Size());
-  hello.set_max_positions(kPlenty);
-  hello.set_kv_pages_per_rank(kPlenty);
-  hello.set_max_batch(kPlenty);
+  hello.set_max_positions(kUnlimited);
+  hello.set_kv_pages_per_rank(kUnlimited);
+  hello.set_max_batch(kUnlimited);
   hello.set_prefix_cache(true);
   Call("/tandem.cluster.WorkerService/Join");
   Send(message);
   Flush();
 }
 
-void Worker::Beat(Clock::time_point now) {
-  if (now < beat_due_) return;
-  beat_due_ = now + kBeat;
+void Worker::Heartbeat(Clock::time_point now) {
+  if (now < heartbeat_due_) return;
+  heartbeat_due_ = now + kHeartbeatPeriod;
   cluster::WorkerMessage message;
   message.mutable_heartbeat()->set_running(static_cast<int>(answers_.size()));
   message.mutable_heartbeat()->mutable_work();
@@ -49,7 +49,7 @@ void Worker::Step() {
     output.set_attempt(attempt);
     output.add_tokens(answer.rest.front());
     answer.rest = answer.rest.subspan(1);
-    script_.said(answer.seed).push_back(now);
+    script_.sent_at(answer.seed).push_back(now);
   }
   if (tokens.outputs().empty()) return;
   Send(step_);
@@ -92,7 +92,7 @@ void Worker::OnPrefill(const cluster::Prefill& prefill) {
   cluster::Tokens::Output& output = *message.mutable_tokens()->add_outputs();
   output.set_attempt(prefill.attempt());
   output.add_tokens(script_.Passage(sequence.sampling().seed(), 1).front());
-  script_.said(sequence.sampling().seed()) = {Clock::now()};
+  script_.sent_at(sequence.sampling().seed()) = {Clock::now()};
   Send(message);
   SendDone(prefill.attempt());
 }
