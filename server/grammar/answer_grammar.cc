@@ -39,6 +39,20 @@ Production CallsPhrase(Rule call, bool parallel, const text::ToolFormat& format,
           Literal(format.calls_end)};
 }
 
+// Calls as one JSON list after either of the format's markers. Unless the answer is forced, free
+// text may surround the list.
+Production JsonListCalls(Rule call, const AnswerConstraints& constraints,
+                         const text::ToolFormat& format, Rules& rules) {
+  Production calls = CallsPhrase(call, constraints.parallel_calls, format, rules);
+  calls.front() = Literal("[");
+  const Rule list = rules.New({calls});
+  const Symbol first = Literal(format.list_markers[0]);
+  const Symbol second = Literal(format.list_markers[1]);
+  if (constraints.forced()) return {rules.New({{first}, {second}}), list};
+  return {Symbol(
+      fmt::format("TagDispatch(({0}, {2}), ({1}, {2}))", first.ebnf, second.ebnf, NameOf(list)))};
+}
+
 // Any text up to the end of the reasoning, and up to two line breaks.
 Rule AfterReasoning(Rule answer, Rules& rules) {
   const Symbol end = Literal(text::kEndThink);
@@ -67,11 +81,15 @@ std::string BuildAnswerGrammar(const AnswerConstraints& constraints, const text:
   if (json && !constraints.call_required) rules.Add(root, {*json});
   if (!constraints.functions.empty()) {
     const Rule call = CallRule(constraints, format, schemas, rules);
-    rules.Add(root,
-              constraints.forced()
-                  ? CallsPhrase(call, constraints.parallel_calls, format, rules)
-                  : Production{Symbol(fmt::format("TagDispatch(({}, {}))",
-                                                  Literal(format.call_begin).ebnf, NameOf(call)))});
+    if (format.IsJsonList()) {
+      rules.Add(root, JsonListCalls(call, constraints, format, rules));
+    } else {
+      rules.Add(root, constraints.forced()
+                          ? CallsPhrase(call, constraints.parallel_calls, format, rules)
+                          : Production{Symbol(fmt::format("TagDispatch(({}, {}))",
+                                                          Literal(format.call_begin).ebnf,
+                                                          NameOf(call)))});
+    }
   }
   if (constraints.starts_in_reasoning) root = AfterReasoning(root, rules);
   schemas.RefuseEmpty();

@@ -118,3 +118,11 @@ def test_a_random_model_makes_the_calls_that_are_forced(random_model):
     replies = every_way(random_model, request | {"tool_choice": "required"})
     assert_calls_valid(replies)
     assert max(len(calls) for _, _, calls, _ in replies) > 1
+
+
+@pytest.mark.parametrize("marker", MARKERS)
+def test_a_strict_tools_arguments_are_valid_after_either_marker(random_model, marker):
+    strict = WEATHER | {"function": WEATHER["function"] | {"strict": True}}
+    (token,) = random_model.post("/tokenize", {"prompt": marker})["tokens"]
+    request = ask("Hi", tools=[strict], logit_bias={str(token): 100}, max_tokens=200)
+    assert_calls_valid(every_way(random_model, request | {"parallel_tool_calls": False}))
