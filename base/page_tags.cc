@@ -5,7 +5,7 @@
 namespace tandem {
 
 std::vector<PageTag> TagPages(std::span<const Token> prompt, std::string_view salt,
-                              uint64_t family) {
+                              uint64_t choice_group) {
   std::vector<PageTag> tags;
   tags.reserve(prompt.size() / kPageTokens + 1);
   uint64_t hash = XXH3_64bits(salt.data(), salt.size());
@@ -13,9 +13,9 @@ std::vector<PageTag> TagPages(std::span<const Token> prompt, std::string_view sa
     hash = XXH3_64bits_withSeed(prompt.data(), kPageTokens * sizeof(Token), hash);
     tags.push_back(PageTag{hash});
   }
-  if (family != 0) {
+  if (choice_group != 0) {
     tags.push_back(
-        PageTag{XXH3_64bits_withSeed(prompt.data(), prompt.size_bytes(), hash ^ family)});
+        PageTag{XXH3_64bits_withSeed(prompt.data(), prompt.size_bytes(), hash ^ choice_group)});
   }
   return tags;
 }

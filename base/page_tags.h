@@ -14,9 +14,9 @@ namespace tandem {
 // A hash of a page's tokens, all tokens before them, and the cache salt.
 enum class PageTag : uint64_t {};
 
-// Returns one tag for each full page. `family` is the id that the choices of one request share, or
-// 0. If it is not 0, one more tag follows, which stands for that request's whole prompt.
+// Returns one tag for each full page. `choice_group` is the id that the choices of one request
+// share, or 0. If it is not 0, one more tag follows, which stands for that request's whole prompt.
 std::vector<PageTag> TagPages(std::span<const Token> prompt, std::string_view salt,
-                              uint64_t family = 0);
+                              uint64_t choice_group = 0);
 
 }  // namespace tandem

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "server/lifecycle/registry.h"
+#include "bench/prefill_routing.h"
 
 namespace tandem::server {
 namespace {
@@ -24,7 +24,7 @@ cluster::Sequence PromptOf(int seed, int shared) {
 void PlaceAndRelease(benchmark::State& state) {
   const int unit_size = static_cast<int>(state.range(0));
   const int shared = static_cast<int>(state.range(1));
-  Registry registry(0, kPromptTokens);
+  PrefillRouting routing(0, kPromptTokens);
   std::vector<cluster::Sequence> prompts;
   for (int unit = 0; unit < kRanks / unit_size; ++unit) {
     cluster::Hello hello;
@@ -35,20 +35,20 @@ void PlaceAndRelease(benchmark::State& state) {
     hello.set_max_positions(kPromptTokens);
     hello.set_kv_pages_per_rank(1 << 14);
     hello.set_prefix_cache(true);
-    TANDEM_CHECK(registry.Add(WorkerKey(unit), hello, {}).ok());
+    TANDEM_CHECK(routing.Add(WorkerKey(unit), hello, {}).ok());
     for (int i = 0; i < unit_size * kPromptsOnARank; ++i) {
       prompts.push_back(PromptOf(static_cast<int>(prompts.size()), shared));
-      cluster::CacheNews events;
+      cluster::KvEvents events;
       events.set_rank(i % unit_size);
       for (const PageTag tag : PrefillDemand(prompts.back(), 1).tags)
         events.add_gained(static_cast<uint64_t>(tag));
-      registry.OnCacheNews(WorkerKey(unit), events);
+      routing.OnKvEvents(WorkerKey(unit), events);
     }
   }
   std::mt19937 random(1);
   for ([[maybe_unused]] auto _ : state) {
     const cluster::Sequence& prompt = prompts[random() % prompts.size()];
-    registry.Release(registry.Take(PrefillDemand(prompt, kPromptTokens), {}, {}));
+    routing.Release(routing.Place(PrefillDemand(prompt, kPromptTokens), {}, {}));
   }
 }
 BENCHMARK(PlaceAndRelease)

@@ -11,8 +11,8 @@
 #include <limits>
 #include <numeric>
 
+#include "bench/prefill_routing.h"
 #include "engine/page_pool.h"
-#include "server/lifecycle/registry.h"
 #include "tools/common/trace.h"
 
 namespace tandem {
@@ -45,8 +45,8 @@ std::vector<Arrival> ArrivalsOf(const std::vector<tools::TraceRequest>& trace) {
 class Cache {
  public:
   explicit Cache(int pages) : pool_(pages), tags_(pages) {
-    pool_.WatchForgetting(
-        [this](engine::PageId page) { news.add_lost(tags_[static_cast<size_t>(page)]); });
+    pool_.OnEvict(
+        [this](engine::PageId page) { events.add_lost(tags_[static_cast<size_t>(page)]); });
   }
 
   // Returns how many of the prompt's tokens it has to compute.
@@ -54,18 +54,18 @@ class Cache {
     std::vector<engine::PageKey> keys(demand.tags.size());
     for (size_t i = 0; i < keys.size(); ++i)
       std::memcpy(keys[i].data(), &demand.tags[i], sizeof(PageTag));
-    engine::PageLease lease = pool_.Find(keys);
+    engine::PageLease lease = pool_.MatchPrefix(keys);
     const int found = std::min(lease.size(), PagesFor(demand.length) - 1);
     TANDEM_CHECK(lease.GrowTo(demand.length).ok());
     for (size_t i = 0; i < keys.size(); ++i) {
-      if (!pool_.Keep(lease.pages()[i], keys[i])) continue;
-      news.add_gained(tags_[static_cast<size_t>(lease.pages()[i])] =
-                          static_cast<uint64_t>(demand.tags[i]));
+      if (!pool_.Cache(lease.pages()[i], keys[i])) continue;
+      events.add_gained(tags_[static_cast<size_t>(lease.pages()[i])] =
+                            static_cast<uint64_t>(demand.tags[i]));
     }
     return demand.length - found * kPageTokens;
   }
 
-  cluster::CacheNews news;
+  cluster::KvEvents events;
 
  private:
   engine::PagePool pool_;
@@ -77,7 +77,7 @@ struct Unit {
 
   Cache cache;
   // The request at the front is being computed, until `free_at`.
-  std::deque<std::pair<const Arrival*, server::Seat>> queue;
+  std::deque<std::pair<const Arrival*, server::Placement>> queue;
   double free_at = 0;
   double computed = 0;
 };
@@ -94,7 +94,7 @@ class Pool {
       hello.set_max_positions(std::numeric_limits<int>::max());
       hello.set_kv_pages_per_rank(pages);
       hello.set_prefix_cache(true);
-      TANDEM_CHECK(registry_.Add(server::WorkerKey(i), hello, {}).ok());
+      TANDEM_CHECK(routing_.Add(server::WorkerKey(i), hello, {}).ok());
       units_.emplace_back(pages);
     }
   }
@@ -107,9 +107,9 @@ class Pool {
       std::vector<server::WorkerKey> others;
       for (size_t other = 1; round_robin && other < kUnits; ++other)
         others.push_back(server::WorkerKey((i + other) % kUnits));
-      server::Seat seat = registry_.Take(arrival.demand, others, {});
-      Unit& unit = units_[static_cast<size_t>(seat.worker)];
-      unit.queue.emplace_back(&arrival, std::move(seat));
+      server::Placement placement = routing_.Place(arrival.demand, others, {});
+      Unit& unit = units_[static_cast<size_t>(placement.worker)];
+      unit.queue.emplace_back(&arrival, std::move(placement));
       if (unit.queue.size() == 1) Begin(unit);
     }
     RunUntil(std::numeric_limits<double>::infinity());
@@ -134,9 +134,9 @@ class Pool {
   void RunUntil(double time) {
     for (Unit& unit : units_) {
       while (!unit.queue.empty() && unit.free_at <= time) {
-        const server::Seat& seat = unit.queue.front().second;
-        registry_.OnCacheNews(seat.worker, std::exchange(unit.cache.news, {}));
-        registry_.Release(seat);
+        const server::Placement& placement = unit.queue.front().second;
+        routing_.OnKvEvents(placement.worker, std::exchange(unit.cache.events, {}));
+        routing_.Release(placement);
         unit.queue.pop_front();
         if (!unit.queue.empty()) Begin(unit);
       }
@@ -144,7 +144,7 @@ class Pool {
   }
 
   const double speed_;
-  server::Registry registry_{0, std::numeric_limits<int>::max()};
+  server::PrefillRouting routing_{0, std::numeric_limits<int>::max()};
   std::deque<Unit> units_;
   double total_seconds_ = 0;
 };

@@ -10,7 +10,7 @@ std::string ModelFingerprint(const EngineOptions& options, const ModelConfig& co
                              const Weights& weights) {
   const std::string text = weights.Fingerprint() + " " + config.fingerprint_text;
   return fmt::format("{:016x}{}", XXH3_64bits(text.data(), text.size()),
-                     options.weights == "int8" ? kInt8Mark : "");
+                     options.weights == "int8" ? kInt8Suffix : "");
 }
 
 absl::StatusOr<std::string> KvOrigin(const EngineOptions& options, const ModelConfig& config,

@@ -9,12 +9,12 @@ namespace tandem::engine {
 namespace {
 
 int TokensInFirstMicroBatch(const StepInput& input) {
-  std::vector<scheduler::RowRun> runs;
+  std::vector<scheduler::TokenRun> runs;
   runs.reserve(input.sequences.size());
   for (const SequenceInput& sequence : input.sequences) {
     runs.push_back({sequence.start, static_cast<int>(sequence.tokens.size())});
   }
-  return scheduler::FirstHalfRows(runs);
+  return scheduler::FirstMicroBatchTokens(runs);
 }
 
 }  // namespace

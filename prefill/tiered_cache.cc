@@ -39,7 +39,8 @@ TieredCache::~TieredCache() { pool_.OnEvict(nullptr); }
 void TieredCache::AssignKeys(PrefillRequest& request, const cluster::Sequence& message) const {
   const std::span<const Token> prompt = request.sequence.prompt();
   // This id is the same for all choices of one prompt. A resumed answer has left its siblings.
-  const uint64_t siblings = std::ssize(prompt) == request.prefill_length ? message.family() : 0;
+  const uint64_t siblings =
+      std::ssize(prompt) == request.prefill_length ? message.choice_group() : 0;
   if (!memory_.supported() || (!memory_.enabled() && siblings == 0)) return;
   const auto siblings_bytes = std::as_bytes(std::span(&siblings, 1));
 

@@ -76,7 +76,7 @@ class TieredCache {
   std::list<PageTag> on_disk_;
   absl::flat_hash_map<PageTag, std::list<PageTag>::iterator> place_on_disk_;
   const int64_t max_on_disk_;
-  cluster::CacheNews events_;
+  cluster::KvEvents events_;
   worker::KvEventPublisher publisher_;
 };
 

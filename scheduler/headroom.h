@@ -7,7 +7,7 @@ namespace tandem::scheduler {
 
 // A pool is sized for at most this utilization. The rest absorbs bursts, and the growth in load
 // while a new worker starts.
-inline constexpr double kMostUse = 0.85;
+inline constexpr double kMaxUtilization = 0.85;
 
 // Returns the mean wait in an M/M/c queue with `servers` servers, in units of the mean service
 // time. This is Sakasegawa's approximation, which is exact for one server.

@@ -10,15 +10,16 @@ constexpr int64_t kProjectionCost = 4096;
 
 }  // namespace
 
-int FirstHalfRows(std::span<const RowRun> runs) {
+int FirstMicroBatchTokens(std::span<const TokenRun> runs) {
   int64_t total = 0;
-  for (const RowRun& run : runs) {
-    total += run.rows * (kProjectionCost + run.start) + int64_t{run.rows} * (run.rows - 1) / 2;
+  for (const TokenRun& run : runs) {
+    total +=
+        run.tokens * (kProjectionCost + run.start) + int64_t{run.tokens} * (run.tokens - 1) / 2;
   }
   int rows = 0;
   int64_t taken = 0;
-  for (const RowRun& run : runs) {
-    for (int position = run.start; position < run.start + run.rows; ++position, ++rows) {
+  for (const TokenRun& run : runs) {
+    for (int position = run.start; position < run.start + run.tokens; ++position, ++rows) {
       const int64_t cost = kProjectionCost + position;
       // A token goes to the micro-batch in which the midpoint of its cost lies.
       if (2 * taken + cost > total) return rows;

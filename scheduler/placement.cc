@@ -62,7 +62,7 @@ Placement PlaceGroups(const ExpertLayout& layout, const Packing& groups,
 
 }  // namespace
 
-int RoutedExperts(const ExpertLayout& layout, int rank) {
+int PrimaryExperts(const ExpertLayout& layout, int rank) {
   return FirstRoutedExpert(layout, rank + 1) - FirstRoutedExpert(layout, rank);
 }
 

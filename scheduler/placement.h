@@ -27,7 +27,7 @@ using Placement = std::vector<int>;
 // fills its spare slots with replicas of the experts that follow.
 Placement EvenPlacement(const ExpertLayout& layout);
 // Returns how many of a rank's slots in the initial placement hold primary experts, not replicas.
-int RoutedExperts(const ExpertLayout& layout, int rank);
+int PrimaryExperts(const ExpertLayout& layout, int rank);
 
 // Minimizes the busiest rank's load, given each expert's load. It starts from the greedy method of
 // DeepSeek's EPLB and accepts only changes that help, so it is never worse than that method.

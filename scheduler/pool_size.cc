@@ -26,8 +26,8 @@ double DecodingShare(const PoolLoad& decode) {
 
 // The greatest utilization, in whole percent, at which nine prompts in ten meet the target.
 double PrefillUtilization(double loaded_ranks, double prompt_ms, double target_ms) {
-  for (auto percent = std::lround(100 * kMostUse); percent > std::lround(100 * kMinUtilization);
-       --percent) {
+  for (auto percent = std::lround(100 * kMaxUtilization);
+       percent > std::lround(100 * kMinUtilization); --percent) {
     const double use = static_cast<double>(percent) / 100;
     const double wait = MeanWait(std::max(loaded_ranks / use, 1.0), use);
     if (kNinetiethPercentile * prompt_ms * (1 + wait) <= target_ms) return use;
@@ -62,12 +62,13 @@ double DecodeRanksNeeded(const PoolLoad& decode, const DecodeRank& rank, const T
   if (const double seconds = SecondsPerToken(decode); seconds > 0) {
     // A step's time grows more slowly than its batch. So this estimate errs towards the present
     // size, and the pool converges without overshooting.
-    const double allowed = kMostUse * targets.tpot_ms / 1000;
-    const double reachable = std::max(allowed, kNearBest * rank.unbatched_tpot_seconds) / kMostUse;
+    const double allowed = kMaxUtilization * targets.tpot_ms / 1000;
+    const double reachable =
+        std::max(allowed, kNearBest * rank.unbatched_tpot_seconds) / kMaxUtilization;
     batch = std::min(batch, decode.batched / decode.loaded_ranks * reachable / seconds);
   }
   const double answers = decode.batched + decode.waiting * DecodingShare(decode);
-  return answers / std::max(kMostUse * batch, 1.0);
+  return answers / std::max(kMaxUtilization * batch, 1.0);
 }
 
 int StabilizationWindow::Update(double seconds, int wanted) {

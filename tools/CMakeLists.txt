@@ -9,7 +9,7 @@ tandem_library(planner GLOB planner/*.cc
   USES tandem_tools tandem_engine tandem_kernels tandem_scheduler)
 
 tandem_library(loadgen GLOB loadgen/*.cc
-  USES tandem_tools tandem_server tandem_transport tandem_scheduler PkgConfig::curl PkgConfig::xxhash)
+  USES tandem_tools tandem_json tandem_transport tandem_scheduler PkgConfig::curl PkgConfig::xxhash)
 target_compile_definitions(tandem_loadgen PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 
 # One batch for each library, so that it compiles gRPC's and nlohmann's templates only once.

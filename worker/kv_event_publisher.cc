@@ -15,12 +15,12 @@ void KvEventPublisher::Join(const std::shared_ptr<Outbox>& router) {
   for (const auto& [rank, counts] : tag_counts_) {
     cluster::WorkerMessage message;
     for (const auto& [tag, count] : counts) {
-      cluster::CacheNews& events = *message.mutable_cache_news();
+      cluster::KvEvents& events = *message.mutable_kv_events();
       events.set_rank(rank);
       events.mutable_gained()->Resize(events.gained_size() + count, tag);
       if (events.gained_size() >= kTagsPerMessage) router->Send(std::exchange(message, {}));
     }
-    if (message.has_cache_news()) router->Send(std::move(message));
+    if (message.has_kv_events()) router->Send(std::move(message));
   }
 }
 
@@ -28,7 +28,7 @@ void KvEventPublisher::Leave(const Outbox& router) {
   std::erase_if(routers_, [&](const auto& each) { return each.get() == &router; });
 }
 
-void KvEventPublisher::Publish(const cluster::CacheNews& events) {
+void KvEventPublisher::Publish(const cluster::KvEvents& events) {
   if (events.gained().empty() && events.lost().empty()) return;
   auto& counts = tag_counts_[events.rank()];
   for (const uint64_t tag : events.gained()) ++counts[tag];
@@ -36,7 +36,7 @@ void KvEventPublisher::Publish(const cluster::CacheNews& events) {
     if (--counts[tag] <= 0) counts.erase(tag);
   }
   cluster::WorkerMessage message;
-  *message.mutable_cache_news() = events;
+  *message.mutable_kv_events() = events;
   for (const auto& router : routers_) router->Send(message);
 }
 

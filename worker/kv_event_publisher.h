@@ -16,7 +16,7 @@ class KvEventPublisher {
  public:
   void Join(const std::shared_ptr<Outbox>& router);
   void Leave(const Outbox& router);
-  void Publish(const cluster::CacheNews& events);
+  void Publish(const cluster::KvEvents& events);
 
  private:
   std::vector<std::shared_ptr<Outbox>> routers_;

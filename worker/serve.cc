@@ -59,9 +59,9 @@ WorkerOptions OptionsOfRank(WorkerOptions options, cluster::Pool pool, Membershi
   const cluster::Roster& roster = unit->roster();
   options.engine.unit.group = &unit->process_group();
   options.engine.unit.tracing = roster.tracing();
-  if (!options.gpu) kernels::UseGpu(roster.host_rank());
+  if (!options.gpu) kernels::UseGpu(roster.local_rank());
   if (options.engine.threads == 0) {
-    options.engine.threads = std::max(1, kernels::UsableCores() / roster.host_ranks());
+    options.engine.threads = std::max(1, kernels::UsableCores() / roster.local_ranks());
   }
   return options;
 }

@@ -85,10 +85,10 @@ void Worker::OnPrefill(const cluster::Prefill& prefill) {
   const cluster::Sequence& sequence = prefill.sequence();
   cluster::WorkerMessage message;
   for (const PageTag tag : TagPages(std::span(sequence.tokens().data(), sequence.tokens_size()),
-                                    sequence.cache_salt(), sequence.family())) {
-    message.mutable_cache_news()->add_gained(static_cast<uint64_t>(tag));
+                                    sequence.cache_salt(), sequence.choice_group())) {
+    message.mutable_kv_events()->add_gained(static_cast<uint64_t>(tag));
   }
-  if (message.has_cache_news()) Send(message);
+  if (message.has_kv_events()) Send(message);
   cluster::Tokens::Output& output = *message.mutable_tokens()->add_outputs();
   output.set_attempt(prefill.attempt());
   output.add_tokens(script_.Passage(sequence.sampling().seed(), 1).front());

@@ -92,7 +92,7 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
                    ep::AllToAllDispatcher::Open(device, group, all_to_all,
                                                 unit->trace_ ? &*unit->trace_ : nullptr));
   RETURN_IF_ERROR(unit->dispatcher_->WarmUp(loader.experts().front().local));
-  const int routed = RoutedExperts(layout, group.rank());
+  const int routed = PrimaryExperts(layout, group.rank());
   unit->description_ =
       fmt::format("rank {} of {}, with {} routed experts and {} redundant; {} dispatch over {}",
                   group.rank(), group.size(), routed, layout.slots_per_rank - routed,
@@ -103,7 +103,7 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
 int Unit::MicroBatchesFor(const StepMetadata& unit) const {
   const bool overlap =
       options_.overlap == "on" ||
-      (options_.overlap == "auto" && scheduler::OverlapPays(unit.tokens, group_->size()));
+      (options_.overlap == "auto" && scheduler::ShouldOverlap(unit.tokens, group_->size()));
   return overlap ? 2 : 1;
 }
 

@@ -163,7 +163,7 @@ void AddChoices(const ChoiceSettings& settings, const TokenizedPrompt& prompt,
   };
   cluster::Sequence sequence = settings.sequence;
   sequence.mutable_tokens()->Add(prompt.tokens.begin(), prompt.tokens.end());
-  if (settings.n > 1) sequence.set_family(hash_of_next() | 1);
+  if (settings.n > 1) sequence.set_choice_group(hash_of_next() | 1);
   const Echo echo = settings.request.echo ? EchoOf(prompt, settings) : Echo();
   OutputProcessor::Prompt& outputs = prepared.prompts.emplace_back();
   outputs.tokens = sequence.tokens_size();

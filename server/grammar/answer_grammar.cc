@@ -11,7 +11,7 @@ namespace {
 // One call, without its first marker.
 Rule CallRule(const AnswerConstraints& constraints, const text::ToolFormat& format,
               SchemaRules& schemas, Rules& rules) {
-  const bool numbered = format.family == text::ToolFamily::kKimi;
+  const bool numbered = format.syntax == text::ToolSyntax::kKimi;
   const Rule digit = rules.New({{Symbol("[0-9]")}});
   const Rule before_arguments = rules.New({{Literal(format.after_name)}});
   const Rule after_name =

@@ -117,7 +117,7 @@ std::vector<bool> Rules::Productive() const {
 
 std::string Rules::Print(Rule root) const {
   const std::vector<bool> productive = Productive();
-  const auto barren = [&](const Symbol& each) {
+  const auto unproductive = [&](const Symbol& each) {
     return each.rule && !productive[IndexOf(*each.rule)];
   };
   std::string text = fmt::format("root ::= {}\n", NameOf(root));
@@ -128,7 +128,7 @@ std::string Rules::Print(Rule root) const {
     if (limits_.contains(rule)) text += fmt::format("[max_chars={}]", limits_.at(rule));
     const char* lead = " ::=";
     for (const Production& production : rules_[index]) {
-      if (std::ranges::any_of(production, barren)) continue;
+      if (std::ranges::any_of(production, unproductive)) continue;
       text += std::exchange(lead, " |");
       if (production.empty()) text += " \"\"";
       for (const Symbol& each : production)

@@ -173,9 +173,9 @@ absl::StatusOr<WorkerKey> Cluster::Join(const cluster::Hello& hello, WorkerStrea
 }
 
 void Cluster::Receive(WorkerKey key, const cluster::WorkerMessage& message) {
-  if (message.has_cache_news()) {
+  if (message.has_kv_events()) {
     const std::lock_guard lock(index_mutex_);
-    kv_index_.ApplyEvents(key, message.cache_news());
+    kv_index_.ApplyEvents(key, message.kv_events());
   }
   Run([&](Time now) { dispatcher_.Receive(key, message, now); });
 }

@@ -32,7 +32,7 @@ const KvIndex::Unit* KvIndex::Find(WorkerKey key) const {
   return found != units_.end() && found->key == key ? &*found : nullptr;
 }
 
-void KvIndex::ApplyEvents(WorkerKey key, const cluster::CacheNews& events) {
+void KvIndex::ApplyEvents(WorkerKey key, const cluster::KvEvents& events) {
   const Unit* unit = Find(key);
   if (unit == nullptr || events.rank() < 0 || events.rank() >= std::ssize(unit->rank_ids)) return;
   const int rank_id = unit->rank_ids[events.rank()];

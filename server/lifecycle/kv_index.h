@@ -37,7 +37,7 @@ class KvIndex {
   void RemoveWorker(WorkerKey key);
 
   // Events of a worker or a rank that is not known are ignored.
-  void ApplyEvents(WorkerKey key, const cluster::CacheNews& events);
+  void ApplyEvents(WorkerKey key, const cluster::KvEvents& events);
 
   // Counts a prompt's pages as held by the rank that is about to compute them, so that a prompt
   // with the same prefix follows it there.

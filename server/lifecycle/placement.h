@@ -26,7 +26,7 @@ struct Demand {
 inline Demand PrefillDemand(const cluster::Sequence& sequence, int final_length) {
   Demand demand{cluster::POOL_PREFILL, sequence.tokens_size(), final_length};
   if (sequence.score_prompt()) return demand;
-  const uint64_t group = demand.length == sequence.prompt_length() ? sequence.family() : 0;
+  const uint64_t group = demand.length == sequence.prompt_length() ? sequence.choice_group() : 0;
   demand.tags = TagPages(std::span(sequence.tokens().data(), sequence.prompt_length()),
                          sequence.cache_salt(), group);
   demand.has_group_tag = group != 0;

@@ -91,7 +91,7 @@ absl::Status WorkerRegistry::CheckCompatible(const cluster::Hello& hello) const 
   if (workers_.empty()) return absl::OkStatus();
   const cluster::Hello& other = workers_.begin()->second.hello;
   const auto weights = [](const cluster::Hello& of) -> std::string_view {
-    return of.weights_fingerprint().ends_with(kInt8Mark) ? "int8" : "stored";
+    return of.weights_fingerprint().ends_with(kInt8Suffix) ? "int8" : "stored";
   };
   if (weights(hello) != weights(other)) {
     return FailedPrecondition("the worker has other weights than {}: {}, not {} (--weights)",

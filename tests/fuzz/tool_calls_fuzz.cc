@@ -61,16 +61,16 @@ std::vector<std::string> ReplySeeds() {
   std::vector<std::string> seeds;
   char options = 8 * static_cast<char>(text::Opening::kUndecided);
   for (const text::ToolFormat& format : text::ToolFormats()) {
-    const char* name = format.family == text::ToolFamily::kKimi ? "get_time:0" : "get_time";
+    const char* name = format.syntax == text::ToolSyntax::kKimi ? "get_time:0" : "get_time";
     const std::string call = format.Write(name, R"({"at": ["é\"}", {"n": -1.5}]})");
     seeds.push_back(fmt::format("{}<th{}ink>\nHm.\n</think>\n\nSure.\n{}{}{}{}{}{}", options++,
                                 kSeparator, format.calls_begin, call, kSeparator, format.joint,
                                 call, format.calls_end));
   }
   seeds.push_back(
-      static_cast<char>(text::ToolFamily::kQwen) +
+      static_cast<char>(text::ToolSyntax::kQwen) +
       std::string(R"(<tool_call>{"arguments": "{\"a\": 1}", "name": "f"}</tool_call>)"));
-  seeds.push_back(static_cast<char>(text::ToolFamily::kGranite) +
+  seeds.push_back(static_cast<char>(text::ToolSyntax::kGranite) +
                   std::string(R"(<tool_call>[{"arguments": {"a": 1}, "name": "f"}])"));
   return seeds;
 }

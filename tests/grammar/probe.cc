@@ -11,7 +11,7 @@
 #include "server/grammar/schema.h"
 #include "server/grammar/vocabulary.h"
 #include "worker/grammar/compiler.h"
-#include "worker/grammar/guide.h"
+#include "worker/grammar/matcher.h"
 
 namespace tandem {
 namespace {
@@ -57,27 +57,29 @@ class GrammarProbe {
     return (mask[token / 32] >> (token % 32) & 1) != 0;
   }
 
-  worker::Guide NewGuide() {
-    worker::Guide guide({.vocab_size = stop_ + 1, .stop_tokens = {stop_}, .has_grammar = true});
-    guide.Begin(compiler_.Compile(grammar_));
-    return guide;
+  worker::GrammarMatcher NewMatcher() {
+    worker::GrammarMatcher matcher(
+        {.vocab_size = stop_ + 1, .stop_tokens = {stop_}, .has_grammar = true});
+    matcher.Start(compiler_.Compile(grammar_));
+    return matcher;
   }
 
-  std::span<const uint32_t> MaskAfter(worker::Guide& guide, std::span<const Token> answer) {
+  std::span<const uint32_t> MaskAfter(worker::GrammarMatcher& matcher,
+                                      std::span<const Token> answer) {
     const double start = CpuSeconds();
-    guide.Follow(answer);
+    matcher.Advance(answer);
     mask_seconds_.push_back(CpuSeconds() - start);
-    if (!guide.status().ok())
-      std::cerr << guide.status() << ": " << tokenizer_.Decode(answer) << '\n';
-    TANDEM_CHECK(guide.status().ok());
-    return guide.Mask(static_cast<int>(answer.size()));
+    if (!matcher.status().ok())
+      std::cerr << matcher.status() << ": " << tokenizer_.Decode(answer) << '\n';
+    TANDEM_CHECK(matcher.status().ok());
+    return matcher.Mask(static_cast<int>(answer.size()));
   }
 
   bool Accepts(std::vector<Token> tokens) {
-    worker::Guide guide = NewGuide();
+    worker::GrammarMatcher matcher = NewMatcher();
     tokens.push_back(stop_);
     for (size_t i = 0; i < tokens.size(); ++i) {
-      if (!Allows(MaskAfter(guide, std::span(tokens).first(i)), tokens[i])) return false;
+      if (!Allows(MaskAfter(matcher, std::span(tokens).first(i)), tokens[i])) return false;
     }
     return true;
   }
@@ -86,11 +88,11 @@ class GrammarProbe {
   // that end things.
   Json Walk(int seed) {
     std::mt19937 random(seed);
-    worker::Guide guide = NewGuide();
+    worker::GrammarMatcher matcher = NewMatcher();
     std::vector<Token> answer;
     std::vector<uint8_t> bytes;
     while (answer.size() < kMaxWalkTokens) {
-      const std::span<const uint32_t> mask = MaskAfter(guide, answer);
+      const std::span<const uint32_t> mask = MaskAfter(matcher, answer);
       Token token = shortcuts_[random() % shortcuts_.size()];
       if (random() % (1 + seed % 8) > 0 || !Allows(mask, token)) token = AnyOf(mask, random);
       if (token == stop_) return bytes;

@@ -7,11 +7,11 @@
 namespace tandem::scheduler {
 namespace {
 
-int Split(const std::vector<RowRun>& runs) { return FirstHalfRows(runs); }
+int Split(const std::vector<TokenRun>& runs) { return FirstMicroBatchTokens(runs); }
 
 TEST(Overlap, EqualSequencesAreHalved) {
   EXPECT_EQ(Split({}), 0);
-  EXPECT_EQ(Split(std::vector<RowRun>(10, {300, 2})), 10);
+  EXPECT_EQ(Split(std::vector<TokenRun>(10, {300, 2})), 10);
 }
 
 TEST(Overlap, ALongPromptIsSplitWhereItsAttentionIsHalved) {
@@ -20,7 +20,7 @@ TEST(Overlap, ALongPromptIsSplitWhereItsAttentionIsHalved) {
 }
 
 TEST(Overlap, ALongContextWeighsAsMuchAsManyShortOnes) {
-  std::vector<RowRun> runs(10, {0, 1});
+  std::vector<TokenRun> runs(10, {0, 1});
   runs[0].start = 8 * 4096;
   EXPECT_EQ(Split(runs), 1);
 }

@@ -27,16 +27,16 @@ class CacheRouting : public testing::Test {
     cluster::Sequence sequence;
     sequence.mutable_tokens()->Resize(length, token);
     sequence.set_prompt_length(length);
-    sequence.set_family(group);
+    sequence.set_choice_group(group);
     return sequence;
   }
   void ReportCached(int place, const cluster::Sequence& prompt, bool gained = true) {
-    cluster::CacheNews events;
+    cluster::KvEvents events;
     events.set_rank(place % 10);
     for (const PageTag tag : PrefillDemand(prompt, 1).tags) {
       (gained ? events.mutable_gained() : events.mutable_lost())->Add(static_cast<uint64_t>(tag));
     }
-    registry.OnCacheNews(WorkerKey(place / 10), events);
+    registry.OnKvEvents(WorkerKey(place / 10), events);
   }
   int Place(const cluster::Sequence& prompt, const std::vector<WorkerKey>& suspects = {}) {
     placement = registry.Take(PrefillDemand(prompt, 1), suspects, {});

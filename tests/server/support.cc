@@ -30,7 +30,7 @@ Generation GenerationOf(const std::vector<Token>& prompt, std::optional<int> max
                         uint64_t group) {
   cluster::Sequence sequence;
   sequence.mutable_tokens()->Add(prompt.begin(), prompt.end());
-  sequence.set_family(group);
+  sequence.set_choice_group(group);
   sequence.add_stop_tokens(kEndOfText);
   sequence.mutable_sampling()->set_repetition_penalty(1);
   return {std::move(sequence), max_tokens};
@@ -53,7 +53,7 @@ absl::Status TestRouter::Join(WorkerKey key, const cluster::Hello& hello, Time n
 }
 
 void TestRouter::Receive(WorkerKey key, const cluster::WorkerMessage& message, Time now) {
-  if (message.has_cache_news()) kv_index.ApplyEvents(key, message.cache_news());
+  if (message.has_kv_events()) kv_index.ApplyEvents(key, message.kv_events());
   dispatcher.Receive(key, message, now);
 }
 

@@ -283,7 +283,7 @@ TEST_F(WorkerPair, PrefillWaitsForAFreeStateSlotToo) {
 TEST_F(WorkerPair, AModelWithStateReusesNoPrefixEvenBetweenChoices) {
   Start({.state_slots = 2});
   cluster::Sequence sequence = Repeating(7, 150, 10);
-  sequence.set_family(1);
+  sequence.set_choice_group(1);
   for (int i = 0; i < 2; ++i) {
     const uint64_t attempt = Submit(sequence);
     RunUntilIdle();

@@ -17,8 +17,8 @@ void PrintTo(const Reply& reply, std::ostream* out) {
 
 namespace {
 
-const ToolFormat& Qwen() { return FormatOf(ToolFamily::kQwen); }
-const ToolFormat& Granite() { return FormatOf(ToolFamily::kGranite); }
+const ToolFormat& Qwen() { return FormatOf(ToolSyntax::kQwen); }
+const ToolFormat& Granite() { return FormatOf(ToolSyntax::kGranite); }
 
 // Feeds the parser chunks of 1 to `max_count` characters.
 Reply Parse(std::string_view text, const ReplyParser::Options& options, size_t max_count = SIZE_MAX,
@@ -58,11 +58,11 @@ TEST(ReplyParser, WhatIsWrittenInAFormatIsReadBackHoweverItIsCut) {
     const std::vector<std::string_view> prose = {"a", " ", "\n", "é", "<", "</th", "<｜tool", "{"};
     Reply reply{"R" + Join(random, prose, 9) + ".", "C" + Join(random, prose, 9) + "."};
     std::string text = "\n<think>\n" + reply.reasoning + "\n</think>\n\n" + reply.content;
-    text += format.family == ToolFamily::kQwen ? "\n" : format.calls_begin;
+    text += format.syntax == ToolSyntax::kQwen ? "\n" : format.calls_begin;
     for (int i = 0, calls = 1 + random() % 3; i < calls; ++i) {
       const std::string string = Join(random, {"}", "\\\"", "\\\\", "世", format.call_end}, 5);
       ToolCall call{i, "id" + std::to_string(i), "a.b-c", R"({"k": [{}, ")" + string + "\"]}"};
-      const bool numbered = format.family == ToolFamily::kKimi;
+      const bool numbered = format.syntax == ToolSyntax::kKimi;
       const std::string name = call.name + (numbered ? ":" + std::to_string(i) : "");
       if (numbered) call.id = "functions." + name;
       text.append(i > 0 ? format.joint : "") += format.Write(name, call.arguments);
@@ -148,9 +148,9 @@ TEST(ReplyParser, TextOutsideGranitesListIsContent) {
 }
 
 TEST(ReplyParser, ACallWithNoArgumentsGetsAnEmptyObject) {
-  for (const ToolFamily family :
-       {ToolFamily::kDeepSeekV3, ToolFamily::kDeepSeekV31, ToolFamily::kKimi}) {
-    const ToolFormat& format = FormatOf(family);
+  for (const ToolSyntax syntax :
+       {ToolSyntax::kDeepSeekV3, ToolSyntax::kDeepSeekV31, ToolSyntax::kKimi}) {
+    const ToolFormat& format = FormatOf(syntax);
     EXPECT_EQ(Parse(format.Write("f", ""), {.tools = &format}),
               (Reply{.calls = {{0, "0", "f", "{}"}}}));
   }

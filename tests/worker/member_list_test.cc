@@ -13,16 +13,16 @@ TEST(MemberList, FiveHeartbeatsFitIntoTheTimeout) {
 }
 
 TEST(MemberList, ARankThatIsSilentForTheTimeoutBreaksTheUnitUp) {
-  cluster::PulseRequest request;
+  cluster::RankHeartbeatRequest request;
   for (const char* address : {"a", "b"})
-    request.mutable_introduction()->add_mesh_addresses(address);
+    request.mutable_introduction()->add_group_addresses(address);
   MemberList members("unit", request.introduction(), /*tracing=*/false,
                      {.rank_heartbeat = std::chrono::milliseconds(50)});
   // The two ranks take turns until their heartbeats have come close enough together.
-  cluster::PulseResponse response;
+  cluster::RankHeartbeatResponse response;
   for (int rank = 0; !response.has_roster(); rank = 1 - rank) {
     request.set_rank(rank);
-    request.set_life(rank + 1);
+    request.set_incarnation(rank + 1);
     ASSERT_EQ(members.OnHeartbeat(request, response), absl::OkStatus());
   }
 

@@ -40,7 +40,8 @@ Assumptions DefaultAssumptions(bool gpu) {
       .balance = {0.85, "SGLang on 32 H100s, real against even routing: 50,302 of 59,337 tokens/s"},
       .usable_memory = {0.9, "a policy: a worker leaves a tenth of a GPU free"},
       .acceptance = {0.85, "the low end in DeepSeek-V3's report"},
-      .utilization = {scheduler::kMostUse, "a policy, the same as that of tandem_desired_workers"},
+      .utilization = {scheduler::kMaxUtilization,
+                      "a policy, the same as that of tandem_desired_workers"},
   };
   if (!gpu) {
     assume.gemm = assume.attention = {0.7, "tandem's prefill of SmolLM2 on an AMD EPYC"};

@@ -48,8 +48,9 @@ class LeaderServer final : public Leader {
  private:
   struct HeartbeatService final : cluster::UnitService::Service {
     explicit HeartbeatService(MemberList& members) : members(members) {}
-    grpc::Status Pulse(grpc::ServerContext* /*context*/, const cluster::PulseRequest* request,
-                       cluster::PulseResponse* response) override {
+    grpc::Status RankHeartbeat(grpc::ServerContext* /*context*/,
+                               const cluster::RankHeartbeatRequest* request,
+                               cluster::RankHeartbeatResponse* response) override {
       return ToGrpc(members.OnHeartbeat(*request, *response));
     }
     MemberList& members;

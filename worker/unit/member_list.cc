@@ -34,10 +34,10 @@ MemberList::MemberList(std::string unit_id, cluster::Introduction own, bool trac
       heartbeat_period_(RankHeartbeatPeriod(timeouts)),
       heartbeat_timeout_(timeouts.rank_heartbeat),
       rendezvous_timeout_(timeouts.rank_heartbeat * 2 / 5),
-      ranks_(own_.mesh_addresses_size()) {}
+      ranks_(own_.group_addresses_size()) {}
 
-absl::Status MemberList::OnHeartbeat(const cluster::PulseRequest& request,
-                                     cluster::PulseResponse& response) {
+absl::Status MemberList::OnHeartbeat(const cluster::RankHeartbeatRequest& request,
+                                     cluster::RankHeartbeatResponse& response) {
   std::unique_lock lock(mutex_);
   if (absl::Status status = Register(request); !status.ok()) {
     if (absl::IsFailedPrecondition(status)) {
@@ -57,11 +57,11 @@ absl::Status MemberList::OnHeartbeat(const cluster::PulseRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status MemberList::Register(const cluster::PulseRequest& request) {
+absl::Status MemberList::Register(const cluster::RankHeartbeatRequest& request) {
   const int rank = request.rank();
   if (request.has_introduction()) {
     RETURN_IF_ERROR(CompareSettings(rank, request.introduction(), own_));
-    const int addresses = request.introduction().mesh_addresses_size();
+    const int addresses = request.introduction().group_addresses_size();
     if (addresses != std::ssize(ranks_)) {
       return FailedPrecondition("rank {} has addresses for {} ranks", rank, addresses);
     }
@@ -72,12 +72,12 @@ absl::Status MemberList::Register(const cluster::PulseRequest& request) {
     return FailedPrecondition("a unit of {} ranks has no rank {}", ranks_.size(), rank);
   }
   Entry& entry = ranks_[rank];
-  if (entry.incarnation != request.life()) {
+  if (entry.incarnation != request.incarnation()) {
     if (complete_ ||
         (entry.incarnation != 0 && Clock::now() - entry.last_heartbeat < rendezvous_timeout_)) {
       return absl::AlreadyExistsError(fmt::format("another process is rank {}", rank));
     }
-    entry = {request.life(), request.introduction()};
+    entry = {request.incarnation(), request.introduction()};
   }
   entry.last_heartbeat = Clock::now();
   return absl::OkStatus();
@@ -111,10 +111,10 @@ cluster::Roster MemberList::RosterFor(int rank) const {
   roster.set_tracing(tracing_);
   for (int other = 0; other < std::ssize(ranks_); ++other) {
     const cluster::Introduction& theirs = ranks_[other].introduction;
-    roster.add_mesh_addresses(theirs.mesh_addresses(rank));
-    if (other == rank) roster.set_host_rank(roster.host_ranks());
+    roster.add_group_addresses(theirs.group_addresses(rank));
+    if (other == rank) roster.set_local_rank(roster.local_ranks());
     if (theirs.host_name() == ranks_[rank].introduction.host_name()) {
-      roster.set_host_ranks(roster.host_ranks() + 1);
+      roster.set_local_ranks(roster.local_ranks() + 1);
     }
   }
   return roster;

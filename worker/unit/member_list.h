@@ -30,7 +30,8 @@ class MemberList {
 
   // Answers a rank's heartbeat, as unit.proto describes. It blocks until there is news for the
   // rank, or for RankHeartbeatPeriod.
-  absl::Status OnHeartbeat(const cluster::PulseRequest& request, cluster::PulseResponse& response);
+  absl::Status OnHeartbeat(const cluster::RankHeartbeatRequest& request,
+                           cluster::RankHeartbeatResponse& response);
   // Makes every heartbeat fail from now on. Only the first cause is reported.
   void BreakUp(const std::string& cause);
 
@@ -43,7 +44,7 @@ class MemberList {
     Clock::time_point last_heartbeat;
   };
 
-  absl::Status Register(const cluster::PulseRequest& request);
+  absl::Status Register(const cluster::RankHeartbeatRequest& request);
   // Notices when the unit has become complete, or has lost a rank.
   void CheckHeartbeats();
   cluster::Roster RosterFor(int rank) const;

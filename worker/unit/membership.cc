@@ -67,7 +67,7 @@ class Member final : public Membership {
   explicit Member(const WorkerOptions& options)
       : options_(options), dialer_(Dialer::ForLeader(options.credentials, options.leader->host)) {
     heartbeat_.set_rank(options.rank);
-    heartbeat_.set_life(RandomBits() | 1);
+    heartbeat_.set_incarnation(RandomBits() | 1);
   }
 
   absl::Status Join(const std::string& pool) {
@@ -80,7 +80,7 @@ class Member final : public Membership {
     double refused_since = 0;
     for (std::string warned; roster_.unit_id().empty();) {
       RETURN_IF_ERROR(PrepareToJoin(introduction, pool));
-      cluster::PulseResponse response;
+      cluster::RankHeartbeatResponse response;
       absl::Status status;
       while ((status = SendHeartbeat(heartbeat_, response)).ok() && !response.has_roster()) {
       }
@@ -106,8 +106,8 @@ class Member final : public Membership {
     heartbeat_.clear_introduction();
     heartbeat_.set_unit_id(roster_.unit_id());
     heartbeat_thread_ = std::jthread([this](const std::stop_token& stop) { HeartbeatLoop(stop); });
-    const std::vector<std::string> addresses(roster_.mesh_addresses().begin(),
-                                             roster_.mesh_addresses().end());
+    const std::vector<std::string> addresses(roster_.group_addresses().begin(),
+                                             roster_.group_addresses().end());
     if (const absl::Status status = group_->Connect(addresses); !status.ok()) Fail(status);
     return absl::OkStatus();
   }
@@ -120,9 +120,9 @@ class Member final : public Membership {
   void EndServing() override { heartbeat_thread_ = {}; }
 
   [[noreturn]] void Fail(const absl::Status& cause) override {
-    cluster::PulseRequest request = heartbeat_;
+    cluster::RankHeartbeatRequest request = heartbeat_;
     request.set_failure(fmt::format("rank {}: {}", options_.rank, Message(cause)));
-    cluster::PulseResponse response;
+    cluster::RankHeartbeatResponse response;
     const absl::Status answer = SendHeartbeat(request, response);
     if (absl::IsAborted(answer)) Abandon(Message(answer));
     // If the leader is gone, that is the likely root cause: the peer that this rank lost may only
@@ -144,7 +144,8 @@ class Member final : public Membership {
     if (group_ != nullptr) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string host, transport::LocalHostToward(leader_));
     ASSIGN_OR_RETURN(group_, ep::GlooProcessGroup::Listen(options_.rank, options_.ranks, host));
-    for (const std::string& address : group_->Addresses()) introduction.add_mesh_addresses(address);
+    for (const std::string& address : group_->Addresses())
+      introduction.add_group_addresses(address);
     *heartbeat_.mutable_introduction() = introduction;
     if (options_.rank != 0) return absl::OkStatus();
     auto members = std::make_unique<MemberList>(NewWorkerId(pool), introduction,
@@ -155,18 +156,19 @@ class Member final : public Membership {
     return absl::OkStatus();
   }
 
-  absl::Status SendHeartbeat(const cluster::PulseRequest& request, cluster::PulseResponse& response,
+  absl::Status SendHeartbeat(const cluster::RankHeartbeatRequest& request,
+                             cluster::RankHeartbeatResponse& response,
                              const std::stop_token& stop = {}) {
     grpc::ClientContext context;
     const Timeouts& timeouts = options_.timeouts;
     context.set_deadline(std::chrono::system_clock::now() + RankHeartbeatPeriod(timeouts) +
                          timeouts.rank_heartbeat);
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-    return FromGrpc(stub_->Pulse(&context, request, &response));
+    return FromGrpc(stub_->RankHeartbeat(&context, request, &response));
   }
 
   void HeartbeatLoop(const std::stop_token& stop) {
-    cluster::PulseResponse response;
+    cluster::RankHeartbeatResponse response;
     absl::Status status;
     while (status.ok()) status = SendHeartbeat(heartbeat_, response, stop);
     if (stop.stop_requested()) return;
@@ -189,7 +191,7 @@ class Member final : public Membership {
   std::unique_ptr<ep::GlooProcessGroup> group_;
   std::unique_ptr<Leader> server_;
   std::unique_ptr<cluster::UnitService::Stub> stub_;
-  cluster::PulseRequest heartbeat_;
+  cluster::RankHeartbeatRequest heartbeat_;
   cluster::Roster roster_;
   std::mutex abandon_mutex_;
   std::jthread heartbeat_thread_;

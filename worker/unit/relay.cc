@@ -156,9 +156,9 @@ void Relay::Receive(int rank, const cluster::WorkerMessage& message) {
     return Broadcast(wake);
   }
   cluster::WorkerMessage copy = message;
-  if (copy.has_cache_news()) {
-    copy.mutable_cache_news()->set_rank(rank);
-    kv_events_.Publish(copy.cache_news());
+  if (copy.has_kv_events()) {
+    copy.mutable_kv_events()->set_rank(rank);
+    kv_events_.Publish(copy.kv_events());
   }
   if (copy.has_reserved()) ForwardToRouter(*copy.mutable_reserved(), copy, /*ends=*/false);
   if (copy.has_done()) ForwardToRouter(*copy.mutable_done(), copy, /*ends=*/true);

@@ -85,7 +85,7 @@ void FitTools(const Dialect& dialect, OrderedJson& variables) {
     AddToSystemText(text, variables["messages"]);
   }
   if (!dialect.writes_calls) return InlineCalls(*dialect.format, variables["messages"]);
-  if (dialect.format->family == ToolFamily::kKimi) NameCallsInIds(variables["messages"]);
+  if (dialect.format->syntax == ToolSyntax::kKimi) NameCallsInIds(variables["messages"]);
   for (OrderedJson& message : variables["messages"]) {
     if (dialect.calls_need_null && message.contains("tool_calls")) message["content"] = nullptr;
   }

@@ -53,7 +53,7 @@ bool FindFormat(const ChatTemplate& chat_template, bool parsed_arguments, Dialec
   const std::string with_null = RenderCall(chat_template, nullptr, parsed_arguments);
   for (const ToolFormat& format : ToolFormats()) {
     std::string call =
-        format.Write(std::string(kProbeName) + (format.family == ToolFamily::kKimi ? ":0" : ""),
+        format.Write(std::string(kProbeName) + (format.syntax == ToolSyntax::kKimi ? ":0" : ""),
                      kProbeArguments);
     // A bare JSON object is not distinctive, so a list is recognized together with its marker.
     if (format.IsJsonList()) call.insert(0, format.calls_begin);
@@ -70,7 +70,7 @@ bool FindFormat(const ChatTemplate& chat_template, bool parsed_arguments, Dialec
 // Granite 3's template lists the tools but never renders a call, so its format is recognized by the
 // marker in the vocabulary.
 bool IsGranite(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
-  return tokenizer.Find(FormatOf(ToolFamily::kGranite).list_markers[0]).has_value() &&
+  return tokenizer.Find(FormatOf(ToolSyntax::kGranite).list_markers[0]).has_value() &&
          Has(RenderCall(chat_template, "Wait.", /*parsed_arguments=*/false), kProbeDescription);
 }
 
@@ -90,7 +90,7 @@ Dialect Dialect::Of(const ChatTemplate& chat_template, const Tokenizer& tokenize
   dialect.writes_calls =
       FindFormat(chat_template, false, dialect) || FindFormat(chat_template, true, dialect);
   if (!dialect.writes_calls && IsGranite(chat_template, tokenizer)) {
-    dialect.format = &FormatOf(ToolFamily::kGranite);
+    dialect.format = &FormatOf(ToolSyntax::kGranite);
     dialect.writes_tools = true;
   }
 

@@ -18,7 +18,7 @@ struct Dialect {
   // template's source text do not matter.
   static Dialect Of(const ChatTemplate& chat_template, const Tokenizer& tokenizer);
 
-  const ToolFormat* format = &FormatOf(ToolFamily::kQwen);
+  const ToolFormat* format = &FormatOf(ToolSyntax::kQwen);
   // The template itself renders earlier calls and their results in `format`.
   bool writes_calls = false;
   // The template itself renders the list of tools.

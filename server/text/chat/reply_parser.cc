@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/text/chat/call_heading.h"
+#include "server/text/chat/call_header.h"
 
 namespace tandem::text {
 namespace {
@@ -117,7 +117,7 @@ void ReplyParser::OnMarker(std::string_view marker, Reply& out) {
   state_ = marker == format.call_begin ? State::kHeading : State::kBetweenCalls;
   if (marker != format.call_begin && marker != format.calls_begin) return;
   pending_ += marker;
-  heading_ = pending_.size();
+  header_ = pending_.size();
   json_ = {};
 }
 
@@ -151,7 +151,7 @@ void ReplyParser::OnByte(char byte, Reply& out) {
 void ReplyParser::OnListPunctuation(char byte, Reply& out) {
   if (byte == '{') {
     state_ = State::kHeading;
-    heading_ = pending_.size();
+    header_ = pending_.size();
     json_ = {};
     return AddToHeading(byte, out);
   }
@@ -167,7 +167,7 @@ void ReplyParser::OnListPunctuation(char byte, Reply& out) {
 void ReplyParser::AddProse(char byte, std::string& prose) {
   // Qwen's format has a line break before a call.
   const bool before_markup = state_ == State::kReasoning ||
-                             (options_.tools && options_.tools->family == ToolFamily::kQwen);
+                             (options_.tools && options_.tools->syntax == ToolSyntax::kQwen);
   if (byte == '\n' && (trim_ || before_markup)) {
     breaks_ += trim_ ? 0 : 1;
     return;
@@ -180,10 +180,10 @@ void ReplyParser::AddProse(char byte, std::string& prose) {
 void ReplyParser::AddToHeading(char byte, Reply& out) {
   const ToolFormat& format = *options_.tools;
   const bool in_object = format.CallsAreObjects();
-  const std::string_view heading = std::string_view(pending_).substr(heading_);
-  const bool is_short = heading.size() <= kMaxHeadingBytes;
+  const std::string_view header = std::string_view(pending_).substr(header_);
+  const bool is_short = header.size() <= kMaxHeadingBytes;
   if (byte == '{' && is_short) {
-    if (std::optional<ToolCall> call = ReadCallHeading(format, heading)) {
+    if (std::optional<ToolCall> call = ReadCallHeader(format, header)) {
       BeginCall(*std::move(call), out);
       return AddToArguments(byte, out);
     }
@@ -207,16 +207,16 @@ void ReplyParser::AddToArguments(char byte, Reply& out) {
 
 void ReplyParser::EndHeading(std::string_view marker, Reply& out) {
   const ToolFormat& format = *options_.tools;
-  std::string_view heading = std::string_view(pending_).substr(heading_);
+  std::string_view header = std::string_view(pending_).substr(header_);
   std::optional<ToolCall> call;
   if (format.CallsAreObjects()) {
-    call = ReadCallObject(heading);
+    call = ReadCallObject(header);
   } else {
     // The call has no arguments.
-    if (heading.ends_with(format.after_arguments)) {
-      heading.remove_suffix(format.after_arguments.size());
+    if (header.ends_with(format.after_arguments)) {
+      header.remove_suffix(format.after_arguments.size());
     }
-    call = ReadCallHeading(format, heading);
+    call = ReadCallHeader(format, header);
     if (call) call->arguments = "{}";
   }
   if (!call) {

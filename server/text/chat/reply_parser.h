@@ -84,7 +84,7 @@ class ReplyParser {
   void OnListPunctuation(char byte, Reply& out);
   // Appends to the reasoning or the content, holding back line breaks that may belong to markup.
   void AddProse(char byte, std::string& prose);
-  // A call's heading is its text before the arguments, which holds the function's name.
+  // A call's header is its text before the arguments, which holds the function's name.
   void AddToHeading(char byte, Reply& out);
   void AddToArguments(char byte, Reply& out);
   void EndHeading(std::string_view marker, Reply& out);
@@ -99,8 +99,8 @@ class ReplyParser {
   std::string held_;
   // Text that is still ambiguous: white space before <think>, or markup since the last call.
   std::string pending_;
-  // Where the heading begins in `pending_`.
-  size_t heading_ = 0;
+  // Where the header begins in `pending_`.
+  size_t header_ = 0;
   // Between the calls of a JSON list, the punctuation that may come next.
   std::string_view list_expects_;
   // The number of line breaks that are held back at the end of the reasoning or content.

@@ -9,9 +9,9 @@
 namespace tandem::text {
 namespace {
 
-// In the order of ToolFamily.
+// In the order of ToolSyntax.
 constexpr std::array kToolFormats = {
-    ToolFormat{.family = ToolFamily::kDeepSeekV3,
+    ToolFormat{.syntax = ToolSyntax::kDeepSeekV3,
                .calls_begin = "<｜tool▁calls▁begin｜>",
                .call_begin = "<｜tool▁call▁begin｜>",
                .before_name = "function<｜tool▁sep｜>",
@@ -20,20 +20,20 @@ constexpr std::array kToolFormats = {
                .call_end = "<｜tool▁call▁end｜>",
                .joint = "\n",
                .calls_end = "<｜tool▁calls▁end｜>"},
-    ToolFormat{.family = ToolFamily::kDeepSeekV31,
+    ToolFormat{.syntax = ToolSyntax::kDeepSeekV31,
                .calls_begin = "<｜tool▁calls▁begin｜>",
                .call_begin = "<｜tool▁call▁begin｜>",
                .after_name = "<｜tool▁sep｜>",
                .call_end = "<｜tool▁call▁end｜>",
                .calls_end = "<｜tool▁calls▁end｜>"},
-    ToolFormat{.family = ToolFamily::kKimi,
+    ToolFormat{.syntax = ToolSyntax::kKimi,
                .calls_begin = "<|tool_calls_section_begin|>",
                .call_begin = "<|tool_call_begin|>",
                .before_name = "functions.",
                .after_name = "<|tool_call_argument_begin|>",
                .call_end = "<|tool_call_end|>",
                .calls_end = "<|tool_calls_section_end|>"},
-    ToolFormat{.family = ToolFamily::kQwen,
+    ToolFormat{.syntax = ToolSyntax::kQwen,
                .call_begin = "<tool_call>",
                .before_name = "\n{\"name\": \"",
                .after_name = "\", \"arguments\": ",
@@ -41,7 +41,7 @@ constexpr std::array kToolFormats = {
                .call_end = "</tool_call>",
                .joint = "\n"},
     // Granite 3.1's template asks for the first marker, but the model writes the second.
-    ToolFormat{.family = ToolFamily::kGranite,
+    ToolFormat{.syntax = ToolSyntax::kGranite,
                .calls_begin = "<|tool_call|>[",
                .before_name = "{\"name\": \"",
                .after_name = "\", \"arguments\": ",
@@ -60,7 +60,7 @@ std::string ToolFormat::Write(std::string_view name, std::string_view arguments)
 
 std::span<const ToolFormat> ToolFormats() { return kToolFormats; }
 
-const ToolFormat& FormatOf(ToolFamily family) { return kToolFormats[static_cast<int>(family)]; }
+const ToolFormat& FormatOf(ToolSyntax syntax) { return kToolFormats[static_cast<int>(syntax)]; }
 
 bool IsToolName(std::string_view name) {
   return !name.empty() && name.size() <= kMaxToolNameBytes && std::ranges::all_of(name, [](char c) {

@@ -12,13 +12,13 @@ inline constexpr std::string_view kThink = "<think>";
 inline constexpr std::string_view kEndThink = "</think>";
 inline constexpr size_t kMaxToolNameBytes = 128;
 
-enum class ToolFamily { kDeepSeekV3, kDeepSeekV31, kKimi, kQwen, kGranite };
+enum class ToolSyntax { kDeepSeekV3, kDeepSeekV31, kKimi, kQwen, kGranite };
 
 // A reply's calls are `calls_begin CALL joint CALL ... calls_end`, and a CALL is
 // `call_begin before_name NAME after_name ARGUMENTS after_arguments call_end`.
 // Kimi's NAME ends in a colon and a number.
 struct ToolFormat {
-  ToolFamily family;
+  ToolSyntax syntax;
   std::string_view calls_begin;
   std::string_view call_begin;
   std::string_view before_name;
@@ -40,7 +40,7 @@ struct ToolFormat {
 };
 
 std::span<const ToolFormat> ToolFormats();
-const ToolFormat& FormatOf(ToolFamily family);
+const ToolFormat& FormatOf(ToolSyntax syntax);
 
 // Whether `name` is 1 to kMaxToolNameBytes letters, digits and `_-.:/`, which every format can
 // carry.

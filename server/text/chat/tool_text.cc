@@ -57,7 +57,7 @@ std::string DescribeTools(const OrderedJson& tools, const ToolFormat& format) {
     }
     text += "\n\n";
   }
-  const char* name = format.family == ToolFamily::kKimi ? "tool_call_name:0" : "tool_call_name";
+  const char* name = format.syntax == ToolSyntax::kKimi ? "tool_call_name:0" : "tool_call_name";
   return text +
          fmt::format(
              "IMPORTANT: ALWAYS adhere to this exact format for tool use:\n{}{}{}{}\n\nWhere:\n"
@@ -78,7 +78,7 @@ void InlineCalls(const ToolFormat& format, OrderedJson& messages) {
     if (!result) {
       MoveCallsToContent(format, message);
       plain.push_back(std::move(message));
-    } else if (format.family == ToolFamily::kGranite) {
+    } else if (format.syntax == ToolSyntax::kGranite) {
       message["role"] = "tool_response";
       plain.push_back(std::move(message));
     } else {

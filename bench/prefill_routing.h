@@ -7,13 +7,11 @@
 
 namespace tandem::server {
 
-using Seat = Placement;
-
 // Cache-aware routing without requests or threads, for benchmarks and trace replays. It drives a
 // WorkerRegistry and a KvIndex in the order in which Cluster does. Not thread-safe.
-class Registry {
+class PrefillRouting {
  public:
-  Registry(int vocab_size, int context) : workers_(vocab_size, context) {}
+  PrefillRouting(int vocab_size, int context) : workers_(vocab_size, context) {}
 
   absl::Status Add(WorkerKey key, const cluster::Hello& hello, Time now) {
     RETURN_IF_ERROR(workers_.Add(key, hello, now));
@@ -26,12 +24,12 @@ class Registry {
     index_.RemoveWorker(key);
   }
 
-  void OnCacheNews(WorkerKey key, const cluster::CacheNews& events) {
+  void OnKvEvents(WorkerKey key, const cluster::KvEvents& events) {
     index_.ApplyEvents(key, events);
   }
 
   // Places a prompt on a prefill rank.
-  Placement Take(Demand demand, std::span<const WorkerKey> suspects, Time now) {
+  Placement Place(Demand demand, std::span<const WorkerKey> suspects, Time now) {
     const Placement placement = workers_.Place(demand, index_.Match(demand.tags), suspects, now);
     index_.AddInFlight(placement, std::move(demand));
     return placement;

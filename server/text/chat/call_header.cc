@@ -1,4 +1,4 @@
-#include "server/text/chat/call_heading.h"
+#include "server/text/chat/call_header.h"
 
 #include <absl/strings/ascii.h>
 
@@ -31,11 +31,11 @@ bool TakeLoosely(std::string_view expected, std::string_view& text) {
 
 }  // namespace
 
-std::optional<ToolCall> ReadCallHeading(const ToolFormat& format, std::string_view text) {
+std::optional<ToolCall> ReadCallHeader(const ToolFormat& format, std::string_view text) {
   SkipSpace(text);
   const std::string_view start = text;
   if (!TakeLoosely(format.before_name, text)) {
-    if (format.family != ToolFamily::kKimi) return std::nullopt;
+    if (format.syntax != ToolSyntax::kKimi) return std::nullopt;
     text = start;
   }
   SkipSpace(text);
@@ -48,7 +48,7 @@ std::optional<ToolCall> ReadCallHeading(const ToolFormat& format, std::string_vi
 
   ToolCall call;
   if (const size_t colon = name.rfind(':');
-      format.family == ToolFamily::kKimi && colon != std::string_view::npos &&
+      format.syntax == ToolSyntax::kKimi && colon != std::string_view::npos &&
       std::ranges::all_of(name.substr(colon + 1), absl::ascii_isdigit)) {
     call.id = id;
     name = name.substr(0, colon);
