@@ -8,7 +8,7 @@ install(PROGRAMS deploy/tandem-node TYPE BIN)
 install(DIRECTORY proto/tandem/v1 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tandem)
 install(DIRECTORY deploy/systemd/ DESTINATION lib/systemd/system)
 install(DIRECTORY deploy/helm/tandem/monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/tandem)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 

@@ -16,17 +16,17 @@ int FirstMicroBatchTokens(std::span<const TokenRun> runs) {
     total +=
         run.tokens * (kProjectionCost + run.start) + int64_t{run.tokens} * (run.tokens - 1) / 2;
   }
-  int rows = 0;
+  int tokens = 0;
   int64_t taken = 0;
   for (const TokenRun& run : runs) {
-    for (int position = run.start; position < run.start + run.tokens; ++position, ++rows) {
+    for (int position = run.start; position < run.start + run.tokens; ++position, ++tokens) {
       const int64_t cost = kProjectionCost + position;
       // A token goes to the micro-batch in which the midpoint of its cost lies.
-      if (2 * taken + cost > total) return rows;
+      if (2 * taken + cost > total) return tokens;
       taken += cost;
     }
   }
-  return rows;
+  return tokens;
 }
 
 }  // namespace tandem::scheduler

@@ -64,7 +64,7 @@ TEST(Unit, ServesEachFamily) {
   }
 }
 
-// The README of tiny-v3 allows 0.13 where all products take FP8 inputs.
+// The README of tiny-v3 allows 0.13 where all GEMMs take FP8 inputs.
 TEST(Unit, Fp8DispatchChangesLogProbabilitiesALittle) {
   const auto fp8 = LoadPoisoned({.model = kTinyV3, .unit = {.dispatch_dtype = "fp8"}});
   const auto bf16 = LoadPoisoned({.model = kTinyV3});
