@@ -22,8 +22,12 @@ def greedy(case):
 
 @pytest.mark.parametrize(
     ("tier", "kv_dtype", "link", "cases"),
-    [("sm90", "fp8", "shm", EXPECTED), ("sm80", "bf16", "tcp", EXPECTED[::4])],
-    ids=["sm90", "sm80"],
+    [
+        pytest.param("sm90", "fp8", "shm", EXPECTED[::8], id="sm90"),
+        pytest.param("sm80", "bf16", "tcp", EXPECTED[::8], id="sm80"),
+        pytest.param("sm90", "fp8", "shm", EXPECTED, id="sm90-more", marks=pytest.mark.long),
+        pytest.param("sm80", "bf16", "tcp", EXPECTED[::4], id="sm80-more", marks=pytest.mark.long),
+    ],
 )
 def test_tiny_v3_gives_the_expected_answers(start_cluster, tier, kv_dtype, link, cases):
     flags = ["--device", "cuda", "--isa", tier, "--kv-dtype", kv_dtype, "--link", link, "--mtp", 1]

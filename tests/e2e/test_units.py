@@ -41,8 +41,14 @@ def up(start):
         "--prefill-ranks 2 --decode-ranks 4 --overlap on --mtp 2",
         "--prefill-ranks 4 --decode-ranks 3 --ranks-per-node 2 --overlap off --mtp 0 --link tcp",
         "--prefill-ranks 6 --decode-ranks 6 --redundant-experts 4 --rebalance-steps 1",
-        "--prefill-ranks 32 --ranks-per-node 8 --redundant-experts 32 --decode-ranks 8",
-        "--prefill-ranks 32 --decode-ranks 32 --overlap on --rebalance-steps 2",
+        pytest.param(
+            "--prefill-ranks 32 --ranks-per-node 8 --redundant-experts 32 --decode-ranks 8",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            "--prefill-ranks 32 --decode-ranks 32 --overlap on --rebalance-steps 2",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_any_layout_gives_the_bits_of_one_rank(up, alone, flags):
