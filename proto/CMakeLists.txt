@@ -16,5 +16,11 @@ add_custom_target(tandem_proto_sources DEPENDS ${generated})
 add_library(tandem_proto STATIC ${generated})
 add_dependencies(tandem_proto tandem_proto_sources)
 target_include_directories(tandem_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(tandem_proto PUBLIC PkgConfig::grpc protobuf::libprotobuf)
+target_link_libraries(tandem_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 target_compile_options(tandem_proto PRIVATE -w)
+
+# The gRPC stubs compile as one unity file. The message files cannot, since each one defines the same
+# static names.
+set_target_properties(tandem_proto PROPERTIES UNITY_BUILD ${TANDEM_UNITY})
+list(FILTER generated EXCLUDE REGEX "[.]grpc[.]pb[.]cc$")
+set_source_files_properties(${generated} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
