@@ -95,7 +95,7 @@ class WorkerPair : public testing::Test {
  private:
   static bool Step(SimulatedWorker& worker) {
     while (!worker.inbox.empty()) worker.Read();
-    return worker.Turn();
+    return worker.RunOnce();
   }
 
   void OnPrefill(const cluster::WorkerMessage& message) {

@@ -47,7 +47,7 @@ void SimulatedWorker::Read() {
   inbox.pop_front();
 }
 
-bool SimulatedWorker::Turn() {
+bool SimulatedWorker::RunOnce() {
   if (!loop_) return false;
   const worker::StepLoop::Progress progress = loop_->RunOnce(/*wait=*/false).value();
   would_sleep_ = !progress.stepped;

@@ -31,7 +31,7 @@ class SimulatedWorker {
   // Takes the oldest message of `inbox`, if there is one.
   void Read();
   // Runs one iteration of the step loop. Returns whether the worker has drained.
-  bool Turn();
+  bool RunOnce();
   // Does one piece of the sender's work. A worker that has no model yet first loads one, and draws
   // from `random` whether that is asynchronous and whether it has a drafter.
   void SendKv(std::mt19937& random);
@@ -40,7 +40,7 @@ class SimulatedWorker {
   cluster::Pool pool() const { return pool_; }
   worker::Load load() const { return loop_ ? loop_->load() : worker::Load(); }
   const HashModel& model() const { return *model_; }
-  // Whether the real loop would sleep after the last Turn, until it is given a task.
+  // Whether the real loop would sleep after the last RunOnce, until it is given a task.
   bool would_sleep() const { return would_sleep_; }
 
   // The messages that are on their way. Each direction keeps its order, as a gRPC stream does.

@@ -65,10 +65,10 @@ class Simulation {
       if (OneIn(200)) HangUp();
       if (OneIn(calm)) ChangePools();
       if (faults_ && OneIn(calm)) network_->Break(random_);
-      Turn();
+      RunOnce();
     }
     AddWorkers();
-    for (int turn = 0; turn < 100000 && !Settled(); ++turn) Turn();
+    for (int turn = 0; turn < 100000 && !Settled(); ++turn) RunOnce();
     ASSERT_TRUE(Settled()) << "a request never ended, or a worker was left holding one";
     for (const auto& [key, worker] : workers_) EXPECT_EQ(worker->load().kv_pages_used, 0);
     for (const auto& [key, worker] : dispatcher_.registry().workers()) {
@@ -151,7 +151,7 @@ class Simulation {
     Join(std::move(worker));
   }
 
-  void Turn() {
+  void RunOnce() {
     now_ += std::chrono::milliseconds(random_() % 100);
     if (!workers_.empty()) {
       auto& [key, worker] = *AnyWorker();
@@ -172,7 +172,7 @@ class Simulation {
   void Act(WorkerKey key, SimulatedWorker& worker) {
     while (!OneIn(3)) worker.Read();
     while (!OneIn(3)) worker.SendKv(random_);
-    const bool drained = worker.Turn();
+    const bool drained = worker.RunOnce();
     for (; !worker.outbox.empty() && (drained || !OneIn(3)); worker.outbox.pop_front()) {
       router_.Receive(key, worker.outbox.front(), now_);
     }
