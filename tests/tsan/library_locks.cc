@@ -73,7 +73,7 @@ bool absl::CondVar::WaitWithTimeout(Mutex* mu, Duration timeout) {
   return kOriginal(this, mu, timeout);
 }
 
-// The library may be the one to count the last callback off.
+// The library itself may release the last callback's reference.
 void grpc::internal::ServerCallbackCall::ScheduleOnDone(bool inline_ondone) {
   static auto* const kOriginal = Original<void(ServerCallbackCall*, bool)>();
   __tsan_acquire(&callbacks_outstanding_);
