@@ -1,3 +1,3 @@
 find_package(OpenSSL 3 REQUIRED)
 
-tandem_library(access USES tandem_base OpenSSL::SSL PkgConfig::grpc)
+tandem_library(access USES tandem_base OpenSSL::SSL gRPC::grpc++)

@@ -19,7 +19,7 @@ std::shared_ptr<grpc::ServerCredentials> GuardApi(const Credentials& credentials
 std::shared_ptr<grpc::ServerCredentials> GuardCluster(const Credentials& credentials);
 
 // A client's credentials for one server.
-struct Approach {
+struct ClientCredentials {
   // Null for plain text.
   std::shared_ptr<const Tls> tls;
   // What the server's certificate must name.
@@ -28,7 +28,8 @@ struct Approach {
   Secrets secrets;
 };
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target, const Approach& approach,
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target,
+                                           const ClientCredentials& credentials,
                                            const grpc::ChannelArguments& arguments);
 
 // Explains why a channel could not connect, given gRPC's error message. Returns a TLS error, a hint

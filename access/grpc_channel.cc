@@ -38,13 +38,13 @@ class BearerInterceptor final : public experimental::Interceptor,
 
 class ServerVerifier final : public experimental::ExternalCertificateVerifier {
  public:
-  explicit ServerVerifier(Approach approach) : approach_(std::move(approach)) {}
+  explicit ServerVerifier(ClientCredentials credentials) : credentials_(std::move(credentials)) {}
 
   bool Verify(experimental::TlsCustomVerificationCheckRequest* request,
               std::function<void(grpc::Status)> /*later*/, grpc::Status* outcome) override {
     const grpc::string_ref chain = request->peer_cert_full_chain();
     const absl::Status trust =
-        approach_.tls->Verify({chain.data(), chain.size()}, approach_.server_name);
+        credentials_.tls->Verify({chain.data(), chain.size()}, credentials_.server_name);
     *outcome = trust.ok() ? grpc::Status::OK
                           : grpc::Status(grpc::UNAUTHENTICATED,
                                          fmt::format("{}{};", kUntrusted, Message(trust)));
@@ -54,20 +54,20 @@ class ServerVerifier final : public experimental::ExternalCertificateVerifier {
   void Cancel(experimental::TlsCustomVerificationCheckRequest*) override {}
 
  private:
-  const Approach approach_;
+  const ClientCredentials credentials_;
 };
 
-std::shared_ptr<grpc::ChannelCredentials> ChannelCredentials(const Approach& approach) {
-  if (approach.tls == nullptr) return grpc::InsecureChannelCredentials();
+std::shared_ptr<grpc::ChannelCredentials> ChannelCredentials(const ClientCredentials& credentials) {
+  if (credentials.tls == nullptr) return grpc::InsecureChannelCredentials();
   experimental::TlsChannelCredentialsOptions options;
-  if (const Tls& tls = *approach.tls; !tls.chain_pem().empty()) {
+  if (const Tls& tls = *credentials.tls; !tls.chain_pem().empty()) {
     options.set_certificate_provider(std::make_shared<experimental::StaticDataCertificateProvider>(
         std::vector<experimental::IdentityKeyCertPair>{{tls.key_pem(), tls.chain_pem()}}));
     options.watch_identity_key_cert_pairs();
   }
   // Tls::Verify takes the place of gRPC's checks of the chain and the name.
   options.set_certificate_verifier(
-      experimental::ExternalCertificateVerifier::Create<ServerVerifier>(approach));
+      experimental::ExternalCertificateVerifier::Create<ServerVerifier>(credentials));
   options.set_verify_server_certs(false);
   options.set_check_call_host(false);
   return experimental::TlsCredentials(options);
@@ -75,13 +75,14 @@ std::shared_ptr<grpc::ChannelCredentials> ChannelCredentials(const Approach& app
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target, const Approach& approach,
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target,
+                                           const ClientCredentials& credentials,
                                            const grpc::ChannelArguments& arguments) {
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>> interceptors;
-  if (!approach.secrets.empty()) {
-    interceptors.push_back(std::make_unique<BearerInterceptor>(approach.secrets.front()));
+  if (!credentials.secrets.empty()) {
+    interceptors.push_back(std::make_unique<BearerInterceptor>(credentials.secrets.front()));
   }
-  return experimental::CreateCustomChannelWithInterceptors(target, ChannelCredentials(approach),
+  return experimental::CreateCustomChannelWithInterceptors(target, ChannelCredentials(credentials),
                                                            arguments, std::move(interceptors));
 }
 

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "bench/prefill_routing.h"
+#include "server/lifecycle/offline_router.h"
 
 namespace tandem::server {
 namespace {
@@ -24,7 +24,7 @@ cluster::Sequence PromptOf(int seed, int shared) {
 void PlaceAndRelease(benchmark::State& state) {
   const int unit_size = static_cast<int>(state.range(0));
   const int shared = static_cast<int>(state.range(1));
-  PrefillRouting routing(0, kPromptTokens);
+  OfflineRouter routing(0, kPromptTokens);
   std::vector<cluster::Sequence> prompts;
   for (int unit = 0; unit < kRanks / unit_size; ++unit) {
     cluster::Hello hello;

@@ -11,8 +11,8 @@
 #include <limits>
 #include <numeric>
 
-#include "bench/prefill_routing.h"
 #include "engine/page_pool.h"
+#include "server/lifecycle/offline_router.h"
 #include "tools/common/trace.h"
 
 namespace tandem {
@@ -144,7 +144,7 @@ class Pool {
   }
 
   const double speed_;
-  server::PrefillRouting routing_{0, std::numeric_limits<int>::max()};
+  server::OfflineRouter routing_{0, std::numeric_limits<int>::max()};
   std::deque<Unit> units_;
   double total_seconds_ = 0;
 };

@@ -36,7 +36,7 @@ def prose() -> str:
 
 
 def code() -> str:
-    return _files("server/api/*.cc") + _files("tests/e2e/support/*.py")
+    return _files("server/frontend/*.cc") + _files("tests/e2e/support/*.py")
 
 
 def non_latin() -> str:

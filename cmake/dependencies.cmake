@@ -9,7 +9,6 @@ find_package(Boost 1.74 REQUIRED)
 find_package(Protobuf REQUIRED)
 # pkg-config would take about ten seconds to walk gRPC's dependencies.
 find_package(gRPC CONFIG REQUIRED QUIET)
-add_library(PkgConfig::grpc ALIAS gRPC::grpc++)
 include(cmake/xgrammar.cmake)
 if(TANDEM_CUDA)
   include(cmake/cuda.cmake)

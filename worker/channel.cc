@@ -6,26 +6,26 @@ namespace tandem::worker {
 
 Dialer Dialer::ForRouters(const access::Credentials& credentials) {
   Dialer dialer;
-  dialer.approach_ = {.tls = credentials.tls, .secrets = credentials.cluster_tokens};
+  dialer.credentials_ = {.tls = credentials.tls, .secrets = credentials.cluster_tokens};
   return dialer;
 }
 
 Dialer Dialer::ForLeader(access::Credentials credentials, std::string name) {
   if (!credentials.serves_tls()) credentials.tls = nullptr;
   Dialer dialer = ForRouters(credentials);
-  dialer.approach_.server_name = std::move(name);
+  dialer.credentials_.server_name = std::move(name);
   dialer.for_leader_ = true;
   return dialer;
 }
 
 Dialer Dialer::Named(const std::string& name) const {
   Dialer dialer = *this;
-  if (!for_leader_) dialer.approach_.server_name = name;
+  if (!for_leader_) dialer.credentials_.server_name = name;
   return dialer;
 }
 
 std::string Dialer::Explain(const absl::Status& failure) const {
-  const std::string cause = access::ExplainHandshake(Message(failure), approach_.tls != nullptr);
+  const std::string cause = access::ExplainHandshake(Message(failure), credentials_.tls != nullptr);
   return cause.empty() ? std::string(Message(failure)) : cause;
 }
 
@@ -40,7 +40,8 @@ std::shared_ptr<grpc::Channel> Dialer::Open(const Address& address) const {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   const bool ipv6 = address.host.find(':') != std::string::npos;
-  return access::OpenChannel((ipv6 ? "ipv6:" : "ipv4:") + address.ToString(), approach_, arguments);
+  return access::OpenChannel((ipv6 ? "ipv6:" : "ipv4:") + address.ToString(), credentials_,
+                             arguments);
 }
 
 }  // namespace tandem::worker

@@ -28,7 +28,7 @@ class Dialer {
   std::string Explain(const absl::Status& failure) const;
 
  private:
-  access::Approach approach_;
+  access::ClientCredentials credentials_;
   bool for_leader_ = false;
 };
 

@@ -21,7 +21,7 @@ struct Metrics::Series {
   explicit Series(std::string pool) : pool(std::move(pool)) {}
 
   template <typename Builder, typename... Args>
-  auto Add(Builder builder, const std::string& name, const std::string& help, Args... args) {
+  auto Add(Builder builder, const std::string& name, const std::string& help, const Args&... args) {
     return &builder.Name("tandem_rank_" + name)
                 .Help(help)
                 .Register(*registry)

@@ -31,8 +31,13 @@ Vector ReadHead(const KvLayer& kv, int page, int token, int head, bool is_value)
 Vector MatVec(const Matrix& matrix, const Vector& x) {
   const HostMatrix host = AsHost(matrix);
   Vector out(matrix.rows);
+  std::vector<float> weights(matrix.cols);
+  const int block = host.info().has_scales() ? host.info().block_cols : matrix.cols;
   for (int row = 0; row < matrix.rows; ++row) {
-    for (int col = 0; col < matrix.cols; ++col) out[row] += host.At(row, col) * x[col];
+    for (int col = 0; col < matrix.cols; col += block) {
+      host.Read(row, col, std::min(block, matrix.cols - col), &weights[col]);
+    }
+    for (int col = 0; col < matrix.cols; ++col) out[row] += weights[col] * x[col];
   }
   return out;
 }

@@ -40,6 +40,7 @@ TEST_P(GpuStep, IsOneGraphForABucketOfBatchSizesWithOneWait) {
   const SampleRequest request{.position = 1, .params = {.temperature = 0}, .top_logprobs = 0};
   const auto step = [&](Engine& on, size_t batch) {
     std::vector<SequenceInput> steps;
+    steps.reserve(batch);
     for (size_t i = 0; i < batch; ++i) {
       steps.push_back(
           {{tokens + (i + batch) % 8, 1}, 0, 0, lease.pages().subspan(i, 1), {&request, 1}});

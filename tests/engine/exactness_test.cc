@@ -177,14 +177,35 @@ TEST_P(Exactness, PagesCopiedAsEachLayerIsReportedServeAnotherEngine) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Exactness,
-                         testing::Combine(testing::ValuesIn(Shapes()),
-                                          testing::ValuesIn(UsableIsas()),
-                                          testing::Values("bf16", "fp8")),
-                         [](const auto& info) {
-                           return std::get<0>(info.param).name + "_" + std::get<1>(info.param) +
-                                  "_" + std::get<2>(info.param);
-                         });
+// The shapes take turns with the instruction sets and KV dtypes. With `quick`, it returns each
+// shape's turn, and otherwise all other combinations.
+std::vector<Exactness::ParamType> Combinations(bool quick) {
+  const std::vector<std::string> isas = UsableIsas();
+  std::vector<Exactness::ParamType> chosen;
+  size_t turn = 0;
+  for (const Shape& shape : Shapes()) {
+    for (size_t isa = 0; isa < isas.size(); ++isa) {
+      for (const bool fp8 : {false, true}) {
+        // The reference runs only the short texts, so it has a turn besides the tuned kernels'.
+        const bool tuned_turn = isa > 0 && isa - 1 == turn / 2 % (isas.size() - 1);
+        const bool reference_turn = isa == 0 && turn % 3 == 0;
+        const bool own_turn = (tuned_turn || reference_turn) && fp8 == (turn % 2 == 1);
+        if (own_turn == quick) chosen.emplace_back(shape, isas[isa], fp8 ? "fp8" : "bf16");
+      }
+    }
+    ++turn;
+  }
+  return chosen;
+}
+
+std::string NameOfCombination(const testing::TestParamInfo<Exactness::ParamType>& info) {
+  const auto& [shape, isa, kv_dtype] = info.param;
+  return shape.name + "_" + isa + "_" + kv_dtype;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Exactness, testing::ValuesIn(Combinations(true)), NameOfCombination);
+INSTANTIATE_TEST_SUITE_P(LONG_, Exactness, testing::ValuesIn(Combinations(false)),
+                         NameOfCombination);
 
 }  // namespace
 }  // namespace tandem::engine

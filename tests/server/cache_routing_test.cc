@@ -1,10 +1,10 @@
-// Which prefill rank the registry gives a prompt to.
+// Which prefill rank the router gives a prompt to.
 #include <gmock/gmock.h>
 
 #include <deque>
 #include <set>
 
-#include "server/lifecycle/registry.h"
+#include "server/lifecycle/offline_router.h"
 #include "tests/server/support.h"
 
 namespace tandem::server {
@@ -21,7 +21,7 @@ class CacheRouting : public testing::Test {
     cluster::Hello hello = HelloOf(std::to_string(unit), cluster::POOL_PREFILL, 4096);
     hello.set_ranks(2);
     hello.set_prefix_cache(caches);
-    ASSERT_TRUE(registry.Add(WorkerKey(unit), hello, {}).ok());
+    ASSERT_TRUE(router.Add(WorkerKey(unit), hello, {}).ok());
   }
   static cluster::Sequence Prompt(Token token, int length, uint64_t group = 0) {
     cluster::Sequence sequence;
@@ -36,14 +36,14 @@ class CacheRouting : public testing::Test {
     for (const PageTag tag : PrefillDemand(prompt, 1).tags) {
       (gained ? events.mutable_gained() : events.mutable_lost())->Add(static_cast<uint64_t>(tag));
     }
-    registry.OnKvEvents(WorkerKey(place / 10), events);
+    router.OnKvEvents(WorkerKey(place / 10), events);
   }
   int Place(const cluster::Sequence& prompt, const std::vector<WorkerKey>& suspects = {}) {
-    placement = registry.Take(PrefillDemand(prompt, 1), suspects, {});
+    placement = router.Place(PrefillDemand(prompt, 1), suspects, {});
     return 10 * static_cast<int>(placement.worker) + placement.rank;
   }
 
-  Registry registry{kVocabSize, 1 << 20};
+  OfflineRouter router{kVocabSize, 1 << 20};
   Placement placement;
 };
 
@@ -74,7 +74,7 @@ TEST_F(CacheRouting, APrefixThatAllPromptsHaveSpreadsEvenWithoutQueues) {
     const int place = Place(prompt);
     ++prompts[place];
     ReportCached(place, prompt);
-    registry.Release(placement);
+    router.Release(placement);
   }
   EXPECT_THAT(prompts, testing::SizeIs(4));
   EXPECT_THAT(prompts, testing::Each(testing::Pair(testing::_, testing::Le(55))));
@@ -91,7 +91,7 @@ TEST_F(CacheRouting, ALongPrefixSpreadsOnceManyHaveWaitedForIt) {
     ReportCached(place, prompt);
     running.push_back(placement);
     if (running.size() < 16) continue;
-    registry.Release(running.front());
+    router.Release(running.front());
     running.pop_front();
   }
   EXPECT_THAT(later, testing::SizeIs(4));
@@ -102,9 +102,9 @@ TEST_F(CacheRouting, WhatIsLostReleasedSaltedOrGoneCountsForNothing) {
   ReportCached(20, Prompt(1, 640));
   ReportCached(20, Prompt(1, 640), /*gained=*/false);
   Place(Prompt(2, 640));
-  registry.Release(placement);
+  router.Release(placement);
   ReportCached(11, Prompt(3, 640));
-  registry.Remove(WorkerKey{1});
+  router.Remove(WorkerKey{1});
   Add(3);
   ReportCached(21, Prompt(4, 640));
   cluster::Sequence salted = Prompt(4, 640);
@@ -114,7 +114,7 @@ TEST_F(CacheRouting, WhatIsLostReleasedSaltedOrGoneCountsForNothing) {
        {Prompt(1, 640), Prompt(2, 640), Prompt(3, 640), salted, Prompt(5, 640)}) {
     Place(prompt);
     EXPECT_EQ(placement.tokens, 640) << prompt.tokens(0);
-    registry.Release(placement);
+    router.Release(placement);
   }
 }
 
@@ -125,7 +125,7 @@ TEST_F(CacheRouting, NoPrefixIsWorthASuspect) {
 
 TEST_F(CacheRouting, WithoutCachesOnlyAPromptsChoicesStayTogether) {
   for (const int unit : {1, 2}) {
-    registry.Remove(WorkerKey(unit));
+    router.Remove(WorkerKey(unit));
     Add(unit + 2, /*caches=*/false);
   }
   std::set<int> places;

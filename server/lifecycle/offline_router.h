@@ -9,9 +9,9 @@ namespace tandem::server {
 
 // Cache-aware routing without requests or threads, for benchmarks and trace replays. It drives a
 // WorkerRegistry and a KvIndex in the order in which Cluster does. Not thread-safe.
-class PrefillRouting {
+class OfflineRouter {
  public:
-  PrefillRouting(int vocab_size, int context) : workers_(vocab_size, context) {}
+  OfflineRouter(int vocab_size, int context) : workers_(vocab_size, context) {}
 
   absl::Status Add(WorkerKey key, const cluster::Hello& hello, Time now) {
     RETURN_IF_ERROR(workers_.Add(key, hello, now));
