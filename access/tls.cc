@@ -38,7 +38,7 @@ absl::StatusOr<std::shared_ptr<const Tls>> Tls::Load(const Options& options) {
   if (options.tls_cert.empty() != options.tls_key.empty()) {
     return InvalidArgument("--tls-cert and --tls-key need each other; they may name one file");
   }
-  const auto tls = std::make_shared<Tls>();
+  auto tls = std::make_shared<Tls>();
   if (!options.tls_cert.empty()) RETURN_IF_ERROR(tls->LoadIdentity(options));
   if (!options.tls_ca.empty()) RETURN_IF_ERROR(tls->LoadAuthorities(options.tls_ca));
   return tls;

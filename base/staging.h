@@ -20,8 +20,6 @@ class StagingBuffer {
   virtual ~StagingBuffer() = default;
 
   virtual std::span<std::byte> buffer() const = 0;
-  // Waits for the work that was queued before the latest kernels::Stream::PublishWrites.
-  virtual absl::Status AwaitWrites() = 0;
   // Copies between `pieces` of device memory and the buffer, in which they lie one after another.
   // Returns when the copy is done.
   virtual absl::Status Copy(Direction direction, std::span<const std::span<std::byte>> pieces) = 0;
@@ -33,6 +31,11 @@ class StagingAllocator {
   virtual ~StagingAllocator() = default;
 
   virtual absl::StatusOr<std::unique_ptr<StagingBuffer>> Allocate(size_t bytes) = 0;
+
+  // Names the latest kernels::Stream::PublishWrites. It is 0 before the first.
+  virtual uint64_t LastFence() const = 0;
+  // Waits for the work that was queued before that fence, and for none that was queued after it.
+  virtual absl::Status AwaitFence(uint64_t fence) = 0;
 
   // The device's PCI address, such as "0000:3B:00.0".
   virtual std::string BusAddress() const = 0;

@@ -9,13 +9,14 @@ void ForwardBatch::Clear() {
   positions_.clear();
 }
 
-void ForwardBatch::Add(int start, int count, int prompt_length,
-                       std::span<const PageId> block_table) {
+void ForwardBatch::Add(int start, int count, int prompt_length, std::span<const PageId> block_table,
+                       int state_slot) {
   sequences_.push_back({.query_start = tokens(),
                         .query_len = count,
                         .context_len = start,
                         .prompt_length = prompt_length,
-                        .block_table_start = static_cast<int32_t>(block_table_.size())});
+                        .block_table_start = static_cast<int32_t>(block_table_.size()),
+                        .state_slot = state_slot});
   for (const PageId page : block_table.first(PagesFor(start + count))) {
     block_table_.push_back(static_cast<int32_t>(page));
   }

@@ -19,7 +19,8 @@ class ForwardBatch {
   int tokens() const { return static_cast<int>(positions_.size()); }
 
   // Adds `count` tokens of a sequence, at the positions from `start` on.
-  void Add(int start, int count, int prompt_length, std::span<const PageId> block_table);
+  void Add(int start, int count, int prompt_length, std::span<const PageId> block_table,
+           int state_slot);
 
   // The result is valid until the batch is changed.
   absl::StatusOr<OnDevice> Upload(kernels::Device& device);

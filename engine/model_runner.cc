@@ -100,7 +100,7 @@ ModelRunner::Samples ModelRunner::BuildMicroBatches(const StepInput& input, Step
   int first_token = 0;
   for (const SequenceInput& sequence : input.sequences) {
     const auto count = static_cast<int>(sequence.tokens.size());
-    record.sequences.push_back({first_token, count, sequence.start});
+    record.sequences.push_back({first_token, count, sequence.start, sequence.state_slot});
     auto request = sequence.samples.begin();
 
     // Adds the sequence's tokens from `begin` to `end`. The micro-batch's output starts at
@@ -108,7 +108,7 @@ ModelRunner::Samples ModelRunner::BuildMicroBatches(const StepInput& input, Step
     const auto add = [&](MicroBatch& micro, int first_row, int begin, int end) {
       if (begin == end) return;
       micro.batch.Add(sequence.start + begin, end - begin, sequence.prompt_length,
-                      sequence.block_table);
+                      sequence.block_table, sequence.state_slot);
       for (int i = begin; i < end; ++i) {
         const size_t samples_before = samples.rows.size();
         for (; request != sequence.samples.end() && request->position == sequence.start + i + 1;

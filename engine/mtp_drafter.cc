@@ -66,8 +66,7 @@ absl::StatusOr<std::unique_ptr<StepHandle>> MtpDrafter::Propose(
       const Drafting& sequence = drafting[row];
       order.push_back(sequence.first_result + index);
       if (index + 1 == sequence.request->drafts) continue;
-      going_on.push_back(
-          {sequence.request, static_cast<int>(next_ids_.size()), sequence.first_result});
+      going_on.emplace_back(sequence).input_row = static_cast<int>(next_ids_.size());
       hidden_rows_.push_back(row);
       next_ids_.push_back(~row);
     }
@@ -90,10 +89,11 @@ absl::StatusOr<std::vector<MtpDrafter::Drafting>> MtpDrafter::CatchUp(
     const SteppedSequence& stepped = step.sequences[request.sequence];
     const std::span<const Token> next = request.tokens.subspan(stepped.start + 1);
     const auto kept = static_cast<int>(next.size());
-    batch_.Add(stepped.start, kept, kNoPrompt, request.block_table);
+    batch_.Add(stepped.start, kept, kNoPrompt, request.block_table, stepped.state_slot);
     next_ids_.insert(next_ids_.end(), next.begin(), next.end());
     for (int i = 0; i < kept; ++i) hidden_rows_.push_back(step.RowOf(stepped.first_token + i));
-    if (request.drafts > 0) drafting.push_back({&request, batch_.tokens() - 1, results});
+    if (request.drafts > 0)
+      drafting.push_back({&request, batch_.tokens() - 1, results, stepped.state_slot});
     results += request.drafts;
   }
   if (requests.empty()) return drafting;
@@ -135,7 +135,7 @@ absl::StatusOr<const int32_t*> MtpDrafter::DraftOnce(std::span<const Drafting> d
     const DraftRequest& request = *sequence.request;
     // The layer's row at position p predicts the token at p + 2.
     const int drafted_position = static_cast<int>(request.tokens.size()) + index;
-    batch_.Add(drafted_position - 2, 1, kNoPrompt, request.block_table);
+    batch_.Add(drafted_position - 2, 1, kNoPrompt, request.block_table, sequence.state_slot);
     input_rows_.push_back(sequence.input_row);
     SampleRequest& sample = samples.emplace_back(request.sampling);
     sample.position = drafted_position;

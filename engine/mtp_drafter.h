@@ -43,6 +43,7 @@ class MtpDrafter final : public Drafter {
     int input_row;
     // The index of its first draft among the results.
     int first_result;
+    int state_slot;
   };
 
   MtpDrafter(MtpWeights weights, ModelRunner& runner, TensorView concatenated)

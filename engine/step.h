@@ -43,7 +43,7 @@ struct StepInput {
   int max_drafts = 0;
   // Called by Engine::Launch with the index of each of the target model's cache groups, in order,
   // once the step has written the group. On a GPU it is called earlier, as soon as
-  // StagingBuffer::AwaitWrites would wait for those writes. May be empty.
+  // StagingAllocator::LastFence covers those writes. May be empty.
   std::function<void(int group)> on_cache_written;
 };
 

@@ -16,6 +16,7 @@ struct SteppedSequence {
   int first_token = 0;
   int tokens = 0;
   int start = 0;
+  int state_slot = 0;
 };
 
 // `previous_samples` is the number of tokens that the step before has sampled.

@@ -32,7 +32,7 @@ class Stream {
   virtual absl::Status Wait(Event event) = 0;
   absl::Status Synchronize() { return Wait(Record()); }
 
-  // Submits the queued work, and makes it what StagingBuffer::AwaitWrites waits for.
+  // Submits the queued work, and puts a fence behind it for StagingAllocator::AwaitFence.
   virtual void PublishWrites() = 0;
 
  protected:

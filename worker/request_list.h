@@ -39,8 +39,9 @@ class RequestList {
     order_.insert(order_.begin() + index, request.get());
     summaries_.emplace(summaries_.begin() + index);
     stale_.insert(stale_.begin() + index, true);
-    const Key key = KeyOf(request->id);
-    TANDEM_CHECK(owned_.emplace(key, std::move(request)).second);
+    std::shared_ptr<Item>& owner = owned_[KeyOf(request->id)];
+    TANDEM_CHECK(owner == nullptr);
+    owner = std::move(request);
   }
   void PushBack(std::shared_ptr<Item> request) { Insert(size(), std::move(request)); }
 

@@ -78,6 +78,11 @@ bool ConfigReader::Bool(const char* key, bool fallback) const {
   return given.is_boolean() ? given.get<bool>() : fallback;
 }
 
+std::string_view ConfigReader::String(const char* key) const {
+  const nlohmann::json& given = Read(key);
+  return given.is_string() ? given.get<std::string_view>() : "";
+}
+
 std::string ConfigReader::Choice(const char* key, std::string_view fallback,
                                  const std::vector<std::string_view>& choices) const {
   const nlohmann::json& given = Read(key);

@@ -35,6 +35,8 @@ class ConfigReader {
   int Int(const char* key, int fallback, int min, int max) const;
   double Number(const char* key, double fallback, double min, double max) const;
   bool Bool(const char* key, bool fallback) const;
+  // Empty if the value is no string.
+  std::string_view String(const char* key) const;
   // One of `choices`. Any other string is recorded as unsupported.
   std::string Choice(const char* key, std::string_view fallback,
                      const std::vector<std::string_view>& choices) const;

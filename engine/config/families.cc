@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
-#include "engine/config/fingerprint_text.h"
 #include "engine/config/inert_keys.h"
+#include "engine/config/read_layers.h"
 
 namespace tandem::engine {
 
@@ -30,12 +30,12 @@ std::span<const Family> Families() {
 }
 
 ModelConfig ReadModelConfig(const ConfigReader& json, std::span<const Family> families) {
-  json.Require(!json.Has("index_topk"), "index_topk",
+  json.Support(!json.Has("index_topk"), "index_topk",
                "tandem does not support DeepSeek-V3.2's sparse attention");
   std::vector<std::string_view> names(families.size());
   std::ranges::transform(families, names.begin(), &Family::model_type);
   const std::string model_type = json.Choice("model_type", "", names);
-  json.Require(json.status().ok(), "model_type",
+  json.Require(json.String("model_type") == model_type, "model_type",
                fmt::format("tandem supports only {}", fmt::join(names, ", ")));
   for (const std::string& architecture : json.List("architectures")) {
     json.Support(architecture.ends_with("ForCausalLM\""), "architectures",
@@ -43,6 +43,7 @@ ModelConfig ReadModelConfig(const ConfigReader& json, std::span<const Family> fa
   }
   ModelConfig model =
       std::ranges::find(families, model_type, &Family::model_type)->read_config(json);
+  RefuseOtherLayerTypes(json, model);
   json.RefuseUnread(IsInertKey);
   model.model_type = model_type;
   if (model.fingerprint_text.empty()) model.fingerprint_text = FingerprintText(model);

@@ -25,12 +25,12 @@ constexpr std::string_view kInertKeys[] = {
     // Defaults for generate(), which have moved to generation_config.json.
     "bad_words_ids", "begin_suppress_tokens", "do_sample", "early_stopping",
     "encoder_no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff", "max_length", "max_new_tokens",
-    "min_length", "no_repeat_ngram_size", "num_beam_groups", "num_beams", "num_return_sequences",
-    "remove_invalid_values", "return_dict_in_generate", "suppress_tokens", "temperature", "top_k",
-    "top_p", "typical_p"};
+    "min_length", "min_p", "no_repeat_ngram_size", "num_beam_groups", "num_beams",
+    "num_return_sequences", "remove_invalid_values", "return_dict_in_generate", "suppress_tokens",
+    "temperature", "top_k", "top_p", "typical_p"};
 
-constexpr std::string_view kInertEndings[] = {"_dropout", "_loss_coef", "_pdrop",
-                                              "_penalty", "_token_id",  "_version"};
+constexpr std::string_view kInertEndings[] = {"_dropout",  "_loss_coef", "_pdrop",  "_penalty",
+                                              "_token_id", "_token_ids", "_version"};
 
 }  // namespace
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMaxHeadDim = 4096;
 constexpr int kMaxTopK = 64;
-constexpr std::string_view kFullAttention = R"("full_attention")";
+constexpr std::string_view kNoSlidingWindow = "tandem does not support sliding-window attention";
 
 // The kernels index a matrix with an int, also one that stacks several of the checkpoint's.
 void SupportMatrix(const ConfigReader& json, const char* key, int64_t rows, int64_t cols) {
@@ -30,6 +30,11 @@ int ReadFixedDim(const ConfigReader& json, const char* key, int supported) {
   const int dim = json.Int(key, supported, 1, kMaxHeadDim);
   json.Support(dim == supported, key, fmt::format("tandem supports only {}", supported));
   return dim;
+}
+
+bool WindowCoversContext(const ConfigReader& json, const ModelConfig& model) {
+  return json.IsNull("sliding_window") ||
+         json.Int("sliding_window", 4096, 1, kMaxPositions) >= model.max_positions;
 }
 
 bool ReadFp8(const ConfigReader& json) {
@@ -127,17 +132,28 @@ MlaConfig ReadMla(const ConfigReader& json, ModelConfig& model, int default_head
 
 bool HasSlidingLayers(const ConfigReader& json, const ModelConfig& model, int default_full_layers) {
   const int full_layers = json.Int("max_window_layers", default_full_layers, 0, kMaxLayers);
-  const std::vector<std::string> types = json.List("layer_types");
-  return types.empty() ? full_layers < std::ssize(model.layers)
-                       : std::ranges::count(types, kFullAttention) < std::ssize(types);
+  return !json.Has("layer_types") && full_layers < std::ssize(model.layers);
 }
 
-void RefuseSlidingWindow(const ConfigReader& json, const ModelConfig& model, bool sliding_layers) {
-  const bool used = json.Bool("use_sliding_window", false) && !json.IsNull("sliding_window");
+void RefuseSlidingWindow(const ConfigReader& json, const ModelConfig& model, bool sliding_layers,
+                         bool on_by_default) {
+  const bool used =
+      json.Bool("use_sliding_window", on_by_default) && !json.IsNull("sliding_window");
   json.Ignore({"sliding_window"});
   if (!sliding_layers || !used) return;
-  json.Support(json.Int("sliding_window", 4096, 1, kMaxPositions) >= model.max_positions,
-               "use_sliding_window", "tandem does not support sliding-window attention");
+  json.Support(WindowCoversContext(json, model),
+               on_by_default ? "sliding_window" : "use_sliding_window", kNoSlidingWindow);
+}
+
+void RefuseOtherLayerTypes(const ConfigReader& json, const ModelConfig& model) {
+  for (const std::string& type : json.List("layer_types")) {
+    if (type == R"("sliding_attention")") {
+      json.Support(WindowCoversContext(json, model), "layer_types", kNoSlidingWindow);
+    } else {
+      json.Support(type == R"("full_attention")", "layer_types",
+                   fmt::format("tandem does not support layers of the type {}", type));
+    }
+  }
 }
 
 int ReadIntermediateSize(const ConfigReader& json, const ModelConfig& model, const char* key,

@@ -39,10 +39,14 @@ struct GqaDefaults {
 GqaConfig ReadGqa(const ConfigReader& json, ModelConfig& model, const GqaDefaults& defaults);
 MlaConfig ReadMla(const ConfigReader& json, ModelConfig& model, int default_heads);
 
-// Whether `layer_types`, or else `max_window_layers`, gives any layer the sliding window.
+// Whether `max_window_layers` gives any layer the sliding window. `layer_types` overrides it.
 bool HasSlidingLayers(const ConfigReader& json, const ModelConfig& model, int default_full_layers);
 // Refuses a window that such layers would use, if it is switched on and shorter than the context.
-void RefuseSlidingWindow(const ConfigReader& json, const ModelConfig& model, bool sliding_layers);
+// `on_by_default` is the family's default for `use_sliding_window`.
+void RefuseSlidingWindow(const ConfigReader& json, const ModelConfig& model, bool sliding_layers,
+                         bool on_by_default = false);
+// Refuses `layer_types` unless all layers attend to the whole context.
+void RefuseOtherLayerTypes(const ConfigReader& json, const ModelConfig& model);
 
 // The width of a gated MLP or of an expert.
 int ReadIntermediateSize(const ConfigReader& json, const ModelConfig& model, const char* key,

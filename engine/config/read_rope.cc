@@ -57,6 +57,15 @@ float YarnMscale(const ConfigReader& rope, double factor, double all_dim) {
 ConfigReader RopeSection(const ConfigReader& model) {
   const ConfigReader old = model.Section("rope_scaling");
   ConfigReader rope = old.empty() ? model.Section("rope_parameters") : old;
+  if (!old.empty()) {
+    // rope_scaling takes the place of the scaling in rope_parameters, but of nothing else there.
+    const ConfigReader replaced = model.Section("rope_parameters");
+    replaced.Ignore({"rope_type", "type", "rope_theta", "factor",
+                     "original_max_position_embeddings", "low_freq_factor", "high_freq_factor",
+                     "beta_fast", "beta_slow", "mscale", "mscale_all_dim"});
+    replaced.SupportOnly("partial_rotary_factor", "1");
+    replaced.RefuseUnread();
+  }
   rope.Support(!rope.Has("full_attention"), "full_attention",
                "tandem does not support RoPE settings by layer type");
   for (const ConfigReader* level : {&model, &std::as_const(rope)}) {
@@ -107,9 +116,11 @@ ScaledRope ReadRope(const ConfigReader& model, int rotary_dim, int max_positions
         static_cast<float>(plain * (1 - interpolated + interpolated / factor)));
   }
   // Files that transformers has saved hold both spellings of these. It never reads `finetuned`.
-  rope.Ignore({"type", trained_key, "finetuned"});
+  rope.Ignore({trained_key, "finetuned"});
+  rope.Support(!rope.Has("type") || rope.String("type") == type, "type",
+               "rope_type says otherwise");
   // A user may switch scaling off by its type alone, and leave its settings in the file.
-  if (type == "default") {
+  if (type == "default" && (rope.Has("rope_type") || rope.Has("type"))) {
     rope.Ignore(
         {"factor", "beta_fast", "beta_slow", "mscale", "low_freq_factor", "high_freq_factor"});
   }

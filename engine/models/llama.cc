@@ -12,8 +12,9 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   attention.qkv_bias = attention.o_bias = json.Bool("attention_bias", false);
   // SmolLM's files have this key from the program that trained it.
   json.SupportOnly("rope_interleaved", "false");
-  // Files that were converted from other families keep the keys of a window that is not in use.
-  RefuseSlidingWindow(json, model, HasSlidingLayers(json, model, kMaxLayers));
+  // Files that were converted from Mistral or Qwen keep the keys of their windows.
+  RefuseSlidingWindow(json, model, json.Has("sliding_window"), /*on_by_default=*/true);
+  json.Ignore({"max_window_layers"});
   const MlpConfig mlp{ReadIntermediateSize(json, model, "intermediate_size", 11008)};
 
   for (LayerConfig& layer : model.layers) {

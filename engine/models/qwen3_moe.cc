@@ -34,7 +34,7 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   attention.qk_norm = true;
   // Unlike dense Qwen3, this family would use the window in all layers.
   RefuseSlidingWindow(json, model, /*sliding_layers=*/true);
-  json.Ignore({"max_window_layers", "layer_types"});
+  json.Ignore({"max_window_layers"});
   // Qwen3-Coder's file spells these out.
   json.SupportOnly("qkv_bias", "false");
   json.SupportOnly("use_qk_norm", "true");

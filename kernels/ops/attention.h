@@ -20,6 +20,9 @@ struct SequenceInfo {
   int32_t prompt_length = 0;
   // Where its pages begin in AttentionMetadata::block_table.
   int32_t block_table_start = 0;
+  // Its slot in the cache groups that hold state of a fixed size. A slot is not cleared when it is
+  // reused, so a layer must initialize it when context_len is 0.
+  int32_t state_slot = 0;
 };
 
 struct AttentionMetadata {

@@ -7,8 +7,8 @@
 namespace tandem::server {
 namespace {
 
-bool IsOn(const std::optional<Placement>& half, WorkerKey worker) {
-  return half && half->worker == worker;
+bool IsOn(const std::optional<Placement>& placement, WorkerKey worker) {
+  return placement && placement->worker == worker;
 }
 
 }  // namespace
@@ -123,11 +123,11 @@ void Request::Emit(TokenOutput&& output) {
 
 void Request::OnDone(WorkerKey from) {
   const bool expected = IsOn(prefill_, from) && phase_ >= Phase::kTransferring;
-  if (DropHalf(from) && !expected) Retry("a worker ended before the answer did");
+  if (DropPlacement(from) && !expected) Retry("a worker ended before the answer did");
 }
 
 void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
-  if (!DropHalf(from)) return;
+  if (!DropPlacement(from)) return;
   if (failed.cause() == cluster::Failed::CAUSE_INVALID) {
     return Fail(InvalidArgument("{}", failed.message()));
   }
@@ -147,7 +147,7 @@ void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
 }
 
 void Request::OnWorkerLost(WorkerKey worker, std::string_view reason) {
-  if (!DropHalf(worker)) return;
+  if (!DropPlacement(worker)) return;
   // If its peer reported the failure first, the failure has been counted already.
   if (std::erase(maybe_dead_, worker) > 0) {
     Abandon();
@@ -156,13 +156,13 @@ void Request::OnWorkerLost(WorkerKey worker, std::string_view reason) {
   Retry(reason);
 }
 
-void Request::Release(std::optional<Placement>& half) {
-  if (&half == &prefill_) shared_.effects.ended_prefills.push_back(half->id);
-  shared_.registry.Release(*half);
-  half.reset();
+void Request::Release(std::optional<Placement>& placement) {
+  if (&placement == &prefill_) shared_.effects.ended_prefills.push_back(placement->id);
+  shared_.registry.Release(*placement);
+  placement.reset();
 }
 
-bool Request::DropHalf(WorkerKey worker) {
+bool Request::DropPlacement(WorkerKey worker) {
   const bool prefill = IsOn(prefill_, worker);
   if (!prefill && !IsOn(decode_, worker)) return false;
   Release(prefill ? prefill_ : decode_);
@@ -171,10 +171,10 @@ bool Request::DropHalf(WorkerKey worker) {
 }
 
 void Request::Abandon() {
-  for (std::optional<Placement>* half : {&prefill_, &decode_}) {
-    if (!*half) continue;
-    shared_.effects.Send((*half)->worker).mutable_cancel()->set_attempt(attempt_);
-    Release(*half);
+  for (std::optional<Placement>* placement : {&prefill_, &decode_}) {
+    if (!*placement) continue;
+    shared_.effects.Send((*placement)->worker).mutable_cancel()->set_attempt(attempt_);
+    Release(*placement);
   }
   shared_.attempts.erase(attempt_);
   involved_.clear();

@@ -87,9 +87,10 @@ class Request {
   void LookUpPrefix(const cluster::KvTarget* target);
   void Deliver(const cluster::Tokens::Output& output);
   void Emit(TokenOutput&& output);
-  void Release(std::optional<Placement>& half);
-  // Forgets the worker's half without sending Cancel. Returns whether the attempt still needed it.
-  bool DropHalf(WorkerKey worker);
+  void Release(std::optional<Placement>& placement);
+  // Forgets the worker's placement without sending Cancel. Returns whether the attempt still needed
+  // it.
+  bool DropPlacement(WorkerKey worker);
   // Cancels what is left of the attempt.
   void Abandon();
   void Retry(std::string_view reason, bool counts_as_failure = true);

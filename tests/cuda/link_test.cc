@@ -60,6 +60,42 @@ TEST_P(GpuLink, BlocksSurviveTheWayOntoAGpuAcrossItAndBack) {
   }
 }
 
+// A prefill worker queues its next step before the last one's KV has left.
+TEST_P(GpuLink, ATransferWaitsForItsOwnWritesAndForNoLaterOnes) {
+  if (kernels::cuda::Emulation() == nullptr)
+    GTEST_SKIP() << "a real GPU does not wait for the host";
+  const CacheLayout layout(std::vector{CacheGroup{.row_bytes = 4}});
+  const auto device = Open();
+  const std::span<std::byte> page = device->memory().Allocate(layout.MemoryBytes(1, 0)).value();
+  const KvMemory from(layout, page, /*pages=*/1, /*state_slots=*/0, device->memory().staging());
+  const Pool sink(layout, /*pages=*/1);
+  const LinkOptions options{.choice = "tcp", .timeout = kLongTimeout};
+  const auto receiver = KvReceiver::Start(
+      sink.memory(), OpenLinks(options, sink.memory(), Side::kReceiver).value(), {});
+  const auto publish = [&](int value) {
+    device->stream().Upload(std::vector(page.size(), static_cast<std::byte>(value)), page.data());
+    device->stream().PublishWrites();
+  };
+  // The later rounds use the fences' events again.
+  for (int round = 0; round < 3; ++round) {
+    for (int i = 0; i < 600; ++i) publish(0);
+    KvSender sender(from, OpenLinks(options, from, Side::kSender).value(), /*threaded=*/false);
+    const auto reservation = (*receiver)->Expect({{0}}, 0, [](const auto&) {});
+    Outcome<absl::Status> sent;
+    const auto transfer = sender.Open(reservation->target(), {{0}}, false, sent.Callback());
+    publish(1);
+    transfer->Ready(/*group=*/0, /*pages=*/1);
+    // The emulated GPU runs only what is waited for, so this write shows if the sender waits for
+    // it.
+    publish(2);
+    while (sender.peers()[0]->Work()) {
+    }
+    ASSERT_EQ(sent.Wait(), absl::OkStatus());
+    EXPECT_EQ(std::ranges::count(sink.memory().Block(0, 0), std::byte{1}), std::ssize(page))
+        << round;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, GpuLink, testing::Values("sm80"), kernels::cuda::TierName);
 
 }  // namespace

@@ -8,23 +8,36 @@ namespace {
 
 using kernels::cuda::Emulation;
 
-using GpuModel = kernels::cuda::OnEachTier;
-
-TEST_P(GpuModel, EachFamilyMatchesTransformers) {
-  // The emulation is slow, so there the cases take turns with the KV formats.
-  int turn = 0;
-  for (const char* name : {"llama3", "qwen2", "qwen3", "v2_groups", "kimi_k2", "granitemoe",
-                           "granitemoe_fp8", "qwen3_moe", "qwen3_moe_fp8"}) {
-    const GeneratedCase expected(name);
-    // The tiers differ only in MLA.
-    if (GetParam() == "sm90" && name[0] != 'k') continue;
-    const std::string own_turn = turn++ % 2 == 0 ? "bf16" : "fp8";
-    for (const std::string kv_dtype : {"bf16", "fp8"}) {
-      if (Emulation() != nullptr && kv_dtype != own_turn) continue;
-      EXPECT_LT(expected.Error(GetParam(), kv_dtype), expected.Tolerance(kv_dtype))
-          << name << ", " << kv_dtype;
+class GpuModel : public kernels::cuda::OnEachTier {
+ protected:
+  // The emulation is slow, so there each case has only the KV dtype that is given with it.
+  static void ExpectTransformersResults(
+      std::initializer_list<std::pair<const char*, std::string>> cases) {
+    for (const auto& [name, emulated_dtype] : cases) {
+      const GeneratedCase expected(name);
+      for (const std::string kv_dtype : {"bf16", "fp8"}) {
+        if (Emulation() != nullptr && kv_dtype != emulated_dtype) continue;
+        EXPECT_LT(expected.Error(GetParam(), kv_dtype), expected.Tolerance(kv_dtype))
+            << name << ", " << kv_dtype;
+      }
     }
   }
+};
+
+// The tiers differ only in MLA.
+TEST_P(GpuModel, EachKindOfLayerMatchesTransformers) {
+  if (GetParam() == "sm90") return ExpectTransformersResults({{"kimi_k2", "bf16"}});
+  ExpectTransformersResults(
+      {{"llama3", "bf16"}, {"v2_groups", "fp8"}, {"granitemoe_fp8", "bf16"}, {"qwen3_moe", "fp8"}});
+}
+
+TEST_P(GpuModel, LONG_TheOtherFamiliesAndDtypesMatchTransformers) {
+  if (GetParam() == "sm90") return ExpectTransformersResults({{"kimi_k2", "fp8"}});
+  ExpectTransformersResults({{"qwen2", "fp8"},
+                             {"qwen3", "bf16"},
+                             {"kimi_k2", "bf16"},
+                             {"granitemoe", "fp8"},
+                             {"qwen3_moe_fp8", "bf16"}});
 }
 
 INSTANTIATE_TEST_SUITE_P(, GpuModel, testing::Values("sm80", "sm90"), kernels::cuda::TierName);

@@ -136,8 +136,8 @@ def test_what_the_workers_are_told_of_a_request(tmp_path):
         assert [each.request_id for each in told] == [ids[0]] * 4 + [ids[1]] * 4
         assert [each.sampling.choice for each in told] == [0, 1] * 4
         assert {each.cache_salt.decode() for each in told} == {"é" * 512}
-        families = [each.family for each in told]
-        assert families[::2] == families[1::2] and len(set(families) - {0}) == 4
+        groups = [each.choice_group for each in told]
+        assert groups[::2] == groups[1::2] and len(set(groups) - {0}) == 4
 
         mock.workers.cached_tokens = {0: 9, 1: 4, 2: 9}
         usage = mock.front_end.post("/v1/completions", {"prompt": [[5] * 10] * 2, "n": 3})["usage"]

@@ -52,9 +52,7 @@ def answers(start, model, flags=""):
     return up.ready["http"], ask_at_once(up.ready["http"], REQUESTS)
 
 
-@pytest.mark.parametrize(
-    ("name", "weights"), [("granitemoe-fp8", "stored"), ("qwen3-moe", "int8")]
-)
+@pytest.mark.parametrize(("name", "weights"), [("granitemoe-fp8", "stored"), ("qwen3-moe", "int8")])
 def test_units_and_cache_hits_give_the_bits_of_one_rank(start, tmp_path, name, weights):
     model = servable_copy(name, tmp_path / name)
     _, alone = answers(start, model, f"--weights {weights}")
@@ -87,7 +85,9 @@ def qwen_as_transformers_holds_it(tensors):
     for layer in {name.split(".experts.")[0] for name in tensors if ".experts." in name}:
         experts = tensors[f"{layer}.gate.weight"]["shape"][0]
         for name, parts in [("gate_up_proj", ["gate", "up"]), ("down_proj", ["down"])]:
-            keys = [f"{layer}.experts.{i}.{part}_proj.weight" for i in range(experts) for part in parts]
+            keys = [
+                f"{layer}.experts.{i}.{part}_proj.weight" for i in range(experts) for part in parts
+            ]
             rows, columns = tensors[keys[0]]["shape"]
             stacked[f"{layer}.experts.{name}"] = {
                 "dtype": "BF16",
@@ -100,7 +100,10 @@ def qwen_as_transformers_holds_it(tensors):
 @pytest.mark.parametrize(
     ("name", "spellings"),
     [
-        ("granitemoe-fp8", [granite_scales_as_transformers_saves_them, granite_as_transformers_holds_it]),
+        (
+            "granitemoe-fp8",
+            [granite_scales_as_transformers_saves_them, granite_as_transformers_holds_it],
+        ),
         ("qwen3-moe", [qwen_as_transformers_holds_it]),
     ],
 )

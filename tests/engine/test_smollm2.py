@@ -20,7 +20,9 @@ pytestmark = pytest.mark.heavy
 )
 def test_predictions_match(kv_dtype, weights, conversations, min_agreement, max_divergence):
     expected = Expected("smollm2", conversations)
-    agrees, divergence = expected.compare(expected.engine_best(download_smollm(), kv_dtype, weights))
+    agrees, divergence = expected.compare(
+        expected.engine_best(download_smollm(), kv_dtype, weights)
+    )
     print(f"{len(agrees)} positions: {agrees.mean():.2%} agree, mean KL {divergence.mean():.6f}")
     assert agrees.mean() >= min_agreement
     assert 0 < divergence.mean() < max_divergence

@@ -1,6 +1,7 @@
 // Reads a safetensors file, and every tensor that it lists. An input with a separator is a header
 // and the data, and gets the right length before it.
-// Needs: engine/checkpoint/safetensors.cc engine/checkpoint/quote.cc kernels/host_matrix.cc kernels/numbers.cc
+// Needs: engine/checkpoint/safetensors.cc engine/checkpoint/quote.cc
+// Needs: kernels/host_matrix.cc kernels/numbers.cc
 #include <cstring>
 
 #include "engine/checkpoint/safetensors.h"

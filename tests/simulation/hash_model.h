@@ -36,7 +36,7 @@ class HashModel final : public engine::Engine, private engine::Drafter {
   absl::StatusOr<std::unique_ptr<engine::StepHandle>> Launch(
       const engine::StepInput& input, const engine::StepMetadata& unit) override;
 
-  // Computes the steps that have been launched, as StagingBuffer::AwaitWrites would wait for them.
+  // Computes the steps that have been launched, since a sender waits for the writes that it sends.
   void AwaitWrites();
 
   // What it has been asked to do so far.

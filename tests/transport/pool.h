@@ -43,6 +43,8 @@ class FakeGpu final : public StagingAllocator {
     return std::make_unique<Buffer>(*this, bytes);
   }
   std::string BusAddress() const override { return "0000:00:00.0"; }
+  uint64_t LastFence() const override { return 0; }
+  absl::Status AwaitFence(uint64_t /*fence*/) override { return absl::OkStatus(); }
   std::optional<DmaBuf> Export(std::span<std::byte> /*memory*/) override { return std::nullopt; }
 
  private:
@@ -51,7 +53,6 @@ class FakeGpu final : public StagingAllocator {
     Buffer(const FakeGpu& gpu, size_t bytes) : gpu_(gpu), bytes_(bytes), view_(bytes_) {}
 
     std::span<std::byte> buffer() const override { return view_; }
-    absl::Status AwaitWrites() override { return absl::OkStatus(); }
     absl::Status Copy(Direction direction, std::span<const std::span<std::byte>> pieces) override {
       std::span<std::byte> rest = view_;
       for (const std::span<std::byte> piece : pieces) {

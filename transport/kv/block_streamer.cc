@@ -36,7 +36,6 @@ absl::Status BlockStreamer::MoveStaged(Stream& stream, Direction direction, cons
   const CacheGroup& group = memory_.layout()[range.group];
   const int max_count = StagedBlocks(group);
   const bool sending = direction == Direction::kWrite;
-  if (sending) RETURN_IF_ERROR(staging_->AwaitWrites());
   for (int done = 0; done < range.count; done += max_count) {
     const BlockRange part{range.group, range.first + done, std::min(max_count, range.count - done)};
     const std::span<std::byte> bytes = staging_->buffer().first(part.count * group.block_bytes());

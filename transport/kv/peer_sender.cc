@@ -53,7 +53,8 @@ bool PeerSender::Add(const std::shared_ptr<TransferState>& transfer) {
 }
 
 void PeerSender::Send(const std::shared_ptr<TransferState>& transfer, const BlockRange& range) {
-  Enqueue({Job::Kind::kSend, transfer, range});
+  const StagingAllocator* device = memory_.staging();
+  Enqueue({Job::Kind::kSend, transfer, range, device != nullptr ? device->LastFence() : 0});
 }
 
 void PeerSender::End(const std::shared_ptr<TransferState>& transfer) {
@@ -122,6 +123,7 @@ absl::Status PeerSender::Execute(const Job& job) {
   if (job.kind == Job::Kind::kEnd) return Finish(job.transfer);
   TransferState& transfer = *job.transfer;
   if (transfer.grant.revoked()) return absl::OkStatus();
+  if (memory_.staging() != nullptr) RETURN_IF_ERROR(memory_.staging()->AwaitFence(job.fence));
   return connection_->Send(transfer.ticket, job.range, transfer.grant);
 }
 

@@ -68,6 +68,9 @@ class PeerSender {
     Kind kind;
     std::shared_ptr<TransferState> transfer;
     BlockRange range;
+    // On a GPU, the range is written once this fence has passed. Waiting for the latest fence
+    // instead would wait for the next step, which is queued by then.
+    uint64_t fence = 0;
   };
 
   void Enqueue(Job job);

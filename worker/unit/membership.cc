@@ -90,7 +90,9 @@ class Member final : public Membership {
       if (absl::IsFailedPrecondition(status) || absl::IsUnimplemented(status) ||
           absl::IsUnauthenticated(status) ||
           stopwatch.seconds() - refused_since > max_refused_seconds) {
-        const char* hint = absl::IsUnimplemented(status) ? "no unit's leader is there" : "";
+        const char* hint = absl::IsUnimplemented(status)
+                               ? "no unit's leader is there, or it runs another release"
+                               : "";
         return FailedPrecondition("--leader {}: {}{}", options_.leader->ToString(), Message(status),
                                   hint);
       }

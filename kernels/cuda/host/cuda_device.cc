@@ -46,7 +46,7 @@ class CudaDevice final : public Device {
   const DeviceInfo info_;
   const std::unique_ptr<Gpu> gpu_;
   const std::unique_ptr<CudaStream> stream_;
-  CudaMemory memory_{*gpu_, stream_->published()};
+  CudaMemory memory_{*gpu_, stream_->fences()};
   CudaElementwise elementwise_{*stream_};
   CudaLinear linear_;
   CudaAttention attention_;

@@ -10,8 +10,7 @@ namespace tandem::kernels::cuda {
 
 class CudaMemory final : public Memory {
  public:
-  // Staging buffers wait for the latest record of `published`.
-  CudaMemory(Gpu& gpu, CUevent published) : gpu_(gpu), staging_(gpu, published) {}
+  CudaMemory(Gpu& gpu, const WriteFences& fences) : gpu_(gpu), staging_(gpu, fences) {}
 
   absl::StatusOr<std::span<std::byte>> Allocate(size_t bytes) override {
     ASSIGN_OR_RETURN(Owned<std::byte> memory, gpu_.Allocate(bytes));

@@ -12,7 +12,7 @@ absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Open(Gpu& gpu) {
   ASSIGN_OR_RETURN(stream->stream_, gpu.MakeStream());
   ASSIGN_OR_RETURN(stream->comm_stream_, gpu.MakeStream(/*high_priority=*/true));
   ASSIGN_OR_RETURN(stream->forked_, gpu.MakeEvent());
-  ASSIGN_OR_RETURN(stream->published_, gpu.MakeEvent());
+  RETURN_IF_ERROR(stream->fences_.Open());
   ASSIGN_OR_RETURN(stream->staged_, gpu.Allocate(kStagedBytes));
   return stream;
 }
@@ -149,7 +149,7 @@ void CudaStream::Submit(bool may_be_graph) {
 
 void CudaStream::PublishWrites() {
   Submit();
-  SetError(gpu_.Check(gpu_.driver().cuEventRecord(published(), handle()), "the GPU"));
+  SetError(fences_.Record(handle()));
 }
 
 Event CudaStream::Record() {

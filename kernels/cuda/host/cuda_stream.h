@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "kernels/cuda/host/command_list.h"
+#include "kernels/cuda/host/write_fences.h"
 #include "kernels/stream.h"
 
 namespace tandem::kernels::cuda {
@@ -39,8 +40,8 @@ class CudaStream final : public Stream {
 
   Gpu& gpu() const { return gpu_; }
   CUstream handle() const { return stream_.get(); }
-  // The event that PublishWrites records.
-  CUevent published() const { return published_.get(); }
+  // Those that PublishWrites has recorded.
+  const WriteFences& fences() const { return fences_; }
 
   // Keeps `status` if it is the first error.
   void SetError(const absl::Status& status) { status_.Update(status); }
@@ -131,7 +132,7 @@ class CudaStream final : public Stream {
   Owned<CUstream_st> stream_;
   Owned<CUstream_st> comm_stream_;
   Owned<CUevent_st> forked_;
-  Owned<CUevent_st> published_;
+  WriteFences fences_{gpu_};
   int open_forks_ = 0;
   // A graph cannot join what an earlier list has forked.
   bool joins_earlier_list_ = false;

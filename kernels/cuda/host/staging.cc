@@ -9,22 +9,13 @@ namespace {
 
 class GpuStagingBuffer final : public StagingBuffer {
  public:
-  GpuStagingBuffer(Gpu& gpu, CUevent published, Owned<CUstream_st> stream, Owned<std::byte> memory,
-                   size_t bytes)
-      : gpu_(gpu),
-        published_(published),
-        stream_(std::move(stream)),
-        memory_(std::move(memory)),
-        bytes_(bytes) {
+  GpuStagingBuffer(Gpu& gpu, Owned<CUstream_st> stream, Owned<std::byte> memory, size_t bytes)
+      : gpu_(gpu), stream_(std::move(stream)), memory_(std::move(memory)), bytes_(bytes) {
     // A link sends this memory in place of revoked pages, so it must not hold stale data.
     std::ranges::fill(buffer(), std::byte{});
   }
 
   std::span<std::byte> buffer() const override { return {memory_.get(), bytes_}; }
-
-  absl::Status AwaitWrites() override {
-    return gpu_.Check(gpu_.driver().cuEventSynchronize(published_), "waiting for KV");
-  }
 
   absl::Status Copy(Direction direction, std::span<const std::span<std::byte>> pieces) override {
     const Driver& driver = gpu_.driver();
@@ -48,7 +39,6 @@ class GpuStagingBuffer final : public StagingBuffer {
 
  private:
   Gpu& gpu_;
-  CUevent published_;
   const Owned<CUstream_st> stream_;
   const Owned<std::byte> memory_;
   const size_t bytes_;
@@ -59,8 +49,7 @@ class GpuStagingBuffer final : public StagingBuffer {
 absl::StatusOr<std::unique_ptr<StagingBuffer>> GpuStagingAllocator::Allocate(size_t bytes) {
   ASSIGN_OR_RETURN(Owned<CUstream_st> stream, gpu_.MakeStream());
   ASSIGN_OR_RETURN(Owned<std::byte> memory, gpu_.AllocatePinned(bytes));
-  return std::make_unique<GpuStagingBuffer>(gpu_, published_, std::move(stream), std::move(memory),
-                                            bytes);
+  return std::make_unique<GpuStagingBuffer>(gpu_, std::move(stream), std::move(memory), bytes);
 }
 
 // The driver exports whole pages of the host's size.

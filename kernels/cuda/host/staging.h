@@ -2,22 +2,23 @@
 #pragma once
 
 #include "base/staging.h"
-#include "kernels/cuda/host/gpu.h"
+#include "kernels/cuda/host/write_fences.h"
 
 namespace tandem::kernels::cuda {
 
 class GpuStagingAllocator final : public StagingAllocator {
  public:
-  // AwaitWrites waits for the latest record of `published`, which must outlive the buffers.
-  GpuStagingAllocator(Gpu& gpu, CUevent published) : gpu_(gpu), published_(published) {}
+  GpuStagingAllocator(Gpu& gpu, const WriteFences& fences) : gpu_(gpu), fences_(fences) {}
 
   absl::StatusOr<std::unique_ptr<StagingBuffer>> Allocate(size_t bytes) override;
+  uint64_t LastFence() const override { return fences_.last(); }
+  absl::Status AwaitFence(uint64_t fence) override { return fences_.Await(fence); }
   std::string BusAddress() const override { return gpu_.properties().bus_address; }
   std::optional<DmaBuf> Export(std::span<std::byte> memory) override;
 
  private:
   Gpu& gpu_;
-  CUevent published_;
+  const WriteFences& fences_;
 };
 
 }  // namespace tandem::kernels::cuda

@@ -10,7 +10,7 @@
 namespace tandem::text {
 namespace {
 
-constexpr size_t kMaxHeadingBytes = kMaxToolNameBytes + 128;
+constexpr size_t kMaxHeaderBytes = kMaxToolNameBytes + 128;
 
 }  // namespace
 
@@ -83,7 +83,7 @@ void ReplyParser::Finish(bool cut_off, Reply& out) {
   for (const char byte : std::exchange(held_, {})) {
     if (state_ != State::kBetweenCalls || !cut_off) OnByte(byte, out);
   }
-  if (state_ == State::kHeading && !cut_off) EndHeading("", out);
+  if (state_ == State::kHeader && !cut_off) EndHeader("", out);
   if (state_ == State::kUndecided || (state_ == State::kBetweenCalls && calls_ == 0 && !cut_off)) {
     GiveUpCall(out);
   }
@@ -107,14 +107,14 @@ void ReplyParser::OnMarker(std::string_view marker, Reply& out) {
     list_expects_ = "[{";
     return;
   }
-  if (state_ == State::kHeading) {
-    EndHeading(marker == format.call_begin ? "" : marker, out);
+  if (state_ == State::kHeader) {
+    EndHeader(marker == format.call_begin ? "" : marker, out);
     if (marker != format.call_begin && state_ == State::kContent) return;
   } else if (state_ == State::kArguments || state_ == State::kAfterArguments) {
     EndCall();
   }
   if (done()) return;
-  state_ = marker == format.call_begin ? State::kHeading : State::kBetweenCalls;
+  state_ = marker == format.call_begin ? State::kHeader : State::kBetweenCalls;
   if (marker != format.call_begin && marker != format.calls_begin) return;
   pending_ += marker;
   header_ = pending_.size();
@@ -133,8 +133,8 @@ void ReplyParser::OnByte(char byte, Reply& out) {
       return AddProse(byte, out.reasoning);
     case State::kContent:
       return AddProse(byte, out.content);
-    case State::kHeading:
-      return AddToHeading(byte, out);
+    case State::kHeader:
+      return AddToHeader(byte, out);
     case State::kArguments:
       return AddToArguments(byte, out);
     case State::kAfterArguments:
@@ -150,10 +150,10 @@ void ReplyParser::OnByte(char byte, Reply& out) {
 
 void ReplyParser::OnListPunctuation(char byte, Reply& out) {
   if (byte == '{') {
-    state_ = State::kHeading;
+    state_ = State::kHeader;
     header_ = pending_.size();
     json_ = {};
-    return AddToHeading(byte, out);
+    return AddToHeader(byte, out);
   }
   if (byte == ']') {
     pending_.clear();
@@ -177,11 +177,11 @@ void ReplyParser::AddProse(char byte, std::string& prose) {
   prose.append(std::exchange(breaks_, 0), '\n') += byte;
 }
 
-void ReplyParser::AddToHeading(char byte, Reply& out) {
+void ReplyParser::AddToHeader(char byte, Reply& out) {
   const ToolFormat& format = *options_.tools;
   const bool in_object = format.CallsAreObjects();
   const std::string_view header = std::string_view(pending_).substr(header_);
-  const bool is_short = header.size() <= kMaxHeadingBytes;
+  const bool is_short = header.size() <= kMaxHeaderBytes;
   if (byte == '{' && is_short) {
     if (std::optional<ToolCall> call = ReadCallHeader(format, header)) {
       BeginCall(*std::move(call), out);
@@ -190,7 +190,7 @@ void ReplyParser::AddToHeading(char byte, Reply& out) {
   }
   pending_ += byte;
   if (in_object && !absl::ascii_isspace(byte)) json_.Take(byte);
-  if (format.IsJsonList() && json_.depth == 0) return EndHeading("", out);
+  if (format.IsJsonList() && json_.depth == 0) return EndHeader("", out);
   // An object may still turn out to be a call whose keys are in another order.
   const bool hopeless =
       in_object ? json_.began && json_.depth == 0 && byte != '}' && !absl::ascii_isspace(byte)
@@ -205,7 +205,7 @@ void ReplyParser::AddToArguments(char byte, Reply& out) {
   if (json_.depth == 0) state_ = State::kAfterArguments;
 }
 
-void ReplyParser::EndHeading(std::string_view marker, Reply& out) {
+void ReplyParser::EndHeader(std::string_view marker, Reply& out) {
   const ToolFormat& format = *options_.tools;
   std::string_view header = std::string_view(pending_).substr(header_);
   std::optional<ToolCall> call;

@@ -49,7 +49,7 @@ class ReplyParser {
   void Finish(bool cut_off, Reply& out);
 
   bool reasoning() const { return state_ == State::kReasoning; }
-  bool in_call() const { return state_ == State::kHeading || state_ == State::kArguments; }
+  bool in_call() const { return state_ == State::kHeader || state_ == State::kArguments; }
   int calls() const { return calls_; }
   // True after Finish, or after the first call without `parallel_calls`. Further text is ignored.
   bool done() const { return state_ == State::kDone; }
@@ -60,7 +60,7 @@ class ReplyParser {
     kReasoning,
     kContent,
     kBetweenCalls,
-    kHeading,
+    kHeader,
     kArguments,
     kAfterArguments,
     kDone
@@ -85,9 +85,9 @@ class ReplyParser {
   // Appends to the reasoning or the content, holding back line breaks that may belong to markup.
   void AddProse(char byte, std::string& prose);
   // A call's header is its text before the arguments, which holds the function's name.
-  void AddToHeading(char byte, Reply& out);
+  void AddToHeader(char byte, Reply& out);
   void AddToArguments(char byte, Reply& out);
-  void EndHeading(std::string_view marker, Reply& out);
+  void EndHeader(std::string_view marker, Reply& out);
   void BeginCall(ToolCall call, Reply& out);
   void EndCall();
   // The pending text is not a call, so it is emitted as content.

@@ -19,14 +19,10 @@ class RdmaConnection final : public Connection {
     if (!context_.pool) {
       ASSIGN_OR_RETURN(staging_, context_.OpenStaging(/*writable=*/false));
     }
-    if (context_.memory.staging() != nullptr) {
-      ASSIGN_OR_RETURN(write_fence_, context_.memory.staging()->Allocate(1));
-    }
     return AddChannel();
   }
 
   absl::Status Send(Ticket ticket, const BlockRange& range, BlockGrant& grant) override {
-    if (write_fence_ != nullptr) RETURN_IF_ERROR(write_fence_->AwaitWrites());
     return WithChannel(ticket, [&](Channel& channel) {
       return channel.Send(range, grant, staging_ ? &*staging_ : nullptr);
     });
@@ -103,8 +99,6 @@ class RdmaConnection final : public Connection {
   const RdmaContext& context_;
   const std::string address_;
   std::optional<RegisteredStaging> staging_;
-  // It is used only to wait for the GPU's writes, and holds no data.
-  std::unique_ptr<StagingBuffer> write_fence_;
   std::vector<std::shared_ptr<Channel>> idle_;
   // The channel is null for a transfer whose ticket was revoked.
   std::map<Ticket, std::shared_ptr<Channel>> busy_;
