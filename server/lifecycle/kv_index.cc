@@ -64,21 +64,14 @@ void KvIndex::RemoveInFlight(PlacementId id) {
 PrefixMatch KvIndex::Match(std::span<const PageTag> tags) const {
   PrefixMatch match{this};
   if (tags.empty()) return match;
-  std::vector<int> pages(rank_id_count_);
-  index_.Match(tags, pages);
-  match.hits.reserve(pages.size());
-  for (const Unit& unit : units_) {
-    for (int rank = 0; rank < std::ssize(unit.rank_ids); ++rank) {
-      const int held = pages[unit.rank_ids[rank]];
-      if (held > 0) match.hits.push_back({unit.key, rank, held});
-    }
-  }
+  match.pages.resize(rank_id_count_);
+  index_.Match(tags, match.pages);
   return match;
 }
 
-bool KvIndex::IsShared(const PrefixMatch::Hit& hit, PageTag tag) const {
+bool KvIndex::IsShared(WorkerKey worker, int rank, PageTag tag) const {
   // The rank's cache counts a page once, and so does each prompt in flight.
-  return index_.Count(Find(hit.worker)->rank_ids[hit.rank], tag) > 1;
+  return index_.Count(Find(worker)->rank_ids[rank], tag) > 1;
 }
 
 }  // namespace tandem::server

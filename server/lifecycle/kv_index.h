@@ -14,16 +14,9 @@ class KvIndex;
 
 // The ranks that hold a prefix of one prompt. It is valid until its index changes.
 struct PrefixMatch {
-  struct Hit {
-    WorkerKey worker;
-    int rank;
-    // How many of the prompt's tags the rank holds. At least 1.
-    int pages;
-  };
-
   const KvIndex* index = nullptr;
-  // Sorted by worker, and then by rank.
-  std::vector<Hit> hits;
+  // By rank id: how many of the prompt's tags the rank holds. Empty if the prompt has no tags.
+  std::vector<int> pages;
 };
 
 // The router's view of the prefill pool's prefix caches. A rank holds the pages that its KV events
@@ -31,6 +24,16 @@ struct PrefixMatch {
 // is no part of the state machine and is not under its lock. Not thread-safe.
 class KvIndex {
  public:
+  struct Unit {
+    WorkerKey key;
+    bool has_prefix_cache;
+    // The number by which the index knows each rank.
+    std::vector<int> rank_ids;
+  };
+
+  // Sorted by key.
+  std::span<const Unit> units() const { return units_; }
+
   // For a worker that the registry has accepted. Decode workers are ignored.
   void AddWorker(WorkerKey key, const cluster::Hello& hello);
   // Takes time in proportion to the whole index.
@@ -47,18 +50,12 @@ class KvIndex {
   PrefixMatch Match(std::span<const PageTag> tags) const;
   // Whether a prompt in flight on the rank uses the page, and the rank's cache or another prompt
   // holds it too.
-  bool IsShared(const PrefixMatch::Hit& hit, PageTag tag) const;
+  bool IsShared(WorkerKey worker, int rank, PageTag tag) const;
 
   // The number of distinct pages.
   size_t size() const { return index_.size(); }
 
  private:
-  struct Unit {
-    WorkerKey key;
-    bool has_prefix_cache;
-    // The number by which `index_` knows each rank.
-    std::vector<int> rank_ids;
-  };
   struct InFlight {
     WorkerKey worker;
     int rank_id;
@@ -70,7 +67,6 @@ class KvIndex {
   int NewRankId();
 
   scheduler::PrefixIndex index_;
-  // Sorted by key.
   std::vector<Unit> units_;
   absl::flat_hash_map<PlacementId, InFlight> in_flight_;
   int rank_id_count_ = 0;

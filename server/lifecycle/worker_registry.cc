@@ -141,38 +141,41 @@ bool WorkerRegistry::IsCircuitOpen(const Worker& worker, Time now) const {
 
 Placement WorkerRegistry::Place(const Demand& demand, const PrefixMatch& match,
                                 std::span<const WorkerKey> suspects, Time now) {
-  // The ranks that could take the sequence, with the pages that each holds, and their loads.
-  std::vector<PrefixMatch::Hit> candidates;
+  // The loads of the ranks that could take the sequence, and where each worker's begin among them.
+  std::vector<std::pair<int, WorkerKey>> firsts;
   std::vector<scheduler::RankLoad> loads;
-  candidates.reserve(rank_count_);
+  firsts.reserve(workers_.size());
   loads.reserve(rank_count_);
-  auto hit = match.hits.begin();
+  const auto units = match.pages.empty() ? std::span<const KvIndex::Unit>() : match.index->units();
+  auto unit = units.begin();
   for (const auto& [key, worker] : workers_) {
     if (!Serves(worker, demand.pool, demand.final_length)) continue;
     const bool suspect =
         std::ranges::find(suspects, key) != suspects.end() || IsCircuitOpen(worker, now);
-    while (hit != match.hits.end() && hit->worker < key) ++hit;
+    while (unit != units.end() && unit->key < key) ++unit;
+    const bool indexed = unit != units.end() && unit->key == key;
+    firsts.emplace_back(static_cast<int>(loads.size()), key);
     for (int rank = 0; rank < worker.hello.ranks(); ++rank) {
-      const bool is_hit = hit != match.hits.end() && hit->worker == key && hit->rank == rank;
-      candidates.push_back(is_hit ? *hit++ : PrefixMatch::Hit{key, rank, 0});
       scheduler::RankLoad& load = loads.emplace_back(LoadOf(worker, rank));
       load.suspect = suspect;
-      if (is_hit) SetCached(load, demand, candidates.back().pages);
+      if (indexed) SetCached(load, demand, match.pages[unit->rank_ids[rank]]);
     }
   }
   TANDEM_CHECK(!loads.empty());
   const bool prefill = demand.pool == cluster::POOL_PREFILL;
   const int best =
       prefill ? scheduler::PickPrefillRank(loads) : scheduler::PickDecodeRank(loads, demand.length);
-  const PrefixMatch::Hit& picked = candidates[best];
+  const auto [first, key] =
+      *--std::ranges::upper_bound(firsts, best, {}, &std::pair<int, WorkerKey>::first);
+  const int rank = best - first;
   if (prefill) {
     DecayRecentTokens(scheduler::RecentTokensDecay(static_cast<int>(loads.size())));
     const int pages = loads[best].cached_tokens / kPageTokens;
-    const bool hot = pages > 0 && match.index->IsShared(picked, demand.tags[pages - 1]);
-    workers_.at(picked.worker).ranks[picked.rank].recent_tokens +=
+    const bool hot = pages > 0 && match.index->IsShared(key, rank, demand.tags[pages - 1]);
+    workers_.at(key).ranks[rank].recent_tokens +=
         scheduler::RecentTokensCharge(loads, best, demand.length, hot);
   }
-  return AddLoad(picked.worker, picked.rank, demand.length, loads[best].cached_tokens);
+  return AddLoad(key, rank, demand.length, loads[best].cached_tokens);
 }
 
 void WorkerRegistry::DecayRecentTokens(double factor) {
