@@ -3,6 +3,7 @@
 
 import argparse
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import texts
@@ -22,20 +23,24 @@ PROMPT_CHARACTERS = 120
 
 def report(model: Path, ranks: int, redundant: int, windows: int) -> None:
     flags = ["--prefill-ranks", ranks, "--redundant-experts", redundant]
-    flags += ["--rebalance-steps", WINDOW, "--prefix-cache", "off"]
+    flags += ["--rebalance-steps", WINDOW, "--prefix-cache", "off", "--log-level", "error"]
     text = texts.prose()
     prompts = (text[at : at + PROMPT_CHARACTERS] for at in range(0, len(text), PROMPT_CHARACTERS))
-    with Process("up", "--model", model, *FREE_PORTS, *flags) as up:
+    rows = []
+    # The process prints its log when it ends.
+    with redirect_stdout(sys.stderr), Process("up", "--model", model, *FREE_PORTS, *flags) as up:
         http = up.ready["http"]
         rank_0 = workers(up)["prefill"]["metrics"][0]
-        print("| window | busiest rank ÷ mean | layers moved so far |\n|---|---|---|")
         for window in range(1, windows + 1):
             # One step more than a window, since the step after a window publishes its figure.
             for _ in range(WINDOW + (window == 1)):
                 ask(http, {"prompt": next(prompts), "max_tokens": 1})
             imbalance = metric(rank_0, "rank_expert_imbalance_ratio")
             moved = metric(rank_0, "rank_rebalanced_layers_total")
-            print(f"| {window} | {imbalance:.3f} | {moved:.0f} |", flush=True)
+            rows.append(f"| {window} | {imbalance:.3f} | {moved:.0f} |")
+    print(
+        "| window | busiest rank ÷ mean | layers moved so far |", "|---|---|---|", *rows, sep="\n"
+    )
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ INSTANTIATE_TEST_SUITE_P(, GeneratedModel,
                          [](const auto& info) { return info.param; });
 
 // Rounding both weights and activations to 8 bits about doubles the error of BF16 arithmetic.
-// test_granite.py holds int8 to a tighter bound on a real model.
+// test_granite.py compares int8 with 8-bit GEMMs in transformers, on a real model.
 TEST(GeneratedModels, MixturesWithInt8WeightsStayNearTransformers) {
   for (const char* name : {"granitemoe", "granitemoe_fp8", "qwen3_moe", "qwen3_moe_fp8"}) {
     const GeneratedCase expected(name);
