@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.long, pytest.mark.heavy]
 ROUNDING = json.loads((ROOT / "tests/data/granite/rounding.json").read_text())
 
 
-# Each is held to transformers' own distance in that format. As for the generated checkpoints, it may
-# be 1.2 times as far.
+# Each is held to transformers' own distance in that format. As for the generated checkpoints, it
+# may be 1.2 times as far.
 @pytest.mark.parametrize(("weights", "yardstick"), [("stored", "bf16"), ("int8", "int8")])
 def test_predictions_match(weights, yardstick):
     expected = Expected("granite")
