@@ -9,6 +9,7 @@ on the stored `prompt_ids`. `min_margin` is the chosen token's smallest lead ove
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "e2e"))
+from support.stored_predictions import write_predictions
+
 HERE = Path(__file__).resolve().parent
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # Prose, code, arithmetic, Chinese, French, and one long conversation, by their index in SmolLM2's.
 CONVERSATIONS = [0, 1, 3, 4, 6, 7, 15, 18]
-TOP = 32
-# Log-probabilities are stored as integer multiples of this.
-UNIT = -1 / 1024
 WEATHER = {
     "type": "function",
     "function": {
@@ -53,25 +54,11 @@ def smollm2_conversations() -> list[list[dict[str, str]]]:
     return [[{"role": role, "content": body} for role, body in turn.findall(t)] for t in texts]
 
 
-def write_predictions(model: Any, tokenizer: Any) -> None:
+def write(model: Any, tokenizer: Any) -> None:
     conversations = [
         tokenizer.apply_chat_template(messages)["input_ids"] for messages in smollm2_conversations()
     ]
-    ids, values = [], []
-    for tokens in conversations:
-        rows = model(torch.tensor([tokens])).logits[0].double().log_softmax(-1)
-        top = rows.topk(TOP)
-        rest = rows.scatter(-1, top.indices, -torch.inf).logsumexp(-1, keepdim=True)
-        ids.append(top.indices)
-        values.append((torch.cat([top.values, rest], -1) / UNIT).round().clamp(max=65535))
-    np.savez_compressed(
-        HERE / "expected.npz",
-        lengths=[len(tokens) for tokens in conversations],
-        tokens=np.concatenate(conversations).astype(np.uint16),
-        top_ids=torch.cat(ids).numpy().astype(np.uint16),
-        logprobs=torch.cat(values).numpy().astype(np.uint16),
-        unit=UNIT,
-    )
+    write_predictions(HERE / "expected.npz", model, conversations)
 
 
 def greedy_answer(model: Any, tokenizer: Any, request: dict[str, Any]) -> dict[str, Any]:
@@ -104,7 +91,7 @@ def main() -> None:
     ).eval()
     answers = {name: greedy_answer(model, tokenizer, request) for name, request in REQUESTS.items()}
     (HERE / "answers.json").write_text(json.dumps(answers) + "\n")
-    write_predictions(model, tokenizer)
+    write(model, tokenizer)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ probe of tests/engine is run on the stored conversations and compared over the w
 
 import argparse
 import subprocess
+import sys
 import tempfile
 import tomllib
 from pathlib import Path
@@ -17,13 +18,13 @@ import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "e2e"))
+from support.stored_predictions import logprobs, write_predictions
+
 HERE = Path(__file__).resolve().parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST = 2000
 ANSWER_TOKENS = 200
-TOP = 32
-# Log-probabilities are stored as whole numbers of this.
-UNIT = -1 / 1024
 
 
 def converse(model: Any, tokenizer: Any, prompt: dict[str, str]) -> list[int]:
@@ -38,30 +39,12 @@ def converse(model: Any, tokenizer: Any, prompt: dict[str, str]) -> list[int]:
     return whole[0].tolist()
 
 
-def logprobs(model: Any, tokens: list[int]) -> torch.Tensor:
-    return model(torch.tensor([tokens])).logits[0].double().log_softmax(-1)
-
-
 def write(model: Any, folder: str) -> None:
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     prompts = tomllib.loads((HERE / "prompts.toml").read_text())["prompts"]
     conversations = [converse(model, tokenizer, prompt) for prompt in prompts]
-    ids, values = [], []
-    for tokens in conversations:
-        rows = logprobs(model, tokens)
-        top = rows.topk(TOP)
-        rest = rows.scatter(-1, top.indices, -torch.inf).logsumexp(-1, keepdim=True)
-        ids.append(top.indices)
-        values.append((torch.cat([top.values, rest], -1) / UNIT).round().clamp(max=65535))
-    np.savez_compressed(
-        HERE / "expected.npz",
-        lengths=[len(tokens) for tokens in conversations],
-        tokens=np.concatenate(conversations).astype(np.uint16),
-        top_ids=torch.cat(ids).numpy().astype(np.uint16),
-        logprobs=torch.cat(values).numpy().astype(np.uint16),
-        unit=UNIT,
-    )
+    write_predictions(HERE / "expected.npz", model, conversations)
 
 
 def probe_logprobs(command: list[str], tokens: list[int], vocabulary: int) -> torch.Tensor:
