@@ -14,6 +14,13 @@ size_t RowBytes(const AttentionConfig& attention, kernels::KvDtype dtype) {
 
 }  // namespace
 
+void ModelConfig::SetAllLayers(const AttentionConfig& attention, const FeedForwardConfig& mlp) {
+  for (LayerConfig& layer : layers) {
+    layer.attention = attention;
+    layer.mlp = mlp;
+  }
+}
+
 const MoeConfig* ModelConfig::moe() const {
   for (const LayerConfig& layer : layers) {
     if (layer.moe() != nullptr) return layer.moe();

@@ -96,11 +96,13 @@ struct MoeConfig {
 
 using AttentionConfig = std::variant<GqaConfig, MlaConfig>;
 
+using FeedForwardConfig = std::variant<MlpConfig, MoeConfig>;
+
 struct LayerConfig {
   // Its tensors' names begin with this, such as "model.layers.3.".
   std::string prefix;
   AttentionConfig attention;
-  std::variant<MlpConfig, MoeConfig> mlp;
+  FeedForwardConfig mlp;
 
   // Null for a dense layer.
   const MoeConfig* moe() const { return std::get_if<MoeConfig>(&mlp); }
@@ -124,6 +126,9 @@ struct ModelConfig {
   std::optional<LayerConfig> mtp;
   // All of the above that can change a result, as text for the model's fingerprint.
   std::string fingerprint_text;
+
+  // Gives every layer this attention and this MLP.
+  void SetAllLayers(const AttentionConfig& attention, const FeedForwardConfig& mlp);
 
   // The first layer's that has experts, or null. All MoE layers have as many experts, and choose as
   // many of them for a token.

@@ -57,10 +57,7 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   attention.output_scale = moe.routing.routed_scaling_factor =
       ReadMultiplier(json, "residual_multiplier");
 
-  for (LayerConfig& layer : model.layers) {
-    layer.attention = attention;
-    layer.mlp = moe;
-  }
+  model.SetAllLayers(attention, moe);
   return model;
 }
 

@@ -17,10 +17,7 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   json.Ignore({"max_window_layers"});
   const MlpConfig mlp{ReadIntermediateSize(json, model, "intermediate_size", 11008)};
 
-  for (LayerConfig& layer : model.layers) {
-    layer.attention = attention;
-    layer.mlp = mlp;
-  }
+  model.SetAllLayers(attention, mlp);
   model.fingerprint_text = UniformFingerprintText(model, mlp);
   return model;
 }

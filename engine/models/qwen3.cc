@@ -15,10 +15,7 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   RefuseSlidingWindow(json, model, HasSlidingLayers(json, model, 28));
   const MlpConfig mlp{ReadIntermediateSize(json, model, "intermediate_size", 22016)};
 
-  for (LayerConfig& layer : model.layers) {
-    layer.attention = attention;
-    layer.mlp = mlp;
-  }
+  model.SetAllLayers(attention, mlp);
   model.fingerprint_text = UniformFingerprintText(model, mlp);
   return model;
 }

@@ -41,10 +41,7 @@ ModelConfig ReadConfig(const ConfigReader& json) {
   json.SupportOnly("shared_expert_intermediate_size", "0");
 
   const MlpConfig mlp{ReadIntermediateSize(json, model, "intermediate_size", 6144)};
-  for (LayerConfig& layer : model.layers) {
-    layer.attention = attention;
-    layer.mlp = mlp;
-  }
+  model.SetAllLayers(attention, mlp);
   PlaceQwenExperts(json, ReadMoe(json, model), model);
   return model;
 }
