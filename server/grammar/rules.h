@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,19 +28,24 @@ using Production = std::vector<Symbol>;
 Symbol Literal(std::string_view text);
 std::string NameOf(Rule rule);
 
-// Bounds what one request's schemas may cost. Once it is spent, all building stops early, and its
-// results mean nothing.
+// Bounds what one request's schemas may cost. Once it is spent, or `stop` is requested, all
+// building stops early, and its results mean nothing.
 class Budget {
  public:
-  explicit Budget(int64_t amount) : left_(amount) {}
+  explicit Budget(int64_t amount, std::stop_token stop = {})
+      : left_(amount), stop_(std::move(stop)) {}
 
   bool ok() const { return left_ >= 0; }
   int64_t left() const { return left_; }
   // Returns ok().
-  bool Spend(size_t amount) { return (left_ -= static_cast<int64_t>(amount)) >= 0; }
+  bool Spend(size_t amount) {
+    left_ = stop_.stop_requested() ? -1 : left_ - static_cast<int64_t>(amount);
+    return ok();
+  }
 
  private:
   int64_t left_;
+  std::stop_token stop_;
 };
 
 // The router's work, in steps of some tens of nanoseconds.
@@ -51,6 +57,10 @@ inline constexpr int64_t kMaxGrammarWeight = 500'000;
 // left out of the text, so every prefix that the grammar accepts can be completed.
 class Rules {
  public:
+  // Once `stop` is requested, ok() turns false, and the schemas are refused as too complex. The
+  // caller should then report the cancellation instead.
+  explicit Rules(std::stop_token stop = {}) : steps_(kMaxGrammarSteps, std::move(stop)) {}
+
   Rule New();
   Rule New(std::vector<Production> productions);
   void Add(Rule rule, Production production);
@@ -80,7 +90,7 @@ class Rules {
   std::map<Rule, Rule> spaced_;
   std::map<std::pair<Rule, int>, Rule> exactly_;
   std::map<std::pair<Rule, int>, Rule> at_most_;
-  Budget steps_{kMaxGrammarSteps};
+  Budget steps_;
   Budget weight_{kMaxGrammarWeight};
 };
 
