@@ -85,7 +85,7 @@ void HttpConnection::ReadRequest() {
 void HttpConnection::OnHeader() {
   header_ = reader_->header();
   const absl::Status authorized = access::AuthorizeHttp(
-      context_.options.credentials, {header_.request.path, header_.authorization});
+      context_.options.credentials, {header_.request.path, header_.request.authorization});
   if (!authorized.ok()) return Refuse(401, Message(authorized));
   if (reader_->done()) return;
   CloseAfter(context_.options.client_timeout);

@@ -50,8 +50,8 @@ HttpReader::Header HttpReader::header() const {
   const bool http_1_1 = request.version() >= 11;
   const auto target = request.target();
   return {.request = {.method = is_head ? "GET" : std::string(request.method_string()),
-                      .path = std::string(target.substr(0, target.find('?')))},
-          .authorization = std::string(request[http::field::authorization]),
+                      .path = std::string(target.substr(0, target.find('?'))),
+                      .authorization = std::string(request[http::field::authorization])},
           .is_head = is_head,
           .http_1_1 = http_1_1,
           .keep_alive = http_1_1 && request.keep_alive(),

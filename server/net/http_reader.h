@@ -15,7 +15,6 @@ class HttpReader {
  public:
   struct Header {
     HttpRequest request;
-    std::string authorization;
     bool is_head = false;
     bool http_1_1 = false;
     bool keep_alive = false;

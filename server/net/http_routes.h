@@ -15,6 +15,8 @@ struct HttpRequest {
   std::string method;
   // Without the query.
   std::string path;
+  // The Authorization header. The server has checked that it allows this path.
+  std::string authorization;
   std::string body;
 };
 

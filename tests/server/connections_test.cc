@@ -90,7 +90,7 @@ TEST(HttpReader, ReadsTheSameHoweverTheBytesAreCut) {
         if (!reader->done()) continue;
         const HttpReader::Header header = reader->header();
         requests.push_back(fmt::format("{} {} [{}] {}", header.request.method, header.request.path,
-                                       header.authorization, reader->body()));
+                                       header.request.authorization, reader->body()));
         reader.emplace();
       }
     }
