@@ -8,6 +8,7 @@
 #include "server/frontend/template_variables.h"
 #include "server/lifecycle/context_error.h"
 #include "server/text/chat/conversation.h"
+#include "server/text/marked_text.h"
 
 namespace tandem::server {
 namespace {
@@ -66,7 +67,10 @@ absl::StatusOr<TokenizedPrompt> TokenizeChat(GenerateRequest& request, const Ser
   TokenizedPrompt prompt{.opening = rendered.opening};
   RETURN_IF_ERROR(CheckReasoningSwitch(chat, model.dialect, prompt));
   const bool add_special = request.add_special_tokens.value_or(false);
-  ASSIGN_OR_RETURN(prompt.tokens, EncodePrompt(rendered.text, add_special, model, context));
+  ASSIGN_OR_RETURN(
+      prompt.tokens,
+      EncodePrompt(text::MarkedText::Parse(rendered.text, text::Origin::kTemplate).str(),
+                   add_special, model, context));
   return prompt;
 }
 
@@ -74,7 +78,9 @@ absl::StatusOr<TokenizedPrompt> TokenizeChat(GenerateRequest& request, const Ser
 
 absl::StatusOr<std::vector<TokenizedPrompt>> TokenizePrompts(GenerateRequest& request,
                                                              const ServedModel& model,
-                                                             std::optional<int> context) {
+                                                             std::optional<int> context,
+                                                             const std::stop_token& stop) {
+  if (stop.stop_requested()) return absl::CancelledError("the client hung up");
   std::vector<TokenizedPrompt> prompts;
   if (request.chat() != nullptr) {
     ASSIGN_OR_RETURN(prompts.emplace_back(), TokenizeChat(request, model, context));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,10 @@ struct TokenizedPrompt {
 
 // Renders and tokenizes a validated request's chat, or tokenizes each of its raw prompts. It moves
 // the input's text out of `request`. Text that is far too long for `context` tokens is refused
-// before all of it has been tokenized.
+// before all of it has been tokenized. Returns Cancelled soon after `stop` is requested.
 absl::StatusOr<std::vector<TokenizedPrompt>> TokenizePrompts(GenerateRequest& request,
                                                              const ServedModel& model,
-                                                             std::optional<int> context);
+                                                             std::optional<int> context,
+                                                             const std::stop_token& stop = {});
 
 }  // namespace tandem::server

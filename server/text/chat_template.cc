@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "server/text/jinja/syntax.h"
+#include "server/text/marked_text.h"
 #include "server/text/tokenizer_config.h"
 #include "server/text/utf8.h"
 
@@ -12,7 +13,9 @@ namespace tandem::text {
 namespace {
 
 jinja::Value FromJson(const nlohmann::ordered_json& json, int& depth) {
-  if (json.is_string()) return json.get<std::string>();
+  if (json.is_string()) {
+    return MarkedText::Parse(json.get_ref<const std::string&>(), Origin::kClient).str();
+  }
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned()) return jinja::Integer{json.get<uint64_t>()};
   if (json.is_number_integer()) return jinja::Integer{json.get<int64_t>()};
