@@ -11,12 +11,18 @@ struct Timeouts {
 
   // A router evicts a worker that has sent no heartbeat for this long.
   Duration worker_heartbeat = std::chrono::seconds(5);
+  // A worker frees all that a router has asked for when that router has been silent for this long.
+  Duration router_heartbeat = std::chrono::seconds(5);
+  // A worker exits when its step loop has made no progress for this long. A step may take longer.
+  Duration step_progress = std::chrono::seconds(20);
   // A unit breaks up when one of its ranks has sent no heartbeat for this long.
   Duration rank_heartbeat = std::chrono::seconds(5);
   // A request fails when a pool that it needs has been empty for this long.
   Duration empty_pool = std::chrono::seconds(30);
   // A router avoids a worker for this long after the worker has failed a request.
   Duration circuit_breaker = std::chrono::seconds(10);
+  // A router sends a keep-alive on a client's stream that has been silent for this long.
+  Duration keep_alive = std::chrono::seconds(10);
   // A command-line client gives up on a router that has not answered for this long.
   Duration connect = std::chrono::seconds(20);
   // A KV transfer fails when it has made no progress for this long.

@@ -45,9 +45,12 @@ struct TimeoutField {
 
 constexpr TimeoutField kTimeoutFields[] = {
     {"worker-heartbeat", &Timeouts::worker_heartbeat},
+    {"router-heartbeat", &Timeouts::router_heartbeat},
+    {"step-progress", &Timeouts::step_progress},
     {"rank-heartbeat", &Timeouts::rank_heartbeat},
     {"empty-pool", &Timeouts::empty_pool},
     {"circuit-breaker", &Timeouts::circuit_breaker},
+    {"keep-alive", &Timeouts::keep_alive},
     {"connect", &Timeouts::connect},
     {"kv-transfer", &Timeouts::kv_transfer},
     {"disk-read", &Timeouts::disk_read},
