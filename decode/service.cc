@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/cache_namespace.h"
 #include "decode/listen_address.h"
 #include "scheduler/decode.h"
 #include "worker/batch.h"
@@ -103,7 +104,11 @@ class DecodeService final : public worker::Service {
     if (const engine::Drafter* drafter = context_.engine.drafter()) {
       request->AllowDrafts(*drafter, worker::MaxDrafts(context_.options));
     }
-    if (cache_.enabled()) cache_.AssignKeys(*request, cache_.Root(message.sequence().cache_salt()));
+    if (cache_.enabled()) {
+      const cluster::Sequence& sequence = message.sequence();
+      cache_.AssignKeys(*request,
+                        cache_.Root(CacheNamespace(sequence.cache_owner(), sequence.cache_salt())));
+    }
     // A resumed answer goes ahead of new ones: it has waited once, and its client is in mid-stream.
     const auto queue = waiting_.view();
     const auto place =

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "base/model_identity.h"
 #include "base/status.h"
 #include "engine/drafter.h"
 #include "engine/kv_cache.h"
@@ -63,6 +64,7 @@ struct ModelInfo {
   int vocab_size = 0;
   int max_positions = 0;
   uint64_t weight_bytes = 0;
+  ModelIdentity identity;
   // Equal for two engines that loaded the same configuration and weights, with or without MTP.
   std::string fingerprint;
   // The model and the arithmetic that make its KV, such as "5c0f…-9b21 cpu avx2". Engines with the

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cache_namespace.h"
 #include "worker/page_keys.h"
 
 namespace tandem::prefill {
@@ -44,13 +45,14 @@ void TieredCache::AssignKeys(PrefillRequest& request, const cluster::Sequence& m
   if (!memory_.supported() || (!memory_.enabled() && siblings == 0)) return;
   const auto siblings_bytes = std::as_bytes(std::span(&siblings, 1));
 
-  engine::PageKey root = memory_.Root(message.cache_salt());
+  const std::string scope = CacheNamespace(message.cache_owner(), message.cache_salt());
+  engine::PageKey root = memory_.Root(scope);
   // With the cache off, only the prompt's other choices may find its pages.
   if (!memory_.enabled()) root = worker::ChainKey(root, siblings_bytes);
   memory_.AssignKeys(request, root);
   request.full_page_keys = static_cast<int>(request.keys.size());
   request.has_siblings = siblings != 0;
-  request.tags = TagPages(prompt, message.cache_salt(), siblings);
+  request.tags = TagPages(prompt, scope, siblings);
   if (!request.has_siblings || request.full_page_keys == PagesFor(request.prefill_length)) return;
 
   // The last page gets a key and a tag that only the siblings have.

@@ -37,6 +37,7 @@ class RunningRouter final : public Router {
       : options_(options),
         metrics_(options.prices, options.targets),
         cluster_({.router_id = id,
+                  .identity = options.identity,
                   .vocab_size = options.vocab_size,
                   .context = std::min(options.max_positions,
                                       options.max_context.value_or(options.max_positions)),

@@ -8,6 +8,7 @@
 
 #include "access/credentials.h"
 #include "base/address.h"
+#include "base/model_identity.h"
 #include "base/status.h"
 #include "base/timeouts.h"
 #include "scheduler/money.h"
@@ -21,6 +22,7 @@ struct RouterOptions {
   // These two are required, and must be what the workers read from the folder's config.json.
   int vocab_size = 0;
   int max_positions = 0;
+  ModelIdentity identity;
   std::string served_name;
   Address grpc{"127.0.0.1", 50051};
   Address http{"127.0.0.1", 8000};

@@ -40,6 +40,11 @@ cluster::Hello MakeHello(const std::string& id, cluster::Pool pool, const Servic
   hello.set_rank(context.options.rank);
   hello.add_metrics(metrics.ToString());
   hello.set_weights_fingerprint(model.fingerprint);
+  cluster::ModelIdentity& identity = *hello.mutable_model();
+  identity.set_config(model.identity.config);
+  identity.set_tokenizer(model.identity.tokenizer);
+  identity.set_weights(model.identity.weights);
+  identity.set_revision(model.identity.revision);
   hello.set_kv_format(context.engine.kv().layout().format());
   hello.set_vocab_size(model.vocab_size);
   hello.set_max_positions(model.max_positions);

@@ -1,3 +1,4 @@
+#include "base/cache_namespace.h"
 #include "base/page_tags.h"
 #include "bench/stand_in/peers.h"
 
@@ -85,7 +86,8 @@ void Worker::OnPrefill(const cluster::Prefill& prefill) {
   const cluster::Sequence& sequence = prefill.sequence();
   cluster::WorkerMessage message;
   for (const PageTag tag : TagPages(std::span(sequence.tokens().data(), sequence.tokens_size()),
-                                    sequence.cache_salt(), sequence.choice_group())) {
+                                    CacheNamespace(sequence.cache_owner(), sequence.cache_salt()),
+                                    sequence.choice_group())) {
     message.mutable_kv_events()->add_gained(static_cast<uint64_t>(tag));
   }
   if (message.has_kv_events()) Send(message);

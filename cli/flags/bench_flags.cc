@@ -69,7 +69,7 @@ std::vector<Flag> BenchLoadFlags() {
       {"prefixes", kLoad, "N", "How many different shared prefixes there are (1)",
        TANDEM_SET(bench.load.prefixes, ParseInteger(text, 1, kMaxRequests))},
       {"replay", kLoad, "FILE", "Send the requests of a trace in Mooncake's format",
-       TANDEM_SET(bench.load.replay, Verbatim(text))},
+       TANDEM_SET(bench.load.replay, ParsePath(text))},
       {"time-scale", kLoad, "F[,...]", "Multiplies the trace's times; 0 ignores them (1)",
        TANDEM_SET(bench.load.time_scales, ParseSweep(text, 0.0, 1e6))},
       {"length-scale", kLoad, "F", "Multiplies the trace's lengths (1)",
@@ -105,9 +105,9 @@ std::vector<Flag> BenchServerAndReportFlags() {
        "Number of the server's devices (the ranks of a tandem router's workers)",
        TANDEM_SET(bench.prices.devices, ParseInteger(text, 1, 1'000'000))},
       {"json-file", kBench, "FILE", "Also write the report to FILE as JSON",
-       TANDEM_SET(bench.json_file, Verbatim(text))},
+       TANDEM_SET(bench.json_file, ParsePath(text))},
       {"html-file", kBench, "FILE", "Also write the report to FILE as a page with plots",
-       TANDEM_SET(bench.html_file, Verbatim(text))},
+       TANDEM_SET(bench.html_file, ParsePath(text))},
   };
 }
 

@@ -6,7 +6,9 @@
 #include <limits>
 #include <vector>
 
+#include "cli/flags/access_flags.h"
 #include "cli/flags/bench_flags.h"
+#include "cli/flags/model_flags.h"
 #include "cli/flags/plan_flags.h"
 #include "cli/flags/price_flags.h"
 #include "cli/flags/setter.h"
@@ -24,9 +26,8 @@ absl::StatusOr<std::string> ParseWorkerWeights(std::string_view text) {
   if (text == "bf16" || text == "fp8") {
     return InvalidArgument(
         "'{0}' is only for `tandem plan`; a worker takes stored or int8. To serve a checkpoint "
-        "that "
-        "is in {0}, leave this setting out. To plan for one, put --weights {0} on the command line "
-        "of `tandem plan`",
+        "that is in {0}, leave this setting out. To plan for one, put --weights {0} on the command "
+        "line of `tandem plan`",
         text);
   }
   return ParseChoice(text, "stored|int8");
@@ -39,7 +40,7 @@ absl::Status SetTimeouts(std::string_view text, Settings& settings) {
   return absl::OkStatus();
 }
 
-std::vector<Flag> GeneralFlags(const Settings& defaults) {
+std::vector<Flag> GeneralFlags() {
   return {
       // ParseCommandLine reads this flag before all others, so its setter has nothing to do.
       {"config", kGeneral, "FILE", "Read flags from this TOML file",
@@ -48,9 +49,6 @@ std::vector<Flag> GeneralFlags(const Settings& defaults) {
        TANDEM_SET(log_level, ParseChoice(text, "debug|info|warn|error"))},
       {"timeouts", kTimeouts, "NAME=SECONDS[,...]",
        "Change timeouts, such as worker-heartbeat=10,connect=2.5", SetTimeouts},
-      {"model", kModel, "MODEL",
-       fmt::format("Checkpoint folder or Hugging Face name ({})", defaults.model),
-       TANDEM_SET(model, Verbatim(text))},
       {"prefill", kSupervisor, "N", "Number of prefill workers (1)",
        TANDEM_SET(prefill_units, ParseInteger(text, 0, kMaxUnits))},
       {"decode", kSupervisor, "N", "Number of decode workers (1)",
@@ -83,7 +81,7 @@ std::vector<Flag> RouterFlags(const server::RouterOptions& defaults) {
        fmt::format("Maximum requests waiting for a first token ({})", defaults.max_queue),
        TANDEM_SET(router.max_queue, ParseInteger(text, 1, kMaxInt))},
       {"chat-template", kRouter, "FILE", "Jinja template to use instead of the model's",
-       TANDEM_SET(router.chat_template, Verbatim(text))},
+       TANDEM_SET(router.chat_template, ParsePath(text))},
   };
 }
 
@@ -120,14 +118,6 @@ std::vector<Flag> WorkerFlags(const worker::WorkerOptions& defaults) {
       {"mtp", kWorker, "auto|N",
        "MTP draft tokens in a step; 0 is off (auto: 1, while that is faster)",
        TANDEM_SET(worker.mtp, ParseDraftTokens(text))},
-      {"prefix-cache", kWorker, "on|off", "Reuse the KV of shared prompt prefixes (on)",
-       TANDEM_SET(worker.cache.enabled, ParseBoolean(text))},
-      {"disk-cache", kWorker, "DIR", "Also keep the prefix cache in DIR, across restarts (none)",
-       TANDEM_SET(worker.cache.disk, Verbatim(text))},
-      {"disk-cache-size", kWorker, "SIZE",
-       fmt::format("Disk cache limit for all workers together ({}GiB)",
-                   worker::kDefaultDiskCacheSize >> 30),
-       TANDEM_SET(worker.cache.disk_size, ParseSize(text))},
       {"link", kWorker, "auto|rdma|shm|tcp", "Transport for KV from prefill to decode (auto)",
        TANDEM_SET(worker.link.choice, ParseChoice(text, "auto|rdma|shm|tcp"))},
       {"rdma-device", kDevice, "NAME[:PORT]", "The RDMA NIC (the nearest active one)",
@@ -175,7 +165,7 @@ std::vector<Flag> UnitFlags(const engine::UnitOptions& defaults) {
        "Format of the all-to-all's dispatch (fp8 between GPUs, else bf16)",
        TANDEM_SET(worker.engine.unit.dispatch_dtype, ParseChoice(text, "auto|fp8|bf16"))},
       {"trace", kWorker, "FILE", "Rank 0 writes a Perfetto trace of the unit's steps to FILE",
-       TANDEM_SET(worker.engine.unit.trace_file, Verbatim(text))},
+       TANDEM_SET(worker.engine.unit.trace_file, ParsePath(text))},
   };
 }
 
@@ -196,29 +186,6 @@ std::vector<Flag> ClientFlags(const Settings& defaults) {
   };
 }
 
-std::vector<Flag> AccessFlags() {
-  constexpr Scopes kAnyEnd = kRouter | kWorker | kClient;
-  return {
-      {"api-key", kRouter | kClient, kSecretValue,
-       "Keys that clients may send, separated by commas (none)",
-       TANDEM_SET(access.api_keys, access::ParseSecrets(text))},
-      {"cluster-token", kAnyEnd, kSecretValue,
-       "The token that workers, ranks and admin clients must send (none)",
-       TANDEM_SET(access.cluster_tokens, access::ParseSecrets(text))},
-      {"tls-cert", kAnyEnd, "FILE", "This process's certificate and its chain, in PEM",
-       TANDEM_SET(access.tls_cert, Verbatim(text))},
-      {"tls-key", kAnyEnd, "FILE", "The certificate's private key, in PEM",
-       TANDEM_SET(access.tls_key, Verbatim(text))},
-      {"tls-ca", kAnyEnd, "FILE", "The CAs that sign the peers' certificates",
-       TANDEM_SET(access.tls_ca, Verbatim(text))},
-      {"insecure-cluster", kRouter | kWorker, "",
-       "Allow --join or --leader beyond loopback with no token or mutual TLS",
-       TANDEM_SET(access.insecure_cluster, ParseBoolean(text))},
-      {"client-timeout", kRouter, "SECONDS", "How long a client may be idle or slow (120)",
-       TANDEM_SET(router.client_timeout_seconds, ParseInteger(text, 1, 86400))},
-  };
-}
-
 }  // namespace
 
 std::span<const Flag> AllFlags() {
@@ -226,9 +193,9 @@ std::span<const Flag> AllFlags() {
     const Settings defaults;
     std::vector<Flag> all;
     for (const std::vector<Flag>& group :
-         {GeneralFlags(defaults), RouterFlags(defaults.router), WorkerFlags(defaults.worker),
-          UnitFlags(defaults.worker.engine.unit), ClientFlags(defaults), AccessFlags(),
-          PriceFlags()}) {
+         {GeneralFlags(), ModelFlags(defaults), RouterFlags(defaults.router),
+          WorkerFlags(defaults.worker), UnitFlags(defaults.worker.engine.unit),
+          ClientFlags(defaults), AccessFlags(), PriceFlags()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     std::ranges::move(BenchFlags(), std::back_inserter(all));

@@ -18,10 +18,10 @@ absl::StatusOr<std::optional<bool>> ParseOverlap(std::string_view text) {
 std::vector<Flag> PlanInputFlags() {
   return {
       {"model", kPlan, "MODEL", "A config.json, its folder, or a Hugging Face name (as for up)",
-       TANDEM_SET(model, Verbatim(text))},
+       TANDEM_SET(model, ParsePath(text))},
       {"hardware", kPlan, "NAME|FILE",
        "H800, H100, H200, GB200-NVL72, local, or a TOML file (local)",
-       TANDEM_SET(plan.hardware, Verbatim(text))},
+       TANDEM_SET(plan.hardware, ParsePath(text))},
       {"threads", kPlan, "N", "Threads to measure local hardware with (0: one for each core)",
        TANDEM_SET(plan.threads, ParseInteger(text, 0, 1024))},
       {"isa", kPlan, "NAME", "Kernels to measure local hardware with: avx2 or avx512 (auto)",
@@ -44,7 +44,7 @@ std::vector<Flag> PlanInputFlags() {
        "Fraction of the prompt tokens that are cached (0, or the trace's)",
        TANDEM_SET(plan.cache_hit_ratio, ParseNumber(text, 0, 1))},
       {"replay", kPlan, "FILE", "Take the requests from a trace in Mooncake's format",
-       TANDEM_SET(plan.replay, Verbatim(text))},
+       TANDEM_SET(plan.replay, ParsePath(text))},
       {"ttft-target", kPlan, "MS", "Limit on the mean time to first token (none)",
        TANDEM_SET(plan.goals.ttft, ParseNumber(text, 0.001, 1e9))},
       {"tpot-target", kPlan, "MS", "Limit on the mean time per output token (none)",

@@ -5,9 +5,12 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <pwd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <optional>
 
 #include "worker/options.h"
@@ -143,6 +146,23 @@ absl::StatusOr<std::vector<Address>> ParsePeers(std::string_view text) {
 }
 
 absl::StatusOr<std::string> Verbatim(std::string_view text) { return std::string(text); }
+
+absl::StatusOr<std::string> ParsePath(std::string_view text) {
+  if (!text.starts_with('~')) return std::string(text);
+  const size_t slash = std::min(text.find('/'), text.size());
+  const std::string user(text.substr(1, slash - 1));
+  const char* home = user.empty() ? std::getenv("HOME") : nullptr;
+  if (home == nullptr || *home == '\0') {
+    const passwd* entry = user.empty() ? getpwuid(getuid()) : getpwnam(user.c_str());
+    if (entry == nullptr) {
+      return InvalidArgument(
+          "'{0}' names no user's home folder; for a file of that name, write './{0}'",
+          text.substr(0, slash));
+    }
+    home = entry->pw_dir;
+  }
+  return home + std::string(text.substr(slash));
+}
 
 absl::StatusOr<std::optional<int>> ParseDraftTokens(std::string_view text) {
   if (text == "auto") return std::optional<int>();

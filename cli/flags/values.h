@@ -20,6 +20,9 @@ using tools::ParseNumber;
 
 // Accepts any text and returns it unchanged.
 absl::StatusOr<std::string> Verbatim(std::string_view text);
+// Accepts any text, and replaces a leading "~" or "~user" by that home folder. No shell does so for
+// a value in a config file, in a service's environment or after "--flag=".
+absl::StatusOr<std::string> ParsePath(std::string_view text);
 // Accepts true/false, yes/no, on/off or 1/0, in upper or lower case.
 absl::StatusOr<bool> ParseBoolean(std::string_view text);
 // `choices` is a list such as "auto|shm|tcp".

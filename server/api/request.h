@@ -131,6 +131,8 @@ struct GenerateRequest {
   SamplingParams sampling;
   ToolOptions tools;
   ResponseFormat response_format;
+  // Stands for the API key, and is empty if the router has no keys. No client can choose it.
+  std::string cache_owner;
   std::string cache_salt;
   bool echo = false;
   bool stream = false;

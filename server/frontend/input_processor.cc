@@ -118,6 +118,7 @@ absl::StatusOr<ChoiceSettings> SettingsOf(const GenerateRequest& request, const 
   sequence.mutable_stop_tokens()->Add(params.stop_token_ids.begin(), params.stop_token_ids.end());
   if (!params.ignore_eos) sequence.mutable_stop_tokens()->Add(model.eos.begin(), model.eos.end());
   *sequence.mutable_sampling() = SamplingOf(params, model);
+  sequence.set_cache_owner(request.cache_owner);
   sequence.set_cache_salt(request.cache_salt);
   sequence.set_score_prompt(request.echo && params.logprobs);
   return settings;

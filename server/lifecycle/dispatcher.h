@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/model_identity.h"
 #include "server/lifecycle/request.h"
 #include "server/lifecycle/scaler.h"
 
@@ -12,6 +13,7 @@ namespace tandem::server {
 
 struct DispatcherOptions {
   std::string router_id;
+  ModelIdentity identity;
   int vocab_size = 0;
   // The model's context length, or --max-context if that is less.
   int context = 0;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/cache_namespace.h"
 #include "base/page_tags.h"
 #include "server/lifecycle/types.h"
 #include "tandem/cluster/worker.pb.h"
@@ -28,7 +29,7 @@ inline Demand PrefillDemand(const cluster::Sequence& sequence, int final_length)
   if (sequence.score_prompt()) return demand;
   const uint64_t group = demand.length == sequence.prompt_length() ? sequence.choice_group() : 0;
   demand.tags = TagPages(std::span(sequence.tokens().data(), sequence.prompt_length()),
-                         sequence.cache_salt(), group);
+                         CacheNamespace(sequence.cache_owner(), sequence.cache_salt()), group);
   demand.has_group_tag = group != 0;
   return demand;
 }
