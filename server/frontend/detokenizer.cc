@@ -6,16 +6,18 @@ ChoiceDelta Detokenizer::Push(TokenOutput&& output) {
   ChoiceDelta delta{.first = output.index == 0};
   if (delta.first) {
     delta.reply.content = std::move(echo_.text);
-    delta.logprobs = std::move(output.prompt_logprobs);
     const std::vector<int> offsets = std::move(echo_.offsets);
-    for (size_t i = 0; i < offsets.size(); ++i) delta.logprobs[i].text_offset = offsets[i];
+    for (size_t i = 0; i < output.prompt_logprobs.size(); ++i) {
+      if (i < offsets.size()) output.prompt_logprobs[i].text_offset = offsets[i];
+      delta.logprobs.push_back(output.prompt_logprobs[i]);
+    }
   }
   if (output.tokens.empty()) delta.finish = output.finish;
   for (size_t i = 0; i < output.tokens.size() && !delta.last(); ++i) {
     const Token token = output.tokens[i];
     if (!output.logprobs.empty()) {
-      delta.logprobs.push_back(std::move(output.logprobs[i]));
-      delta.logprobs.back().text_offset = echo_.characters + text_.OffsetOf(token);
+      output.logprobs[i].text_offset = echo_.characters + text_.OffsetOf(token);
+      delta.logprobs.push_back(output.logprobs[i]);
     }
     const bool is_last = i + 1 == output.tokens.size();
     delta.finish = PushToken(token, is_last ? output.finish : FinishReason::kNone, delta.reply);

@@ -65,7 +65,8 @@ bool AllowsParallelCalls(const ToolOptions& tools) {
 
 // The grammar for guided decoding, or an empty string if the answer is free.
 absl::StatusOr<std::string> GrammarOf(const GenerateRequest& request, const TokenizedPrompt& prompt,
-                                      const text::ToolFormat& tool_format) {
+                                      const text::ToolFormat& tool_format,
+                                      const std::stop_token& stop) {
   absl::Status status;
   const auto field = [&](const EmbeddedJson& part) {
     return Field(part.value.get(), part.field, status);
@@ -93,13 +94,16 @@ absl::StatusOr<std::string> GrammarOf(const GenerateRequest& request, const Toke
     return InvalidArgument("{} cannot be enforced on a message that is continued",
                            constraints.content_schema ? "response_format" : "tool_choice");
   }
-  std::string grammar = BuildAnswerGrammar(constraints, tool_format, status);
+  std::string grammar = BuildAnswerGrammar(constraints, tool_format, status, stop);
+  // A translation that was stopped leaves an error about the schema in `status`.
+  if (stop.stop_requested()) return absl::CancelledError("the client hung up");
   RETURN_IF_ERROR(status);
   return grammar;
 }
 
 absl::StatusOr<ChoiceSettings> SettingsOf(const GenerateRequest& request, const ServedModel& model,
-                                          const TokenizedPrompt& prompt, const std::string& id) {
+                                          const TokenizedPrompt& prompt, const std::string& id,
+                                          const std::stop_token& stop) {
   const SamplingParams& params = request.sampling;
   ChoiceSettings settings{
       .request = request,
@@ -112,7 +116,8 @@ absl::StatusOr<ChoiceSettings> SettingsOf(const GenerateRequest& request, const 
           .parallel_calls = AllowsParallelCalls(request.tools),
           .calls_after_content = request.response_format.type == ResponseFormat::Type::kText}};
   cluster::Sequence& sequence = settings.sequence;
-  ASSIGN_OR_RETURN(*sequence.mutable_grammar(), GrammarOf(request, prompt, *model.dialect.format));
+  ASSIGN_OR_RETURN(*sequence.mutable_grammar(),
+                   GrammarOf(request, prompt, *model.dialect.format, stop));
   sequence.set_request_id(id);
   sequence.set_min_tokens(static_cast<int>(params.min_tokens.value_or(0)));
   sequence.mutable_stop_tokens()->Add(params.stop_token_ids.begin(), params.stop_token_ids.end());
@@ -209,10 +214,12 @@ absl::Status CheckPreparedSize(const ChoiceSettings& settings,
 }  // namespace
 
 absl::StatusOr<PreparedRequest> PrepareRequest(GenerateRequest request, const ServedModel& model,
-                                               int context, const std::string& id) {
+                                               int context, const std::string& id,
+                                               const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::vector<TokenizedPrompt> prompts,
-                   TokenizePrompts(request, model, context));
-  ASSIGN_OR_RETURN(const ChoiceSettings settings, SettingsOf(request, model, prompts.front(), id));
+                   TokenizePrompts(request, model, context, stop));
+  ASSIGN_OR_RETURN(const ChoiceSettings settings,
+                   SettingsOf(request, model, prompts.front(), id, stop));
   RETURN_IF_ERROR(CheckPreparedSize(settings, prompts));
   PreparedRequest prepared;
   for (const TokenizedPrompt& prompt : prompts) AddChoices(settings, prompt, prepared);

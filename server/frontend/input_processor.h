@@ -1,6 +1,7 @@
 // Turns a typed request into what the life cycle runs, and what reads the results.
 #pragma once
 
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,10 @@ struct PreparedRequest {
 };
 
 // Renders, tokenizes and compiles the grammar of a validated request. `id` is the response's, and
-// is unique among all routers. Each generation fits in `context` tokens.
+// is unique among all routers. Each generation fits in `context` tokens. It has no side effects,
+// and returns Cancelled soon after `stop` is requested.
 absl::StatusOr<PreparedRequest> PrepareRequest(GenerateRequest request, const ServedModel& model,
-                                               int context, const std::string& id);
+                                               int context, const std::string& id,
+                                               const std::stop_token& stop = {});
 
 }  // namespace tandem::server

@@ -69,8 +69,8 @@ bool AnswerConstraints::any() const {
 }
 
 std::string BuildAnswerGrammar(const AnswerConstraints& constraints, const text::ToolFormat& format,
-                               const absl::Status& status) {
-  Rules rules;
+                               const absl::Status& status, const std::stop_token& stop) {
+  Rules rules(stop);
   SchemaRules schemas(rules);
   std::optional<Rule> json;
   if (constraints.content_schema) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,8 +38,9 @@ struct AnswerConstraints {
 };
 
 // Returns the grammar in XGrammar's EBNF. `constraints.any()` must hold. All Fields must share
-// `status`; errors are left there, and the result is then empty.
+// `status`; errors are left there, and the result is then empty. After `stop` is requested it
+// returns soon, and neither the result nor `status` means anything.
 std::string BuildAnswerGrammar(const AnswerConstraints& constraints, const text::ToolFormat& format,
-                               const absl::Status& status);
+                               const absl::Status& status, const std::stop_token& stop);
 
 }  // namespace tandem::server
