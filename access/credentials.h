@@ -3,10 +3,9 @@
 
 #include <filesystem>
 #include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
 
+#include "access/api_keys.h"
+#include "access/secrets.h"
 #include "base/address.h"
 #include "base/status.h"
 
@@ -14,19 +13,18 @@ namespace tandem::access {
 
 class Tls;
 
-// A server accepts any of them, and a client sends the first.
-using Secrets = std::vector<std::string>;
-
-// Parses a comma-separated list. An error does not quote the text.
-absl::StatusOr<Secrets> ParseSecrets(std::string_view text);
-
 // The flags. A path is empty if it is not given.
 struct Options {
-  Secrets api_keys;
+  ApiKeys api_keys;
   Secrets cluster_tokens;
+  Secrets metrics_tokens;
   std::filesystem::path tls_cert;
   std::filesystem::path tls_key;
+  // These authorities vouch for the servers that this process calls. They admit nobody.
   std::filesystem::path tls_ca;
+  // These do the same, and the certificates that they sign are also admitted to the cluster.
+  std::filesystem::path tls_cluster_ca;
+  bool insecure_api = false;
   bool insecure_cluster = false;
 };
 
@@ -36,17 +34,22 @@ struct Credentials {
 
   // Whether this process has a certificate, and so serves TLS.
   bool serves_tls() const;
-  // Whether it also has authorities to check its callers' certificates against.
+  // Whether it also admits its callers by their certificates.
   bool mutual_tls() const;
 
-  // Refuses a numeric address for workers or ranks to join, if it is beyond loopback and nothing
-  // authenticates them.
+  // Each of these refuses to listen on a numeric address beyond loopback without credentials,
+  // unless a flag accepts the risk. The first is for clients, the second for workers or ranks to
+  // join, and the third for a worker's metrics.
+  absl::Status CheckApiAddress(const Address& address) const;
   absl::Status CheckClusterAddress(const Address& address) const;
+  absl::Status CheckMetricsAddress(const Address& address) const;
 
-  Secrets api_keys;
+  ApiKeys api_keys;
   Secrets cluster_tokens;
+  Secrets metrics_tokens;
   // Null if no TLS file is given.
   std::shared_ptr<const Tls> tls;
+  bool insecure_api = false;
   bool insecure_cluster = false;
 };
 

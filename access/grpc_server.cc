@@ -31,16 +31,23 @@ struct Authorizer {
 void ProcessHeaders(void* state, grpc_auth_context* context, const grpc_metadata* headers,
                     size_t count, grpc_process_auth_metadata_done_cb done, void* call) {
   Caller caller;
+  int authorizations = 0;
   for (const grpc_metadata& header : std::span(headers, count)) {
     if (TextOf(header.key) == ":path") caller.path = TextOf(header.value);
-    if (TextOf(header.key) == "authorization") caller.authorization = TextOf(header.value);
+    if (TextOf(header.key) == "authorization") {
+      caller.authorization = TextOf(header.value);
+      ++authorizations;
+    }
   }
   caller.chain_pem = Property(context, GRPC_X509_PEM_CERT_PROPERTY_NAME);
   if (!caller.chain_pem.empty()) {
     caller.chain_pem += Property(context, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME);
   }
   const Authorizer& authorizer = *static_cast<const Authorizer*>(state);
-  const absl::Status status = authorizer.authorize(authorizer.credentials, caller);
+  // With two, a service might take the cache owner from another one than was checked here.
+  const absl::Status status =
+      authorizations > 1 ? absl::UnauthenticatedError("send only one 'authorization' header")
+                         : authorizer.authorize(authorizer.credentials, caller);
   done(call, nullptr, 0, nullptr, 0, static_cast<grpc_status_code>(status.code()),
        std::string(Message(status)).c_str());
 }

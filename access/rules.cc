@@ -2,10 +2,8 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
 
-#include <array>
+#include <optional>
 
 #include "access/tls.h"
 
@@ -14,45 +12,47 @@ namespace {
 
 constexpr ErrorMaker kUnauthenticated{absl::StatusCode::kUnauthenticated};
 
-auto Digest(absl::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  TANDEM_CHECK(SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-                      digest.data()) != nullptr);
-  return digest;
-}
-
-// Digests are compared, so the time taken does not tell how much of a guess was right.
-bool IsOneOf(absl::string_view given, const Secrets& secrets) {
-  const auto digest = Digest(given);
-  bool found = false;
-  for (const std::string& secret : secrets) {
-    found |= CRYPTO_memcmp(Digest(secret).data(), digest.data(), digest.size()) == 0;
-  }
-  return found;
-}
-
-// With no `secrets`, everybody passes.
-absl::Status CheckSecret(const Caller& caller, const Secrets& secrets, std::string_view name,
-                         std::string_view flag) {
-  if (secrets.empty()) return absl::OkStatus();
+// Returns the secret in an Authorization header.
+std::optional<std::string_view> BearerOf(std::string_view authorization) {
   constexpr absl::string_view kScheme = "Bearer ";
-  const absl::string_view header = ToAbsl(caller.authorization);
-  if (!absl::StartsWithIgnoreCase(header, kScheme)) {
+  const absl::string_view header = ToAbsl(authorization);
+  if (!absl::StartsWithIgnoreCase(header, kScheme)) return std::nullopt;
+  const absl::string_view secret = absl::StripAsciiWhitespace(header.substr(kScheme.size()));
+  return std::string_view(secret.data(), secret.size());
+}
+
+bool HoldsOneOf(std::string_view authorization, const Secrets& secrets) {
+  const std::optional<std::string_view> secret = BearerOf(authorization);
+  return secret && IsOneOf(*secret, secrets);
+}
+
+// Returns null if the header holds no API key.
+const std::string* OwnerOfBearer(const Credentials& credentials, std::string_view authorization) {
+  const std::optional<std::string_view> secret = BearerOf(authorization);
+  return secret ? credentials.api_keys.FindOwner(*secret) : nullptr;
+}
+
+absl::Status RefuseSecret(const Caller& caller, std::string_view name, std::string_view flag) {
+  if (!BearerOf(caller.authorization)) {
     return kUnauthenticated("the {} is missing; give {}, or send it as 'Authorization: Bearer ...'",
                             name, flag);
-  }
-  if (IsOneOf(absl::StripAsciiWhitespace(header.substr(kScheme.size())), secrets)) {
-    return absl::OkStatus();
   }
   return kUnauthenticated("the {} is wrong; it is not the server's {}", name, flag);
 }
 
+// With no keys, everybody passes.
 absl::Status CheckApiKey(const Credentials& credentials, const Caller& caller) {
-  return CheckSecret(caller, credentials.api_keys, "API key", "--api-key");
+  if (credentials.api_keys.empty() || OwnerOfBearer(credentials, caller.authorization) != nullptr) {
+    return absl::OkStatus();
+  }
+  return RefuseSecret(caller, "API key", "--api-key");
 }
 
+// With no tokens, everybody passes.
 absl::Status CheckClusterToken(const Credentials& credentials, const Caller& caller) {
-  return CheckSecret(caller, credentials.cluster_tokens, "cluster token", "--cluster-token");
+  const Secrets& tokens = credentials.cluster_tokens;
+  if (tokens.empty() || HoldsOneOf(caller.authorization, tokens)) return absl::OkStatus();
+  return RefuseSecret(caller, "cluster token", "--cluster-token");
 }
 
 absl::Status CheckCertificate(const Credentials& credentials, const Caller& caller) {
@@ -64,6 +64,21 @@ absl::Status CheckCertificate(const Credentials& credentials, const Caller& call
   return kUnauthenticated("the server does not trust the client certificate: {}", Message(trust));
 }
 
+absl::Status AuthorizeAdmin(const Credentials& credentials, const Caller& caller) {
+  if (!credentials.cluster_tokens.empty()) return CheckClusterToken(credentials, caller);
+  if (AdminNeedsCertificate(credentials)) return CheckCertificate(credentials, caller);
+  if (caller.path == "/tandem.v1.AdminService/GetStatus") return CheckApiKey(credentials, caller);
+  // The other methods change the cluster, and nothing here tells an operator from a client. That
+  // is acceptable only if there are no keys, and the port is on loopback or the cluster is open
+  // anyway.
+  if (credentials.api_keys.empty() && (!credentials.insecure_api || credentials.insecure_cluster)) {
+    return absl::OkStatus();
+  }
+  return kUnauthenticated(
+      "clients may not change the cluster, and the router has no --cluster-token or "
+      "--tls-cluster-ca by which to know an operator; give it one, or send the worker SIGTERM");
+}
+
 }  // namespace
 
 absl::Status AuthorizeHttp(const Credentials& credentials, const Caller& caller) {
@@ -71,8 +86,7 @@ absl::Status AuthorizeHttp(const Credentials& credentials, const Caller& caller)
   if (caller.path == "/health" || caller.path == "/ready" || caller.path == "/metrics") {
     return absl::OkStatus();
   }
-  if (caller.path == "/status" && !credentials.cluster_tokens.empty() &&
-      CheckClusterToken(credentials, caller).ok()) {
+  if (caller.path == "/status" && MaySeeMoney(credentials, caller.authorization)) {
     return absl::OkStatus();
   }
   return CheckApiKey(credentials, caller);
@@ -82,16 +96,29 @@ absl::Status AuthorizeGrpc(const Credentials& credentials, const Caller& caller)
   if (caller.path.starts_with("/grpc.health.") || caller.path.starts_with("/grpc.reflection.")) {
     return absl::OkStatus();
   }
-  if (caller.path.starts_with("/tandem.v1.AdminService/")) {
-    if (!credentials.cluster_tokens.empty()) return CheckClusterToken(credentials, caller);
-    if (AdminNeedsCertificate(credentials)) return CheckCertificate(credentials, caller);
-  }
+  if (caller.path.starts_with("/tandem.v1.AdminService/"))
+    return AuthorizeAdmin(credentials, caller);
   return CheckApiKey(credentials, caller);
 }
 
 absl::Status AuthorizeClusterPeer(const Credentials& credentials, const Caller& caller) {
   RETURN_IF_ERROR(CheckClusterToken(credentials, caller));
+  if (OwnerOfBearer(credentials, caller.authorization) != nullptr) {
+    return kUnauthenticated("the cluster token is one of the router's API keys, which cannot join");
+  }
   return credentials.mutual_tls() ? CheckCertificate(credentials, caller) : absl::OkStatus();
+}
+
+std::string CacheOwner(const Credentials& credentials, std::string_view authorization) {
+  if (credentials.api_keys.empty()) return "";
+  const std::string* owner = OwnerOfBearer(credentials, authorization);
+  return owner != nullptr ? *owner : "nobody";
+}
+
+bool MaySeeMoney(const Credentials& credentials, std::string_view authorization) {
+  return credentials.api_keys.empty() || OwnerOfBearer(credentials, authorization) != nullptr ||
+         HoldsOneOf(authorization, credentials.metrics_tokens) ||
+         HoldsOneOf(authorization, credentials.cluster_tokens);
 }
 
 bool AdminNeedsCertificate(const Credentials& credentials) {

@@ -24,6 +24,14 @@ absl::Status AuthorizeGrpc(const Credentials& credentials, const Caller& caller)
 // For a router's join address and a unit's leader.
 absl::Status AuthorizeClusterPeer(const Credentials& credentials, const Caller& caller);
 
+// The owner of the prefix cache that a request with this Authorization header uses. It is empty if
+// there are no API keys. A header that holds none of the keys gets an owner that no key has.
+std::string CacheOwner(const Credentials& credentials, std::string_view authorization);
+
+// Whether to show cost and revenue to a caller with this Authorization header. With API keys, that
+// takes a key, a metrics token or a cluster token.
+bool MaySeeMoney(const Credentials& credentials, std::string_view authorization);
+
 // Whether the gRPC API must ask for its callers' certificates.
 bool AdminNeedsCertificate(const Credentials& credentials);
 

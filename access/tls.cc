@@ -32,6 +32,19 @@ bool ExpectName(X509_VERIFY_PARAM* parameters, const std::string& name) {
          (length > 0 && X509_VERIFY_PARAM_set1_host(parameters, name.c_str(), length) == 1);
 }
 
+// Makes the store if it is null.
+void AddAuthorities(const std::vector<Certificate>& authorities,
+                    std::shared_ptr<X509_STORE>& store) {
+  if (store == nullptr) {
+    store.reset(X509_STORE_new(), X509_STORE_free);
+    // An intermediate authority may be trusted without its root.
+    X509_STORE_set_flags(store.get(), X509_V_FLAG_PARTIAL_CHAIN);
+  }
+  for (const Certificate& authority : authorities) {
+    TANDEM_CHECK(X509_STORE_add_cert(store.get(), authority.get()) == 1);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Tls>> Tls::Load(const Options& options) {
@@ -40,7 +53,7 @@ absl::StatusOr<std::shared_ptr<const Tls>> Tls::Load(const Options& options) {
   }
   auto tls = std::make_shared<Tls>();
   if (!options.tls_cert.empty()) RETURN_IF_ERROR(tls->LoadIdentity(options));
-  if (!options.tls_ca.empty()) RETURN_IF_ERROR(tls->LoadAuthorities(options.tls_ca));
+  RETURN_IF_ERROR(tls->LoadAuthorities(options));
   return tls;
 }
 
@@ -73,14 +86,23 @@ absl::Status Tls::LoadIdentity(const Options& options) {
   return absl::OkStatus();
 }
 
-absl::Status Tls::LoadAuthorities(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const auto certificates, ReadPem("--tls-ca", path, ParseCertificates));
-  authorities_.reset(X509_STORE_new(), X509_STORE_free);
-  // An intermediate authority may be trusted without its root.
-  X509_STORE_set_flags(authorities_.get(), X509_V_FLAG_PARTIAL_CHAIN);
-  for (const Certificate& certificate : certificates) {
-    TANDEM_CHECK(X509_STORE_add_cert(authorities_.get(), certificate.get()) == 1);
+absl::Status Tls::LoadAuthorities(const Options& options) {
+  if (!options.tls_ca.empty()) {
+    ASSIGN_OR_RETURN(const auto trusted, ReadPem("--tls-ca", options.tls_ca, ParseCertificates));
+    AddAuthorities(trusted, server_authorities_);
   }
+  const std::filesystem::path& path = options.tls_cluster_ca;
+  if (path.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto admitted, ReadPem("--tls-cluster-ca", path, ParseCertificates));
+  if (std::error_code error;
+      std::filesystem::equivalent(path, X509_get_default_cert_file(), error)) {
+    return InvalidArgument(
+        "--tls-cluster-ca {}: these are the system's authorities, so anyone with a public "
+        "certificate could join; give them as --tls-ca, and only your own authority here",
+        path.string());
+  }
+  AddAuthorities(admitted, server_authorities_);
+  AddAuthorities(admitted, client_authorities_);
   return absl::OkStatus();
 }
 
@@ -88,7 +110,10 @@ absl::Status Tls::Verify(std::string_view chain_pem,
                          const std::optional<std::string>& server_name) const {
   ASSIGN_OR_RETURN(const std::vector<Certificate> chain, ParseCertificates(chain_pem));
   if (own_ != nullptr && X509_cmp(own_.get(), chain.front().get()) == 0) return absl::OkStatus();
-  if (!has_authorities()) return InvalidArgument("it is not --tls-cert, and there is no --tls-ca");
+  X509_STORE* authorities = (server_name ? server_authorities_ : client_authorities_).get();
+  const std::string_view flag = server_name ? "--tls-ca" : "--tls-cluster-ca";
+  if (authorities == nullptr)
+    return InvalidArgument("it is not --tls-cert, and there is no {}", flag);
 
   const std::shared_ptr<STACK_OF(X509)> others(sk_X509_new_null(),
                                                [](STACK_OF(X509) * all) { sk_X509_free(all); });
@@ -96,7 +121,7 @@ absl::Status Tls::Verify(std::string_view chain_pem,
   const std::shared_ptr<X509_STORE_CTX> owner(X509_STORE_CTX_new(), X509_STORE_CTX_free);
   X509_STORE_CTX* check = owner.get();
   const bool ready =
-      X509_STORE_CTX_init(check, authorities_.get(), chain.front().get(), others.get()) == 1 &&
+      X509_STORE_CTX_init(check, authorities, chain.front().get(), others.get()) == 1 &&
       X509_STORE_CTX_set_default(check, server_name ? "ssl_server" : "ssl_client") == 1 &&
       (!server_name || ExpectName(X509_STORE_CTX_get0_param(check), *server_name));
   if (!ready) return Internal("it cannot be checked: {}", TakeOpenSslError());
@@ -113,7 +138,7 @@ absl::Status Tls::Verify(std::string_view chain_pem,
     case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
     case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
     case X509_V_ERR_CERT_SIGNATURE_FAILURE:
-      return InvalidArgument("no authority in --tls-ca has signed it");
+      return InvalidArgument("no authority in {} has signed it", flag);
     case X509_V_ERR_INVALID_PURPOSE:
       return InvalidArgument("its key usage lacks {}", server_name ? "serverAuth" : "clientAuth");
     default:

@@ -4,10 +4,11 @@ namespace tandem::scheduler {
 namespace {
 
 // `off_peak` is the fraction of the tokens that get the discount.
-double Discounted(const Prices& prices, const TokenCounts& tokens, double off_peak) {
-  const double full = tokens.cached * prices.input_hit +
-                      (tokens.input - tokens.cached) * prices.input_miss +
-                      tokens.output * prices.output;
+std::optional<double> Discounted(const Prices& prices, const TokenCounts& tokens, double off_peak) {
+  if (!prices.any()) return std::nullopt;
+  const double full = tokens.cached * prices.input_hit.value_or(0) +
+                      (tokens.input - tokens.cached) * prices.input_miss.value_or(0) +
+                      tokens.output * prices.output.value_or(0);
   return full / 1e6 * (1 - off_peak * prices.off_peak_discount);
 }
 
@@ -18,12 +19,13 @@ bool DailyWindow::Contains(int64_t unix_seconds) const {
   return (minute - begin + kMinutesInDay) % kMinutesInDay < minutes();
 }
 
-double RevenueAt(const Prices& prices, const TokenCounts& tokens, int64_t unix_seconds) {
+std::optional<double> RevenueAt(const Prices& prices, const TokenCounts& tokens,
+                                int64_t unix_seconds) {
   const bool off_peak = prices.off_peak && prices.off_peak->Contains(unix_seconds);
   return Discounted(prices, tokens, off_peak ? 1 : 0);
 }
 
-double Revenue(const Prices& prices, const TokenCounts& tokens) {
+std::optional<double> Revenue(const Prices& prices, const TokenCounts& tokens) {
   const double minutes = prices.off_peak ? prices.off_peak->minutes() : 0;
   return Discounted(prices, tokens, minutes / kMinutesInDay);
 }
@@ -32,9 +34,9 @@ double DeviceCost(double device_seconds, double hour_price) {
   return device_seconds / 3600 * hour_price;
 }
 
-std::optional<double> Margin(double revenue, double cost) {
-  if (cost <= 0) return std::nullopt;
-  return (revenue - cost) / cost;
+std::optional<double> Margin(std::optional<double> revenue, double cost) {
+  if (!revenue || cost <= 0) return std::nullopt;
+  return (*revenue - cost) / cost;
 }
 
 }  // namespace tandem::scheduler

@@ -18,11 +18,14 @@ struct DailyWindow {
   bool Contains(int64_t unix_seconds) const;
 };
 
-// Prices in dollars per million tokens. The defaults are DeepSeek-R1's.
+// Prices in dollars per million tokens. A kind of token that has no price earns nothing, and with
+// no price at all the revenue is unknown.
 struct Prices {
-  double input_hit = 0.14;
-  double input_miss = 0.55;
-  double output = 2.19;
+  bool any() const { return input_hit || input_miss || output; }
+
+  std::optional<double> input_hit;
+  std::optional<double> input_miss;
+  std::optional<double> output;
   std::optional<DailyWindow> off_peak;
   // The fraction of each price that is taken off during `off_peak`.
   double off_peak_discount = 0.5;
@@ -36,13 +39,14 @@ struct TokenCounts {
 };
 
 // The revenue of tokens that are served at the given time.
-double RevenueAt(const Prices& prices, const TokenCounts& tokens, int64_t unix_seconds);
+std::optional<double> RevenueAt(const Prices& prices, const TokenCounts& tokens,
+                                int64_t unix_seconds);
 // The revenue of tokens that are spread evenly over the day.
-double Revenue(const Prices& prices, const TokenCounts& tokens);
+std::optional<double> Revenue(const Prices& prices, const TokenCounts& tokens);
 
 double DeviceCost(double device_seconds, double hour_price);
 
-// Returns (revenue - cost) / cost, or nothing if there is no cost.
-std::optional<double> Margin(double revenue, double cost);
+// Returns (revenue - cost) / cost, or nothing if the revenue is unknown or there is no cost.
+std::optional<double> Margin(std::optional<double> revenue, double cost);
 
 }  // namespace tandem::scheduler

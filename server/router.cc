@@ -1,7 +1,5 @@
 #include "server/router.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <chrono>
 #include <random>
@@ -86,9 +84,7 @@ class RunningRouter final : public Router {
 
   absl::StatusOr<Listener> OpenApiPort(std::string_view flag, const Address& address) const {
     ASSIGN_OR_RETURN(Listener listener, WithFlag(Listener::Open(address), flag));
-    if (options_.credentials.api_keys.empty() && !access::IsLoopback(listener.address())) {
-      spdlog::warn("{} is beyond loopback and there is no --api-key, so anybody may call it", flag);
-    }
+    RETURN_IF_ERROR(Annotate(options_.credentials.CheckApiAddress(listener.address()), flag));
     return listener;
   }
 
@@ -115,7 +111,7 @@ class RunningRouter final : public Router {
   void ServeHttp(Listener listener) {
     HttpRoutes routes(ErrorResponse);
     AddOpenAiRoutes(service_, routes);
-    AddAdminRoutes(cluster_, metrics_, routes);
+    AddAdminRoutes(cluster_, metrics_, options_.credentials, routes);
     http_ = HttpServer::Start(std::move(listener), {options_.credentials, client_timeout()},
                               std::move(routes));
   }
@@ -143,13 +139,28 @@ class RunningRouter final : public Router {
 
 }  // namespace
 
+absl::Status CheckAccess(const RouterOptions& options) {
+  const access::Credentials& credentials = options.credentials;
+  if (credentials.tls != nullptr && !credentials.serves_tls()) {
+    return InvalidArgument(
+        "a router's --tls-ca or --tls-cluster-ca needs --tls-cert and --tls-key");
+  }
+  const auto check = [&](std::string_view flag, const Address& address, auto rule) {
+    // A listener on any free port shows what the host's name stands for. If there can be none,
+    // Router::Start reports that with the real port.
+    const absl::StatusOr<Listener> probe = Listener::Open({address.host, 0});
+    return probe.ok() ? Annotate((credentials.*rule)(probe->address()), flag) : absl::OkStatus();
+  };
+  RETURN_IF_ERROR(check("--http", options.http, &access::Credentials::CheckApiAddress));
+  RETURN_IF_ERROR(check("--grpc", options.grpc, &access::Credentials::CheckApiAddress));
+  return check("--join", options.join, &access::Credentials::CheckClusterAddress);
+}
+
 absl::StatusOr<std::unique_ptr<Router>> Router::Start(const RouterOptions& options) {
   if (options.vocab_size < 1 || options.max_positions < 1) {
     return InvalidArgument("the router needs the model's vocab_size and max_positions");
   }
-  if (options.credentials.tls != nullptr && !options.credentials.serves_tls()) {
-    return InvalidArgument("a router's --tls-ca needs --tls-cert and --tls-key");
-  }
+  RETURN_IF_ERROR(CheckAccess(options));
   RaiseDescriptorLimit();
   ASSIGN_OR_RETURN(const ServedModel model, ServedModel::Load(options));
   auto router = std::make_unique<RunningRouter>(options, NewRouterId(), model);

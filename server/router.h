@@ -42,6 +42,10 @@ struct RouterOptions {
   int scale_window_seconds = 300;
 };
 
+// Refuses an address that the credentials would leave open. Router::Start does this too, but this
+// needs no model, so it can come before a download.
+absl::Status CheckAccess(const RouterOptions& options);
+
 // Serves on threads of its own from Start until it is destroyed. Thread-safe.
 class Router {
  public:

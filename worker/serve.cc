@@ -7,6 +7,7 @@
 #include "kernels/device.h"
 #include "kernels/host/machine.h"
 #include "transport/kv/link.h"
+#include "worker/device_id.h"
 #include "worker/prefix_cache.h"
 #include "worker/router_set.h"
 #include "worker/startup.h"
@@ -51,6 +52,7 @@ cluster::Hello MakeHello(const std::string& id, cluster::Pool pool, const Servic
   hello.set_kv_pages_per_rank(context.engine.kv().pool().total());
   hello.set_max_batch(context.options.max_batch);
   hello.set_device_hour_price(context.options.device_hour_price);
+  hello.add_device_ids(DeviceId(context.engine.kv().staging()));
   hello.set_prefix_cache(PrefixCache(context).enabled());
   return hello;
 }

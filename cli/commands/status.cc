@@ -20,23 +20,28 @@ absl::StatusOr<std::string> StatusAsJson(const v1::GetStatusResponse& status) {
   return json;
 }
 
+std::string DescribeRevenue(const v1::GetStatusResponse& status) {
+  if (!status.has_revenue_dollars_per_hour()) return "revenue unknown (no --price-* flag)";
+  return fmt::format("revenue ${} an hour, margin {}",
+                     tools::FormatNumber(status.revenue_dollars_per_hour()),
+                     status.has_cost_profit_margin_ratio()
+                         ? tools::FormatPercent(status.cost_profit_margin_ratio())
+                         : "unknown (no --device-hour-price)");
+}
+
 std::string DescribePools(const v1::GetStatusResponse& status) {
   tools::Table table = {{"POOL", "WORKERS", "DESIRED", "BUSY", "TOKENS/S", "$/HOUR", "$/M TOKENS"}};
   for (const v1::PoolStatus& pool : status.pools()) {
     table.push_back(
         {pool.pool(), fmt::to_string(pool.workers()), fmt::to_string(pool.desired_workers()),
          tools::FormatPercent(pool.busy_ratio()), tools::FormatNumber(pool.tokens_per_second()),
-         tools::FormatNumber(pool.cost_dollars_per_hour()),
+         pool.cost_dollars_per_hour() > 0 ? tools::FormatNumber(pool.cost_dollars_per_hour()) : "-",
          pool.has_cost_dollars_per_million_tokens()
              ? tools::FormatNumber(pool.cost_dollars_per_million_tokens())
              : "-"});
   }
-  return fmt::format("\n{}over the last {:.0f} s: revenue ${} an hour, margin {}\n",
-                     tools::FormatTable(table), status.window_seconds(),
-                     tools::FormatNumber(status.revenue_dollars_per_hour()),
-                     status.has_cost_profit_margin_ratio()
-                         ? tools::FormatPercent(status.cost_profit_margin_ratio())
-                         : "unknown (no --device-hour-price)");
+  return fmt::format("\n{}over the last {:.0f} s: {}\n", tools::FormatTable(table),
+                     status.window_seconds(), DescribeRevenue(status));
 }
 
 std::string StatusAsTable(const v1::GetStatusResponse& status) {

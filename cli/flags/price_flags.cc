@@ -17,14 +17,12 @@ std::vector<Flag> PriceFlags() {
   const server::RouterOptions defaults;
   const scheduler::Prices& prices = defaults.prices;
   return {
-      {"price-input-hit", kRouter | kPrices, "USD",
-       fmt::format("Price of a million cached input tokens ({})", prices.input_hit),
+      {"price-input-hit", kRouter | kPrices, "USD", "Price of a million cached input tokens (none)",
        TANDEM_SET(router.prices.input_hit, ParseNumber(text, 0, kMaxDollars))},
       {"price-input-miss", kRouter | kPrices, "USD",
-       fmt::format("Price of a million uncached input tokens ({})", prices.input_miss),
+       "Price of a million uncached input tokens (none)",
        TANDEM_SET(router.prices.input_miss, ParseNumber(text, 0, kMaxDollars))},
-      {"price-output", kRouter | kPrices, "USD",
-       fmt::format("Price of a million output tokens ({})", prices.output),
+      {"price-output", kRouter | kPrices, "USD", "Price of a million output tokens (none)",
        TANDEM_SET(router.prices.output, ParseNumber(text, 0, kMaxDollars))},
       {"off-peak", kRouter | kPrices, "HH:MM-HH:MM",
        "Daily window in UTC in which tokens are discounted (never)",
@@ -33,7 +31,7 @@ std::vector<Flag> PriceFlags() {
        fmt::format("Fraction of the price that is taken off in that window ({})",
                    prices.off_peak_discount),
        TANDEM_SET(router.prices.off_peak_discount, ParseNumber(text, 0, 1))},
-      {"device-hour-price", kWorker, "USD", "Hourly cost of one rank's device (0)",
+      {"device-hour-price", kWorker, "USD", "Hourly cost of one GPU, or of a machine's CPUs (0)",
        TANDEM_SET(worker.device_hour_price, ParseNumber(text, 0, kMaxDollars))},
       {"ttft-target", kRouter, "MS",
        fmt::format("Target for the time to first token ({})", defaults.targets.ttft_ms),

@@ -73,6 +73,7 @@ absl::Status Dispatcher::Join(WorkerKey key, const cluster::Hello& hello, Time n
     effects().log.push_back(fmt::format("{} is refused: {}", hello.worker_id(), Message(status)));
   }
   RETURN_IF_ERROR(status);
+  shared_.metrics.AddWorker(hello);
   effects().log.push_back(fmt::format("{} joined", hello.worker_id()));
   effects().Send(key).mutable_welcome()->set_router_id(options_.router_id);
   if (options_.vocabulary.lengths_size() > 0) {
@@ -133,15 +134,14 @@ void Dispatcher::OnHeartbeat(Worker& worker, const cluster::Heartbeat& heartbeat
 
 void Dispatcher::CountWork(const Worker& worker, const cluster::Heartbeat& heartbeat) {
   const cluster::Hello& hello = worker.hello;
-  shared_.metrics.CountDevices(hello.pool(), heartbeat.share_seconds() * hello.ranks(),
-                               hello.device_hour_price());
+  shared_.metrics.CountTime(hello, heartbeat, shared_.now);
   const double seconds = heartbeat.uptime_seconds() - worker.heartbeat.uptime_seconds();
   // The first heartbeat only sets the baseline: other routers have counted the work before it.
   if (!worker.heartbeat.has_work() || seconds <= 0) return;
   cluster::Work work = heartbeat.work();
   cluster::Add(work, worker.heartbeat.work(), -1);
   scaler_.Add(hello.pool(), work);
-  shared_.metrics.CountWork(hello.pool(), work, std::min(heartbeat.share_seconds() / seconds, 1.0));
+  shared_.metrics.CountWork(hello, work, std::min(heartbeat.share_seconds() / seconds, 1.0));
 }
 
 void Dispatcher::MarkDraining(Worker& worker) {
@@ -159,6 +159,7 @@ void Dispatcher::Remove(WorkerKey key, std::string_view how) {
   if (worker == nullptr) return;
   const std::string reason = fmt::format("{} {}", worker->hello.worker_id(), how);
   effects().log.push_back(reason);
+  shared_.metrics.RemoveWorker(worker->hello);
   shared_.registry.Remove(key);
   ApplyToAll([&](Request& request) { request.OnWorkerLost(key, reason); });
 }

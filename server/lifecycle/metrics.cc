@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <ctime>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "server/lifecycle/metrics_series.h"
 
@@ -65,13 +67,19 @@ void Metrics::CountPrompt(int tokens, int cached_tokens) {
                                       .cached = static_cast<double>(cached_tokens)};
   series_->prompt_tokens.Increment(counts.input);
   series_->cached_tokens.Increment(counts.cached);
-  series_->revenue.Increment(RevenueAt(prices_, counts, std::time(nullptr)));
+  CountRevenue(counts);
 }
 
 void Metrics::CountGenerated(int tokens) {
   const scheduler::TokenCounts counts{.output = static_cast<double>(tokens)};
   series_->generated.Increment(counts.output);
-  series_->revenue.Increment(RevenueAt(prices_, counts, std::time(nullptr)));
+  CountRevenue(counts);
+}
+
+void Metrics::CountRevenue(const scheduler::TokenCounts& tokens) {
+  if (const auto dollars = RevenueAt(prices_, tokens, std::time(nullptr))) {
+    series_->revenue.Increment(*dollars);
+  }
 }
 
 void Metrics::CountFirstToken(int tokens, Clock::duration since_arrival, double prefill_seconds) {
@@ -99,33 +107,63 @@ void Metrics::CountDrafts(uint64_t verified, uint64_t accepted) {
   series_->accepted.Increment(static_cast<double>(accepted));
 }
 
-void Metrics::CountDevices(cluster::Pool pool, double device_seconds, double hour_price) {
-  Series::Pool& series = series_->pools[IndexOf(pool)];
-  series.device_seconds.Increment(device_seconds);
-  series.cost.Increment(scheduler::DeviceCost(device_seconds, hour_price));
+void Metrics::AddWorker(const cluster::Hello& hello) {
+  std::vector<std::string> devices(hello.device_ids().begin(), hello.device_ids().end());
+  devices.resize(hello.ranks());
+  const std::lock_guard lock(devices_mutex_);
+  ledger_.Add(hello.worker_id(), IndexOf(hello.pool()), std::move(devices),
+              hello.device_hour_price());
 }
 
-void Metrics::CountWork(cluster::Pool pool, const cluster::Work& work, double share) {
+void Metrics::RemoveWorker(const cluster::Hello& hello) {
+  const std::lock_guard lock(devices_mutex_);
+  ledger_.Remove(hello.worker_id());
+}
+
+void Metrics::CountTime(const cluster::Hello& hello, const cluster::Heartbeat& heartbeat,
+                        Time now) {
+  const std::lock_guard lock(devices_mutex_);
+  const scheduler::DeviceLedger::Booking booking =
+      ledger_.Report(hello.worker_id(), InSeconds(now.time_since_epoch()),
+                     heartbeat.uptime_seconds(), heartbeat.share_seconds());
+  for (size_t pool = 0; pool < booking.pools.size(); ++pool) {
+    const scheduler::DeviceLedger::Amount& amount = booking.pools[pool];
+    series_->pools[pool].device_seconds.Increment(amount.device_seconds);
+    series_->pools[pool].cost.Increment(amount.dollars);
+    if (booking.before_joining) continue;
+    since_joining_[pool].device_seconds += amount.device_seconds;
+    since_joining_[pool].dollars += amount.dollars;
+  }
+}
+
+void Metrics::CountWork(const cluster::Hello& hello, const cluster::Work& work, double share) {
   cluster::Work own;
   cluster::Add(own, work, share);
-  Series::Pool& series = series_->pools[IndexOf(pool)];
-  series.busy.Increment(own.busy_seconds());
-  series.exposed.Increment(own.exposed_seconds());
+  Series::Pool& series = series_->pools[IndexOf(hello.pool())];
   series.step_tokens.Increment(own.tokens());
   series.batch_size.ObserveMultiple({own.steps().begin(), own.steps().end()}, own.sequences());
+  const std::lock_guard lock(devices_mutex_);
+  const double fraction = ledger_.FractionOfDevice(hello.worker_id());
+  series.busy.Increment(own.busy_seconds() * fraction);
+  series.exposed.Increment(own.exposed_seconds() * fraction);
 }
 
 Totals Metrics::totals() const {
-  const auto of = [](const Series::Pool& pool, const prometheus::Counter& tokens) {
-    return Totals::Pool{tokens.Value(), pool.device_seconds.Value(), pool.busy.Value(),
-                        pool.cost.Value()};
+  const std::lock_guard lock(devices_mutex_);
+  const auto of = [this](int pool, const prometheus::Counter& tokens) {
+    return Totals::Pool{.tokens = tokens.Value(),
+                        .busy_seconds = series_->pools[pool].busy.Value(),
+                        .device_seconds = since_joining_[pool].device_seconds,
+                        .cost = since_joining_[pool].dollars};
   };
-  const auto& [prefill, decode] = series_->pools;
-  return {{of(prefill, series_->prompt_tokens), of(decode, series_->generated)},
-          series_->revenue.Value()};
+  Totals totals{.pools = {of(IndexOf(cluster::POOL_PREFILL), series_->prompt_tokens),
+                          of(IndexOf(cluster::POOL_DECODE), series_->generated)},
+                .devices = ledger_.devices()};
+  if (prices_.any()) totals.revenue = series_->revenue.Value();
+  return totals;
 }
 
-std::string Metrics::Render(const Gauges& gauges) {
+std::string Metrics::Render(const Gauges& gauges, Money money) {
   series_->waiting.Set(gauges.waiting);
   series_->running.Set(gauges.running);
   series_->vllm_waiting.Set(gauges.waiting);
@@ -144,7 +182,13 @@ std::string Metrics::Render(const Gauges& gauges) {
   }
   series_->margin.Set(scheduler::Margin(series_->revenue.Value(), cost)
                           .value_or(std::numeric_limits<double>::quiet_NaN()));
-  return prometheus::TextSerializer().Serialize(series_->registry.Collect());
+  std::vector<prometheus::MetricFamily> families = series_->registry.Collect();
+  const auto append = [&families](const prometheus::Registry& registry) {
+    std::ranges::move(registry.Collect(), std::back_inserter(families));
+  };
+  if (money == Money::kShown) append(series_->cost_registry);
+  if (money == Money::kShown && prices_.any()) append(series_->revenue_registry);
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace tandem::server

@@ -3,8 +3,11 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 
+#include "scheduler/device_ledger.h"
 #include "scheduler/money.h"
 #include "scheduler/targets.h"
 #include "server/lifecycle/pools.h"
@@ -33,17 +36,24 @@ struct Totals {
   struct Pool {
     // Prompt tokens for the prefill pool, and generated tokens for the decode pool.
     double tokens = 0;
-    double device_seconds = 0;
     double busy_seconds = 0;
+    // These two leave out the time before a worker joined. That is booked all at once, and would
+    // distort a rate.
+    double device_seconds = 0;
     double cost = 0;
   };
   std::array<Pool, 2> pools;
-  double revenue = 0;
+  // Unset without prices.
+  std::optional<double> revenue;
+  // The devices that have a worker now.
+  int devices = 0;
 };
 
 // The router's metrics, which docs/metrics.md lists. Thread-safe.
 class Metrics {
  public:
+  enum class Money { kShown, kHidden };
+
   explicit Metrics(const scheduler::Prices& prices = {}, const scheduler::Targets& targets = {});
   ~Metrics();
 
@@ -61,22 +71,34 @@ class Metrics {
   void CountPreemption();
   void CountTransfer(const std::string& link, uint64_t bytes, double seconds);
   void CountDrafts(uint64_t verified, uint64_t accepted);
-  void CountDevices(cluster::Pool pool, double device_seconds, double hour_price);
+
+  // A worker's time and work count between these two calls. `hello` has passed the registry's
+  // checks.
+  void AddWorker(const cluster::Hello& hello);
+  void RemoveWorker(const cluster::Hello& hello);
+  // Books the time and the cost of the worker's devices since its last heartbeat.
+  void CountTime(const cluster::Hello& hello, const cluster::Heartbeat& heartbeat, Time now);
   // Counts only the fraction `share` of the work, since other routers count the rest.
-  void CountWork(cluster::Pool pool, const cluster::Work& work, double share);
+  void CountWork(const cluster::Hello& hello, const cluster::Work& work, double share);
 
   Totals totals() const;
-  // In Prometheus' text format.
-  std::string Render(const Gauges& gauges);
+  // In Prometheus' text format. Revenue and margin are left out if there are no prices.
+  std::string Render(const Gauges& gauges, Money money = Money::kShown);
 
  private:
   struct Series;
 
   void CountGenerated(int tokens);
+  void CountRevenue(const scheduler::TokenCounts& tokens);
 
   const scheduler::Prices prices_;
   const scheduler::Targets targets_;
   std::unique_ptr<Series> series_;
+  // Guards the members below.
+  mutable std::mutex devices_mutex_;
+  scheduler::DeviceLedger ledger_;
+  // In the order of kPools.
+  std::array<scheduler::DeviceLedger::Amount, 2> since_joining_;
 };
 
 }  // namespace tandem::server

@@ -48,12 +48,15 @@ struct Metrics::Series {
   }
 
   prometheus::Registry registry;
+  // Money is kept apart, because not every scrape shows it.
+  prometheus::Registry cost_registry;
+  prometheus::Registry revenue_registry;
 
   Family<Counter>& requests = CounterFamily("tandem_requests_total", "Requests that have ended.");
   Counter& good =
       NewCounter("tandem_good_requests_total", "Requests that completed within the targets.");
-  Gauge& waiting = NewGauge("tandem_requests_waiting", "Open requests with no token yet.");
-  Gauge& running = NewGauge("tandem_requests_running", "Open requests that have had a token.");
+  Gauge& waiting = NewGauge("tandem_requests_waiting", "Requests that wait to be computed.");
+  Gauge& running = NewGauge("tandem_requests_running", "Requests that are being computed.");
   Counter& migrations =
       NewCounter("tandem_request_migrations_total", "Requests placed again after a worker failed.");
   Counter& preemptions =
@@ -78,10 +81,22 @@ struct Metrics::Series {
   Family<Counter>& transfer_bytes =
       CounterFamily("tandem_kv_transfer_bytes_total", "KV sent from prefill to decode.");
   Family<Histogram>& transfer_seconds = HistogramFamily(
-      "tandem_kv_transfer_seconds", "The time that one prompt's KV took to arrive.");
+      "tandem_kv_transfer_seconds", "The time that the link spent moving one prompt's KV.");
 
-  Counter& revenue = NewCounter("tandem_revenue_dollars_total", "The tokens at their prices.");
-  Gauge& margin = NewGauge("tandem_cost_profit_margin_ratio", "Revenue less cost, over cost.");
+  Family<Counter>& costs = prometheus::BuildCounter()
+                               .Name("tandem_cost_dollars_total")
+                               .Help("The devices' time at their prices.")
+                               .Register(cost_registry);
+  Counter& revenue = prometheus::BuildCounter()
+                         .Name("tandem_revenue_dollars_total")
+                         .Help("The tokens at their prices.")
+                         .Register(revenue_registry)
+                         .Add({});
+  Gauge& margin = prometheus::BuildGauge()
+                      .Name("tandem_cost_profit_margin_ratio")
+                      .Help("Revenue less cost, over cost.")
+                      .Register(revenue_registry)
+                      .Add({});
 
   // The series that have the label `pool`.
   struct Pool {
@@ -107,11 +122,11 @@ struct Metrics::Series {
     Counter& step_tokens =
         NewCounter("tandem_step_tokens_total", "Tokens computed, drafts included.");
     Counter& device_seconds =
-        NewCounter("tandem_device_seconds_total", "The ranks' time, busy or idle.");
-    Counter& busy = NewCounter("tandem_busy_device_seconds_total", "The ranks' time in steps.");
+        NewCounter("tandem_device_seconds_total", "The devices' time, busy or idle.");
+    Counter& busy = NewCounter("tandem_busy_device_seconds_total", "The devices' time in steps.");
     Counter& exposed = NewCounter("tandem_exposed_communication_seconds_total",
                                   "The part of it spent waiting for other ranks' rows.");
-    Counter& cost = NewCounter("tandem_cost_dollars_total", "The ranks' time at its price.");
+    Counter& cost = all.costs.Add(labels);
   };
   std::array<Pool, 2> pools{Pool{*this, {{"pool", PoolName(kPools[0])}}},
                             Pool{*this, {{"pool", PoolName(kPools[1])}}}};

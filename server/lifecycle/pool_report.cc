@@ -40,8 +40,10 @@ void PoolReport::Write(const Gauges& gauges, const Totals& totals, Time now,
     if (cost > 0 && tokens > 0) pool.set_cost_dollars_per_million_tokens(cost / tokens * 1e6);
     all_cost += cost;
   }
-  const double revenue = totals.revenue - before.totals.revenue;
+  status.set_devices(totals.devices);
   status.set_window_seconds(seconds);
+  if (!totals.revenue) return;
+  const double revenue = *totals.revenue - before.totals.revenue.value_or(0);
   status.set_revenue_dollars_per_hour(revenue / seconds * 3600);
   if (const auto margin = scheduler::Margin(revenue, all_cost)) {
     status.set_cost_profit_margin_ratio(*margin);

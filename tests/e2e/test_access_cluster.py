@@ -2,11 +2,12 @@
 
 from types import SimpleNamespace
 
+import grpc
 import pytest
 
 from support.answers import ONE_THREAD
 from support.certificates import certify, issue, openssl
-from support.cluster import FREE_PORTS
+from support.cluster import FREE_PORTS, Cluster
 from support.front_end import TINY_V3, ask, expected
 from support.guarded import KEY, TOKEN, grpc_channel, rpc, rpc_refusal
 from support.network import Network
@@ -29,6 +30,7 @@ def pki(tmp_path_factory):
     return SimpleNamespace(
         root=root,
         trust=["--tls-ca", root.cert],
+        admit=["--tls-cluster-ca", root.cert],
         router=router,
         worker=worker,
         rank=rank,
@@ -68,15 +70,15 @@ def test_mutual_tls_guards_workers_ranks_and_the_admin_service(start_cluster, pk
     cluster = start_cluster(
         TINY_V3,
         decode=0,
-        router_flags=[*pki.router.flags, *pki.trust],
-        worker_flags=[*pki.worker.flags, *pki.trust, *ONE_THREAD],
+        router_flags=[*pki.router.flags, *pki.admit],
+        worker_flags=[*pki.worker.flags, *pki.admit, *ONE_THREAD],
         authority=pki.root.cert,
     )
     pki.forged.cert.write_bytes(
         pki.forged.cert.read_bytes() + pki.forged.cert.with_stem("leaf").read_bytes()
     )
     intruders = [
-        (pki.stranger, "no authority in --tls-ca has signed it"),
+        (pki.stranger, "no authority in --tls-cluster-ca has signed it"),
         (pki.server_only, "its key usage lacks clientAuth"),
         (pki.forged, "does not trust the client certificate"),
         (None, "a client certificate is missing"),
@@ -89,12 +91,50 @@ def test_mutual_tls_guards_workers_ranks_and_the_admin_service(start_cluster, pk
     with held_port() as leader:
         unit = ["--ranks", 2, "--leader", leader]
         cluster.start_worker("decode", *unit)
-        result = run("decode", *MODEL, *unit, "--rank", 1, *pki.stranger.flags, *pki.trust)
-        assert "no authority in --tls-ca has signed it" in only_error(result)
+        result = run("decode", *MODEL, *unit, "--rank", 1, *pki.stranger.flags, *pki.admit)
+        assert "no authority in --tls-cluster-ca has signed it" in only_error(result)
         cluster.add_worker("decode", *unit, "--rank", 1, *pki.rank.flags)
         assert_answers(cluster)
         with grpc_channel(cluster, pki.worker) as channel:
             assert len(rpc(channel, STATUS, {})[0]["workers"]) == 2
+
+
+def test_an_authority_that_is_only_trusted_admits_nobody(start_cluster, pki, tmp_path):
+    """All share one file, in which `public` stands for the system's authorities."""
+    public = certify(tmp_path / "public")
+    router, outsider = (issue(tmp_path / name, public) for name in ("router", "outsider"))
+    config = tmp_path / "tandem.toml"
+    config.write_text(f'tls-ca = "{public.cert}"\n')
+    env = {"TANDEM_CONFIG": str(config)}
+    with held_port() as leader:
+        unit = ["--ranks", 2, "--leader", leader]
+        for command in (["router", *FREE_PORTS], ["up", *FREE_PORTS], ["decode", *unit]):
+            message = only_error(run(*command, *MODEL, *router.flags, env=env))
+            assert "give your own authority as --tls-cluster-ca" in message
+
+    guards = {
+        "cluster token is missing": ["--cluster-token", TOKEN],
+        "no authority in --tls-cluster-ca has signed it": pki.admit,
+    }
+    for cause, guard in guards.items():
+        cluster = start_cluster(
+            TINY_V3,
+            prefill=0,
+            router_flags=[*router.flags, *guard],
+            worker_flags=[*pki.worker.flags, *guard, *ONE_THREAD],
+            env=env,
+            authority=public.cert,
+        )
+        result = run("decode", *MODEL, "--router", cluster.join, *outsider.flags, env=env)
+        assert cause in only_error(result)
+        with grpc_channel(cluster, outsider) as channel:
+            assert cause in rpc_refusal(channel, STATUS, {})
+        assert len(cluster.workers()) == 1
+
+
+def test_the_systems_authorities_cannot_be_admitted(pki):
+    flags = [*pki.router.flags, "--tls-cluster-ca", "/etc/ssl/certs/ca-certificates.crt"]
+    assert "the system's authorities" in only_error(run("router", *MODEL, *FREE_PORTS, *flags))
 
 
 def test_a_worker_gives_nothing_to_a_router_that_it_does_not_trust(start_cluster, pki):
@@ -119,15 +159,40 @@ def test_beyond_loopback_a_cluster_needs_a_guard_or_the_flag(start, pki):
             assert "--insecure-cluster" in only_error(run(*router))
         # Neither of these keeps a worker out.
         assert "beyond loopback" in only_error(run(*router, "--api-key", KEY, *pki.router.flags))
-        mutual = [*pki.router.flags, *pki.trust]
+        mutual = [*pki.router.flags, *pki.admit]
         for flags in (["--insecure-cluster"], ["--cluster-token", TOKEN], mutual):
             assert start(*router, *flags).ready["join"].startswith(network.address(0))
 
         rank = ["decode", *MODEL, "--ranks", 2, "--leader", f"{network.address(0)}:7000"]
         assert only_error(run(*rank)).startswith(f"--leader: {network.address(0)} is beyond")
 
-        exposed = start("router", *MODEL, *FREE_PORTS, "--http", "0.0.0.0:0")
-        assert exposed.ready and "--http is beyond loopback" in exposed.stderr
+        lone = ["decode", *MODEL, "--metrics", "0.0.0.0:0"]
+        assert only_error(run(*lone)).startswith("--metrics: 0.0.0.0 is beyond")
+
+
+@pytest.mark.parametrize("flag", ["--http", "--grpc"])
+def test_beyond_loopback_an_api_needs_a_key_or_the_flag(start, pki, flag):
+    with Network(1) as network, network.on(0):
+        for host in ("0.0.0.0", "[::]", "0", network.address(0)):
+            router = ["router", *MODEL, *FREE_PORTS, flag, f"{host}:0"]
+            message = only_error(run(*router))
+            assert message.startswith(f"{flag}: ") and "--insecure-api" in message
+        # None of these keeps a client out.
+        others = ["--insecure-cluster", "--cluster-token", TOKEN, *pki.router.flags, *pki.admit]
+        assert "beyond loopback" in only_error(run(*router, *others))
+        for flags in (["--insecure-api"], ["--api-key", KEY]):
+            assert start(*router, *flags).ready[flag[2:]].startswith(network.address(0))
+        assert start(*router, flag, "localhost:0").ready
+
+
+def test_opening_the_api_does_not_open_drain():
+    drain = ("tandem.v1.AdminService/Drain", {"id": "none"})
+    exposed = ["--grpc", f"{Network.address(0)}:0", "--insecure-api"]
+    with Network(1) as network, network.on(0):
+        for flags, code in [([], "UNAUTHENTICATED"), (["--insecure-cluster"], "NOT_FOUND")]:
+            cluster = Cluster(TINY_V3, prefill=0, decode=0, router_flags=[*exposed, *flags])
+            with cluster, grpc_channel(cluster) as channel:
+                rpc_refusal(channel, *drain, code=grpc.StatusCode[code])
 
 
 def test_a_file_that_cannot_be_used_is_named_with_its_fault(pki, tmp_path):

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from support.answers import ONE_THREAD, Call, ask, ask_at_once, listed, metric, random_request
+from support.bench import SMALL, one_run
 from support.cluster import FREE_PORTS, Cluster
 from support.front_end import TINY_V3
 from support.process import Process, run, wait_for
@@ -119,7 +120,46 @@ def test_goodput_takes_both_targets(start_cluster, ttft, tpot, good):
     assert metric(cluster.http, "good_requests_total") == good
 
 
-def test_a_units_steps_are_counted_and_its_ranks_paid_for(start):
+def test_without_prices_nothing_shows_revenue_or_a_margin(start_cluster):
+    cluster = start_cluster(TINY_V3, worker_flags=DOLLAR_A_SECOND)
+    ask(cluster.http, random_request(0, 100, 20))
+    wait_for(lambda: metric(cluster.http, "cost_dollars_total"), "a cost")
+    server = ("--server", cluster.grpc)
+    for text in (
+        cluster.get("/metrics"),
+        cluster.get("/status"),
+        run("status", "--json", *server).stdout,
+    ):
+        assert "cost_dollars" in text and "revenue" not in text and "margin" not in text
+    assert run("status", *server).stdout.endswith("revenue unknown (no --price-* flag)\n")
+
+    load = (*server, *SMALL, "--requests", 1, *DOLLAR_A_SECOND)
+    measured = one_run(*load)
+    assert measured["cost_dollars"] > 0
+    assert (measured["revenue_dollars"], measured["cost_profit_margin_ratio"]) == (None, None)
+    table = run("bench", *load).stdout
+    assert "for 1 device" in table and "revenue" not in table and "margin" not in table
+
+
+def assert_one_device_is_paid_for(http, before_start):
+    """At a dollar a second, one device cannot have cost more than the time that has passed."""
+    ready = time.monotonic() - before_start
+    # Two prices for the device would by then have run well ahead of the clock.
+    wait_for(lambda: metric(http, "cost_dollars_total") > ready + 0.5, "the cost to grow")
+    assert metric(http, "cost_dollars_total") <= time.monotonic() - before_start
+    assert metric(http, "device_seconds_total") <= time.monotonic() - before_start
+    assert all(metric(http, "cost_dollars_total", pool=pool) for pool in ("prefill", "decode"))
+
+
+def test_separate_workers_on_one_machine_book_its_price_once(start_cluster):
+    before_start = time.monotonic()
+    cluster = start_cluster(TINY_V3, decode=2, worker_flags=[*ONE_THREAD, *DOLLAR_A_SECOND])
+    assert_one_device_is_paid_for(cluster.http, before_start)
+    assert json.loads(cluster.get("/status"))["devices"] == 1
+
+
+def test_up_counts_its_units_steps_and_books_one_price(start):
+    before_start = time.monotonic()
     flags = ["--prefill-ranks", 2, "--decode-ranks", 3, "--mtp", 0, "--chunk-tokens", 64]
     up = start("up", "--model", TINY_V3, *FREE_PORTS, *flags, *DOLLAR_A_SECOND)
     http = up.ready["http"]
@@ -139,6 +179,7 @@ def test_a_units_steps_are_counted_and_its_ranks_paid_for(start):
         assert 0 < exposed < read("busy_device_seconds_total") < read("device_seconds_total")
     waited = metric(http, "queue_time_seconds_sum")
     assert 0 < waited < metric(http, "time_to_first_token_seconds_sum")
+    assert_one_device_is_paid_for(http, before_start)
 
 
 def test_status_shows_throughput_cost_and_margin(start_cluster):

@@ -20,7 +20,7 @@ def test_lengths_are_exact_where_each_letter_is_a_token(tiny_cluster, way):
     load = ("--input-tokens", 201, "--output-tokens", 9, "--requests", 8, "--concurrency", 4)
     found = report(*WAYS[way](tiny_cluster), *load, "--device-hour-price", 2)
     (only,) = found["runs"]
-    assert (found["model"], found["devices"]) == ("tiny", 2)
+    assert (found["model"], found["devices"]) == ("tiny", 1)
     assert column(only, "input_tokens") == [201] * 8
     assert column(only, "output_tokens") == [9] * 8
 

@@ -46,7 +46,7 @@ def test_a_guarded_router_needs_only_its_key_and_authority(guarded, authority, w
 def test_counting_devices_over_grpc_needs_the_token(guarded, authority):
     flags = ("--server", guarded.grpc, "--tls-ca", authority.cert, "--api-key", KEY, *LOAD)
     assert "or give --devices" in only_error(run("bench", *flags, "--device-hour-price", 1))
-    assert report(*flags, "--device-hour-price", 1, "--cluster-token", TOKEN)["devices"] == 2
+    assert report(*flags, "--device-hour-price", 1, "--cluster-token", TOKEN)["devices"] == 1
 
 
 def https_server(identity):

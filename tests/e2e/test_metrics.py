@@ -83,7 +83,7 @@ def test_drafts_are_counted_and_some_of_a_hot_story_are_rejected():
 
 def test_the_manual_lists_exactly_the_metrics_that_exist():
     manual = (ROOT / "docs/metrics.md").read_text()
-    with FrontEnd(prefill=0, decode=0) as front_end:
+    with FrontEnd("--price-output", 1, prefill=0, decode=0) as front_end:
         served = re.findall(r"^# TYPE (\S+)", front_end.get("/metrics"), re.MULTILINE)
     assert sorted(served) == sorted(
         re.findall(r"^\| `((?:tandem_|vllm:)\w+)`", manual, re.MULTILINE)

@@ -26,7 +26,8 @@ device-hour-price = 2
 
 
 def test_the_tables_name_bounds_flags_and_sources():
-    result = run("plan", "--model", V3, "--hardware", "h800", "--rate", 1000, "--tpot-target", 30)
+    load = ("--rate", 1000, "--tpot-target", 30, "--price-input-miss", 0.55, "--price-output", 2.19)
+    result = run("plan", "--model", V3, "--hardware", "h800", *load)
     assert result.returncode == 0, result.stderr
     for line in [
         r"KV bytes per token in BF16 +70272",
@@ -53,7 +54,13 @@ def test_money_follows_the_routers_price_flags():
             "cost_profit_margin_ratio": (revenue - cost) / cost,
         }
     )
-    assert plan(V3, "--hardware", "H200")["money"]["cost_profit_margin_ratio"] is None
+    assert plan(V3, "--hardware", "H200", *prices)["money"]["cost_profit_margin_ratio"] is None
+
+
+def test_without_prices_there_is_a_cost_but_no_revenue():
+    money = plan(V3, "--hardware", "H800")["money"]
+    assert money["cost_dollars_per_hour"] > 0
+    assert (money["revenue_dollars_per_hour"], money["cost_profit_margin_ratio"]) == (None, None)
 
 
 def test_a_model_that_needs_tensor_parallelism_gets_a_warning_and_no_flags():

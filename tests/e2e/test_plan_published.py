@@ -13,6 +13,7 @@ DEEPSEEKS_DAY = (
     *("--input-tokens", 4383, "--output-tokens", 1211, "--cache-hit-ratio", 0.563),
     *("--rate", 1605, "--tpot-target", 50, "--kv-dtype", "bf16", "--mtp", 0),
     *("--prefill-ranks", 32, "--decode-ranks", 144, "--redundant-experts", 32),
+    *("--price-input-hit", 0.14, "--price-input-miss", 0.55, "--price-output", 2.19),
 )
 
 

@@ -11,12 +11,14 @@ namespace {
 // 27 February 2025, 00:00 UTC.
 constexpr int64_t kMidnight = 1'740'614'400;
 // DeepSeek's discount: 75% for R1, from 16:30 to 00:30 UTC.
-constexpr Prices kWithNights{.off_peak = DailyWindow{16 * 60 + 30, 30}, .off_peak_discount = 0.75};
+constexpr Prices kWithNights{
+    .output = 2.19, .off_peak = DailyWindow{16 * 60 + 30, 30}, .off_peak_discount = 0.75};
 constexpr TokenCounts kMillionOut{.output = 1e6};
 
 TEST(Money, TheDiscountBeginsAndEndsOnTheMinute) {
   const auto at = [](int hours, int minutes, int seconds) {
-    return RevenueAt(kWithNights, kMillionOut, kMidnight + (hours * 3600 + minutes * 60 + seconds));
+    return RevenueAt(kWithNights, kMillionOut, kMidnight + (hours * 3600 + minutes * 60 + seconds))
+        .value();
   };
   EXPECT_DOUBLE_EQ(at(16, 29, 59), 2.19);
   EXPECT_DOUBLE_EQ(at(16, 30, 0), 0.5475);
@@ -25,7 +27,7 @@ TEST(Money, TheDiscountBeginsAndEndsOnTheMinute) {
 }
 
 TEST(Money, AnEvenDayHasTheDiscountForTheWindowsShare) {
-  EXPECT_DOUBLE_EQ(Revenue(kWithNights, kMillionOut), (16 * 2.19 + 8 * 0.5475) / 24);
+  EXPECT_DOUBLE_EQ(Revenue(kWithNights, kMillionOut).value(), (16 * 2.19 + 8 * 0.5475) / 24);
   EXPECT_EQ((DailyWindow{0, kMinutesInDay}.minutes()), kMinutesInDay);
 }
 
@@ -44,6 +46,14 @@ TEST(Money, AWindowAgreesWithTheSystemsCalendar) {
     ASSERT_EQ((DailyWindow{begin, end}.Contains(time)), inside)
         << begin << " " << end << " " << time;
   }
+}
+
+TEST(Money, OnlyThePricesThatAreGivenEarn) {
+  constexpr TokenCounts kTokens{.input = 3e6, .cached = 1e6, .output = 1e6};
+  EXPECT_EQ(Revenue({}, kTokens), std::nullopt);
+  EXPECT_EQ(Margin(RevenueAt({}, kTokens, kMidnight), 5), std::nullopt);
+  EXPECT_EQ(Revenue({.input_miss = 4}, kTokens), 8);
+  EXPECT_EQ(Revenue({.output = 0}, kTokens), 0);
 }
 
 TEST(Money, WithoutACostThereIsNoMargin) {

@@ -28,7 +28,8 @@ class Accounts : public testing::Test {
     return ReadMetric(metrics, fmt::format("tandem_{}{{pool=\"{}\"}}", name, pool));
   }
 
-  Metrics metrics;
+  // DeepSeek-R1's prices in February 2025.
+  Metrics metrics{{.input_hit = 0.14, .input_miss = 0.55, .output = 2.19}};
   Dispatcher dispatcher{{.vocab_size = kVocabSize, .context = 1000, .max_queue = 2}, metrics};
 };
 
@@ -59,6 +60,18 @@ TEST_F(Accounts, ARouterCountsItsShareOfWhatCameAfterItsFirstHeartbeat) {
   EXPECT_EQ(OfPool("busy_device_seconds_total", "decode"), 15);
 }
 
+TEST_F(Accounts, LoadingTimeIsPaidForButDoesNotRaiseTheHourlyCost) {
+  PoolReport report;
+  report.Record(metrics.totals(), Time());
+  Join(WorkerKey{1}, cluster::POOL_DECODE, 1);
+  SendHeartbeat(WorkerKey{1}, /*uptime=*/1770, /*share=*/1770);
+  SendHeartbeat(WorkerKey{1}, /*uptime=*/1800, /*share=*/30);
+  EXPECT_NEAR(OfPool("cost_dollars_total", "decode"), 1, 1e-9);
+  v1::GetStatusResponse status;
+  report.Write({}, metrics.totals(), Time() + std::chrono::seconds(30), status);
+  EXPECT_NEAR(status.pools(1).cost_dollars_per_hour(), 2, 1e-9);
+}
+
 TEST(PromptTally, CountsWhatTheChoiceThatComputedThePromptFoundCached) {
   PromptTally tally(3);
   EXPECT_FALSE(tally.Report(99));
@@ -69,7 +82,7 @@ TEST(PromptTally, CountsWhatTheChoiceThatComputedThePromptFoundCached) {
 
 TEST(PoolReport, IsOfTheLastMinute) {
   PoolReport report;
-  Totals totals;
+  Totals totals{.revenue = 0};
   Time now;
   for (int second = 0; second < 200; ++second) {
     now += std::chrono::seconds(1);
@@ -77,7 +90,7 @@ TEST(PoolReport, IsOfTheLastMinute) {
     totals.pools[1].device_seconds += 4;
     totals.pools[1].busy_seconds += 3;
     totals.pools[1].cost += 0.001;
-    totals.revenue += 0.003;
+    *totals.revenue += 0.003;
     report.Record(totals, now);
   }
   v1::GetStatusResponse status;

@@ -9,16 +9,23 @@
 
 namespace tandem::tools {
 
-absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectToRouter(const ClientOptions& options) {
+namespace {
+
+access::Secrets FirstApiKey(const access::Options& access) {
+  if (access.api_keys.empty()) return {};
+  return {access.api_keys.front()};
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectWithSecrets(const ClientOptions& options,
+                                                                  const access::Secrets& secrets) {
   const Address& server = options.router;
   ASSIGN_OR_RETURN(const access::Credentials credentials,
                    access::Credentials::Load(options.access));
   grpc::ChannelArguments arguments;
   // Otherwise gRPC would send even loopback calls through $http_proxy.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  std::shared_ptr<grpc::Channel> channel =
-      access::OpenChannel("dns:///" + server.ToString(),
-                          {credentials.tls, server.host, credentials.api_keys}, arguments);
+  std::shared_ptr<grpc::Channel> channel = access::OpenChannel(
+      "dns:///" + server.ToString(), {credentials.tls, server.host, secrets}, arguments);
   // gRPC reports why a channel cannot connect only in the status of a call.
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + options.timeout);
@@ -36,10 +43,17 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectToRouter(const ClientOptio
       server.ToString());
 }
 
-absl::StatusOr<v1::GetStatusResponse> GetRouterStatus(ClientOptions options) {
-  access::Options& secrets = options.access;
-  if (!secrets.cluster_tokens.empty()) secrets.api_keys = secrets.cluster_tokens;
-  ASSIGN_OR_RETURN(const std::shared_ptr<grpc::Channel> channel, ConnectToRouter(options));
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> ConnectToRouter(const ClientOptions& options) {
+  return ConnectWithSecrets(options, FirstApiKey(options.access));
+}
+
+absl::StatusOr<v1::GetStatusResponse> GetRouterStatus(const ClientOptions& options) {
+  const access::Secrets& tokens = options.access.cluster_tokens;
+  ASSIGN_OR_RETURN(
+      const std::shared_ptr<grpc::Channel> channel,
+      ConnectWithSecrets(options, tokens.empty() ? FirstApiKey(options.access) : tokens));
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + options.timeout);
   v1::GetStatusResponse response;

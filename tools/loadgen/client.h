@@ -34,7 +34,7 @@ class Client {
   absl::StatusOr<Outcome> SendAndWait(std::string body);
   // Returns the name of the model that the server serves.
   virtual absl::StatusOr<std::string> Model() = 0;
-  // Returns the total number of ranks in a tandem router's workers.
+  // Returns the number of devices that a tandem router's workers use.
   virtual absl::StatusOr<int> Devices() = 0;
 
   // `body` is a streaming request in OpenAI's JSON format. `outcome` must not move until the

@@ -65,9 +65,7 @@ class GrpcClient final : public Client {
 
   absl::StatusOr<int> Devices() override {
     ASSIGN_OR_RETURN(const v1::GetStatusResponse status, tools::GetRouterStatus(server_));
-    int ranks = 0;
-    for (const v1::WorkerStatus& worker : status.workers()) ranks += worker.ranks();
-    return ranks;
+    return status.devices();
   }
 
   void Poll(double seconds) override {

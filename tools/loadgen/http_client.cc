@@ -25,11 +25,7 @@ class HttpClient final : public Client {
 
   absl::StatusOr<int> Devices() override {
     return Get<int>("/status", [](const nlohmann::json& reply) {
-      int ranks = 0;
-      for (const nlohmann::json& worker : reply.at("workers")) {
-        ranks += worker.at("ranks").get<uint16_t>();
-      }
-      return ranks;
+      return int{reply.at("devices").get<uint16_t>()};
     });
   }
 
@@ -95,7 +91,7 @@ absl::StatusOr<std::unique_ptr<Client>> OpenHttpClient(const Options& options,
   // Load the TLS files once here, because libcurl would not say what is wrong with one.
   RETURN_IF_ERROR(access::Credentials::Load(access).status());
   HttpOptions http{.api_key = access.api_keys.empty() ? "" : access.api_keys.front(),
-                   .ca_file = access.tls_ca,
+                   .ca_file = access.tls_ca.empty() ? access.tls_cluster_ca : access.tls_ca,
                    .cert_file = access.tls_cert,
                    .key_file = access.tls_key,
                    .timeout = options.timeout};

@@ -84,8 +84,10 @@ tools::Table TotalsTable(const Summary& summary, const Options& options) {
                        ? fmt::format("{} of {} input tokens",
                                      tools::FormatPercent(summary.hit_ratio), summary.input_tokens)
                        : "not reported"});
-  table.push_back({"revenue", fmt::format("${} at the token prices",
-                                          tools::FormatNumber(summary.cost.revenue))});
+  if (const std::optional<double> revenue = summary.cost.revenue) {
+    table.push_back(
+        {"revenue", fmt::format("${} at the token prices", tools::FormatNumber(*revenue))});
+  }
   if (summary.cost.devices) table.push_back({"cost", DescribeCost(summary.cost, options.prices)});
   return table;
 }

@@ -18,8 +18,8 @@ struct FailureCount {
 
 // Amounts are in dollars. A ratio is unset if its denominator is 0.
 struct Cost {
-  // The value of the tokens at the given prices.
-  double revenue = 0;
+  // The value of the tokens at the given prices. Unset if none is given.
+  std::optional<double> revenue;
   // These are set only if the devices have a price.
   std::optional<double> devices;
   std::optional<double> per_million_output_tokens;

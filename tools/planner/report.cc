@@ -151,7 +151,7 @@ Entries PoolEntries(const Pool& pool, const Workload& load, const Options& optio
 Entries MoneyEntries(const scheduler::Prices& prices, const Plan& plan) {
   const Workload& load = plan.load;
   const double requests = *load.rate * 3600;
-  const double revenue = scheduler::Revenue(
+  const Maybe revenue = scheduler::Revenue(
       prices, {requests * load.input, requests * load.cached, requests * load.output});
   const bool priced = HourCost(plan.decode).has_value();
   const double cost = HourCost(plan.prefill).value_or(0) + HourCost(plan.decode).value_or(0);

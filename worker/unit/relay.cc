@@ -24,10 +24,12 @@ absl::StatusOr<std::optional<cluster::Hello>> Relay::Join(const cluster::Hello& 
   cluster::Hello unit = ranks_[0].hello;
   unit.set_ranks(joined_);
   unit.clear_metrics();
+  unit.clear_device_ids();
   double hour_price = 0;
   for (const Rank& each : ranks_) {
     hour_price += each.hello.device_hour_price();
     unit.mutable_metrics()->MergeFrom(each.hello.metrics());
+    unit.mutable_device_ids()->MergeFrom(each.hello.device_ids());
     unit.set_kv_pages_per_rank(std::min(unit.kv_pages_per_rank(), each.hello.kv_pages_per_rank()));
   }
   unit.set_device_hour_price(hour_price / joined_);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "access/rules.h"
 #include "server/api/http_json.h"
 
 namespace tandem::server {
@@ -37,8 +38,11 @@ Json StatusJson(const v1::GetStatusResponse& status) {
   }
   Json json = {{"model", status.model()}, {"workers", std::move(workers)}};
   for (const v1::PoolStatus& pool : status.pools()) json["pools"].push_back(PoolJson(pool));
+  json["devices"] = status.devices();
   json["window_seconds"] = status.window_seconds();
-  json["revenue_dollars_per_hour"] = status.revenue_dollars_per_hour();
+  if (status.has_revenue_dollars_per_hour()) {
+    json["revenue_dollars_per_hour"] = status.revenue_dollars_per_hour();
+  }
   if (status.has_cost_profit_margin_ratio()) {
     json["cost_profit_margin_ratio"] = status.cost_profit_margin_ratio();
   }
@@ -47,7 +51,8 @@ Json StatusJson(const v1::GetStatusResponse& status) {
 
 }  // namespace
 
-void AddAdminRoutes(const Cluster& cluster, Metrics& metrics, HttpRoutes& routes) {
+void AddAdminRoutes(const Cluster& cluster, Metrics& metrics,
+                    const access::Credentials& credentials, HttpRoutes& routes) {
   const auto add = [&](const char* path, std::function<HttpPart()> page) {
     routes.Add("GET", path,
                [page = std::move(page)](const HttpRequest&, const std::function<void()>&) {
@@ -60,10 +65,15 @@ void AddAdminRoutes(const Cluster& cluster, Metrics& metrics, HttpRoutes& routes
     return ready.ok() ? JsonResponse({{"status", "ready"}}) : ErrorResponse(ready);
   });
   add("/status", [&cluster] { return JsonResponse(StatusJson(cluster.Status())); });
-  add("/metrics", [&cluster, &metrics] {
-    return HttpPart{.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
-                    .body = metrics.Render(cluster.ReadGauges())};
-  });
+  routes.Add(
+      "GET", "/metrics",
+      [&cluster, &metrics, &credentials](const HttpRequest& request, const std::function<void()>&) {
+        const Metrics::Money money = access::MaySeeMoney(credentials, request.authorization)
+                                         ? Metrics::Money::kShown
+                                         : Metrics::Money::kHidden;
+        return Immediate({.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
+                          .body = metrics.Render(cluster.ReadGauges(), money)});
+      });
 }
 
 }  // namespace tandem::server

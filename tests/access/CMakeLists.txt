@@ -1,0 +1,1 @@
+tandem_test(access USES tandem_access)
