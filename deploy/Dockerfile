@@ -34,4 +34,5 @@ ENV HOME=/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/
 USER 10001:10001
 EXPOSE 8000 50051
 ENTRYPOINT ["tandem"]
+# These addresses are beyond loopback, so this starts only with TANDEM_API_KEY set.
 CMD ["up", "--http=0.0.0.0:8000", "--grpc=0.0.0.0:50051"]

@@ -12,6 +12,7 @@ x-tandem: &tandem
 x-environment: &environment
   TANDEM_MODEL: ${TANDEM_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
   TANDEM_CLUSTER_TOKEN: ${TANDEM_CLUSTER_TOKEN:?set it to a secret of your choice}
+  TANDEM_REVISION:
   HF_TOKEN:
 
 x-worker: &worker
@@ -35,7 +36,11 @@ services:
     command: [router, --http=0.0.0.0:8000, --grpc=0.0.0.0:50051, --join=0.0.0.0:50052]
     environment:
       <<: *environment
-      TANDEM_API_KEY:
+      TANDEM_API_KEY: ${TANDEM_API_KEY:?set it to the secret that clients must send}
+      TANDEM_METRICS_TOKEN: ${TANDEM_METRICS_TOKEN:?set it to a secret for Prometheus}
+      TANDEM_PRICE_INPUT_HIT:
+      TANDEM_PRICE_INPUT_MISS:
+      TANDEM_PRICE_OUTPUT:
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:50051:50051"]
     # This makes the workers stop only after the router has drained.
     depends_on: [prefill, decode]
@@ -56,6 +61,7 @@ services:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
+    secrets: [metrics-token]
     volumes:
       - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../helm/tandem/monitoring/alerts.yaml:/etc/prometheus/alerts.yaml:ro
@@ -75,6 +81,9 @@ services:
       - ./grafana-source.yaml:/etc/grafana/provisioning/datasources/tandem.yaml:ro
       - ./grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/tandem.yaml:ro
       - ../helm/tandem/monitoring/dashboard.json:/etc/grafana/dashboards/tandem.json:ro
+
+secrets:
+  metrics-token: {environment: TANDEM_METRICS_TOKEN}
 
 volumes:
   cache:

@@ -1,5 +1,7 @@
 """What the Helm chart renders, and what it refuses."""
 
+import itertools
+
 import pytest
 import yaml
 from programs import CHART, attempt, call, pod_template, render, selects, values_flags
@@ -93,6 +95,48 @@ def test_an_existing_secret_takes_the_place_of_the_charts():
         "TANDEM_CLUSTER_TOKEN": {"name": "mine", "key": "cluster-token"},
         "TANDEM_API_KEY": {"name": "mine", "key": "api-key"},
     }
+
+
+@pytest.mark.parametrize(
+    ("secrets", "name", "key"),
+    [
+        ({}, "llm-access", "metrics-token"),
+        ({"existing": "mine"}, "mine", "cluster-token"),
+        ({"existing": "mine", "scrapeWith": "metrics-token"}, "mine", "metrics-token"),
+    ],
+)
+def test_prometheus_sends_a_secret_that_the_routers_have(secrets, name, key):
+    release = render("deepseek", secrets=secrets)
+    (endpoint,) = release["ServiceMonitor", "router"]["spec"]["endpoints"]
+    assert endpoint["authorization"]["credentials"] == {"name": name, "key": key}
+    env = pod_template(release["Deployment", "router"])["spec"]["containers"][0]["env"]
+    assert {"name": name, "key": key} in [each["valueFrom"]["secretKeyRef"] for each in env]
+
+
+@pytest.mark.parametrize("preset", ["", "deepseek"])
+def test_when_all_pods_are_deleted_at_once_the_workers_outlast_the_routers(preset):
+    def times(template):
+        """The seconds until the pod gets SIGTERM, and until it is killed."""
+        (container,) = template["spec"]["containers"]
+        notice = container["lifecycle"]["preStop"]["sleep"]["seconds"]
+        return notice, template["spec"]["terminationGracePeriodSeconds"]
+
+    release = render(preset)
+    stops_accepting, router_killed = times(pod_template(release["Deployment", "router"]))
+    for pool, index in itertools.product(["prefill", "decode"], [0, 1]):
+        drains, killed = times(pod_template(release["LeaderWorkerSet", pool], index))
+        assert stops_accepting < drains and router_killed < killed
+        assert router_killed - stops_accepting == killed - drains
+
+
+def test_every_pod_gets_the_revision():
+    release = render(revision="0123abc")
+    for key in [
+        ("Deployment", "router"),
+        ("LeaderWorkerSet", "prefill"),
+        ("LeaderWorkerSet", "decode"),
+    ]:
+        assert "--revision=0123abc" in pod_template(release[key])["spec"]["containers"][0]["args"]
 
 
 @pytest.mark.parametrize(

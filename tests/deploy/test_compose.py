@@ -15,21 +15,37 @@ from support.process import wait_for
 CONFIG = ["-f", DEPLOY / "compose/compose.yaml", "--env-file", "/dev/null", "config"]
 SETTINGS = {
     "TANDEM_CLUSTER_TOKEN": "token",
-    "TANDEM_API_KEY": "key",
+    "TANDEM_API_KEY": "team: key",
+    "TANDEM_METRICS_TOKEN": "scraper",
     "TANDEM_MODEL": str(TINY_V3),
     "TANDEM_THREADS": "1",
 }
 
 
 @pytest.fixture(scope="module")
-def services():
-    return json.loads(call("docker-compose", *CONFIG, "--format=json", env=SETTINGS))["services"]
+def project():
+    return json.loads(call("docker-compose", *CONFIG, "--format=json", env=SETTINGS))
 
 
-def test_it_asks_for_a_token():
-    result = attempt("docker-compose", *CONFIG)
+@pytest.fixture(scope="module")
+def services(project):
+    return project["services"]
+
+
+def scrape_flags(project, job):
+    """curl's flags for the credential that Prometheus would read from its mounted secret."""
+    if "authorization" not in job:
+        return []
+    (mount,) = project["services"]["prometheus"]["secrets"]
+    assert job["authorization"]["credentials_file"] == f"/run/secrets/{mount['source']}"
+    return ["--oauth2-bearer", SETTINGS[project["secrets"][mount["source"]]["environment"]]]
+
+
+@pytest.mark.parametrize("name", ["TANDEM_CLUSTER_TOKEN", "TANDEM_API_KEY", "TANDEM_METRICS_TOKEN"])
+def test_it_asks_for_each_secret(name):
+    result = attempt("docker-compose", *CONFIG, env=SETTINGS | {name: ""})
     assert result.returncode != 0
-    assert "TANDEM_CLUSTER_TOKEN" in result.stderr
+    assert name in result.stderr
 
 
 def test_its_files_exist_and_its_ports_are_on_loopback(services):
@@ -42,7 +58,7 @@ def test_its_files_exist_and_its_ports_are_on_loopback(services):
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
 
 
-def test_its_services_serve_where_prometheus_looks(services, prefix, tmp_path):
+def test_its_services_serve_where_prometheus_looks(project, services, prefix, tmp_path):
     names = ["router", "prefill", "decode"]
     with Containers(prefix, tmp_path, [[name] for name in names]) as containers:
         for name in names:
@@ -58,9 +74,15 @@ def test_its_services_serve_where_prometheus_looks(services, prefix, tmp_path):
 
         jobs = yaml.safe_load((DEPLOY / "compose/prometheus.yaml").read_text())["scrape_configs"]
         scraped = {
-            name: call("curl", "--fail", f"{containers.address(name)}:{found['port']}/metrics")
+            name: call(
+                "curl",
+                "--fail",
+                *scrape_flags(project, job),
+                f"{containers.address(name)}:{found['port']}/metrics",
+            )
             for job in jobs
             for found in job["dns_sd_configs"]
             for name in found["names"]
         }
     assert [name for name in names if re.search("^tandem_", scraped[name], re.MULTILINE)] == names
+    assert "tandem_cost_dollars_total" in scraped["router"]

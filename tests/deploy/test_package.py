@@ -40,7 +40,7 @@ def test_the_debian_package(tmp_path):
 
     depends = call("dpkg-deb", "--field", package, "Depends")
     names = {each.split()[0] for each in depends.split(",")}
-    assert {"libc6", "libgrpc++1.51", "libgloo0", "libibverbs1", "ibverbs-providers"} <= names
+    assert {"libc6", "libgrpc++1.51", "libibverbs1", "ibverbs-providers"} <= names
     assert not [name for name in names if re.search("-dev|cuda|nvidia", name)]
 
     entries = [line.split() for line in call("dpkg-deb", "--contents", package).splitlines()]

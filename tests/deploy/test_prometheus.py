@@ -12,13 +12,13 @@ from functools import partial
 import pytest
 import yaml
 from containers import answers
-from programs import CHART, attempt, find, render
+from pods import secret
+from programs import CHART, attempt, find, pod_template, render
 
-from support.answers import ask_at_once, random_request
 from support.cluster import FREE_PORTS
 from support.front_end import TINY_V3
 from support.network import Network
-from support.process import TIMEOUT, Process, wait_for
+from support.process import TIMEOUT, Process, run, wait_for
 from support.units import held_port
 
 DASHBOARD = json.loads((CHART / "monitoring/dashboard.json").read_text())
@@ -32,8 +32,9 @@ class Scraped:
     ranks: list[str]
 
 
-def get(url):
-    with urllib.request.urlopen(f"http://{url}", timeout=TIMEOUT) as reply:
+def get(url, token=""):
+    request = urllib.request.Request(f"http://{url}", headers={"Authorization": f"Bearer {token}"})
+    with urllib.request.urlopen(request, timeout=TIMEOUT) as reply:
         return reply.read().decode()
 
 
@@ -44,17 +45,22 @@ def query(expression):
     return [value for value in values if math.isfinite(value)]
 
 
-def job(name, endpoint, targets):
+def job(release, name, endpoint, targets):
     """As the Prometheus Operator would write it, but for the discovery."""
     relabelings = [
         {key.replace("targetLabel", "target_label"): value for key, value in each.items()}
         for each in endpoint["relabelings"]
     ]
-    return {
+    config = {
         "job_name": name,
         "static_configs": [{"targets": targets}],
         "relabel_configs": relabelings,
     }
+    if authorization := endpoint.get("authorization"):
+        entry = authorization["credentials"]
+        token = secret(release, entry["name"], entry["key"])
+        config["authorization"] = authorization | {"credentials": token}
+    return config
 
 
 @pytest.fixture(scope="module")
@@ -64,10 +70,14 @@ def scraped(tmp_path_factory):
     with ExitStack() as stack:
         stack.enter_context(stack.enter_context(Network(1)).on(0))
 
-        def start(*arguments):
-            return stack.enter_context(Process(*arguments, "--model", TINY_V3))
+        (container,) = pod_template(release["Deployment", "router"])["spec"]["containers"]
+        entries = {each["name"]: each["valueFrom"]["secretKeyRef"] for each in container["env"]}
+        env = {name: secret(release, each["name"], each["key"]) for name, each in entries.items()}
 
-        targets = ["--ttft-target", 600_000, "--tpot-target", 600_000]
+        def start(*arguments):
+            return stack.enter_context(Process(*arguments, "--model", TINY_V3, env=env))
+
+        targets = ["--ttft-target", 600_000, "--tpot-target", 600_000, "--price-output", 2]
         routers = [start("router", *FREE_PORTS, *targets) for _ in range(2)]
         flags = ["--router", ",".join(router.ready["join"] for router in routers)]
         flags += ["--threads=1", "--mtp=1", "--device-hour-price=2"]
@@ -86,8 +96,8 @@ def scraped(tmp_path_factory):
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
             "scrape_configs": [
-                job("a", of_routers, scraped.routers),
-                job("b", of_ranks, scraped.ranks),
+                job(release, "a", of_routers, scraped.routers),
+                job(release, "b", of_ranks, scraped.ranks),
             ],
         }
         rules = release["PrometheusRule", "alerts"]["spec"]
@@ -100,17 +110,20 @@ def scraped(tmp_path_factory):
         # A rate sees only what comes after the first scrape.
         wait_for(lambda: query("count(max_over_time(up[1h]) == 1)") == [5], "the first scrapes")
 
-        requests = [random_request(seed, 150, 20) for seed in range(4)]
         for router in scraped.routers:
-            ask_at_once(router, requests)
+            load = ["--input-tokens", 150, "--output-tokens", 20, "--requests", 4]
+            assert run("bench", "--url", f"http://{router}", *load, env=env).returncode == 0
         done = 'sum(tandem_requests_total{outcome="completed"})'
-        wait_for(lambda: query(done) == [8], "the load to be scraped")
+        wait_for(lambda: sum(query(done)) >= 8, "the load to be scraped")
         yield scraped
 
 
 def test_promtool_remarks_only_on_the_colons_of_vllms_names(scraped):
     names = ["kv_cache_usage_perc", "num_requests_running", "num_requests_waiting"]
-    result = attempt("promtool", "check", "metrics", input=get(f"{scraped.routers[0]}/metrics"))
+    page = get(
+        f"{scraped.routers[0]}/metrics", secret(scraped.release, "llm-access", "metrics-token")
+    )
+    result = attempt("promtool", "check", "metrics", input=page)
     assert sorted(result.stderr.splitlines()) == [
         f"vllm:{name} metric names should not contain ':'" for name in names
     ]

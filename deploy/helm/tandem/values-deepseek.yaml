@@ -11,7 +11,13 @@ volumeMounts:
 
 router:
   replicas: 3
-  flags: {served-name: deepseek-v3, max-queue: 16384, ttft-target: 5000, tpot-target: 50}
+  flags:
+    served-name: deepseek-v3
+    max-queue: 16384
+    ttft-target: 5000
+    tpot-target: 50
+  # As long as the workers', or a router would cut off answers that they are still finishing.
+  drainSeconds: 1800
   resources:
     requests: {cpu: 8, memory: 16Gi}
 

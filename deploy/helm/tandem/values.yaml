@@ -10,6 +10,8 @@ image:
 
 # A Hugging Face name, or a folder such as /models/DeepSeek-V3.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
+# For a Hugging Face name, the commit that every pod serves. If empty, each takes the newest.
+revision: ""
 
 # These are added to every pod, in the format of a pod's and a container's spec. Use them for the
 # model's folder, HF_TOKEN and the like.
@@ -21,8 +23,12 @@ secrets:
   # A Secret of yours with the keys cluster-token and api-key. If empty, the chart makes one up and
   # keeps it across upgrades, which `helm template` and tools that use it cannot do.
   existing: ""
-  # Whether clients must send the API key.
+  # Whether clients must send an API key. If not, the routers run with --insecure-api, and whoever
+  # reaches them may use the model.
   requireApiKey: true
+  # The key of the Secret that Prometheus sends, to be shown cost and revenue. It must hold a single
+  # secret. If empty, it is metrics-token in the chart's Secret, and cluster-token in yours.
+  scrapeWith: ""
 
 router:
   replicas: 2
@@ -71,8 +77,8 @@ workers:
 prefill: {}
 decode: {}
 
-# KV links and the ranks' process group have no authentication, so only this release's pods may
-# reach them.
+# KV links and the ranks' process group are not encrypted, so only this release's pods may reach
+# them.
 networkPolicy: true
 
 monitoring:

@@ -39,7 +39,7 @@ labels:
 
 {{/* Turns a map into items of `args`. */}}
 {{- define "tandem.flags" -}}
-{{- $own := list "model" "http" "grpc" "join" "router" "metrics" "ranks" "rank" "leader" "ranks-per-node" "api-key" "cluster-token" -}}
+{{- $own := list "model" "http" "grpc" "join" "router" "metrics" "ranks" "rank" "leader" "ranks-per-node" "api-key" "cluster-token" "metrics-token" "revision" -}}
 {{- range $name, $value := . }}
 {{- if has $name $own }}{{ fail (printf "flags: the chart sets --%s itself" $name) }}{{ end }}
 {{- if hasPrefix "tls-" $name }}{{ fail (printf "flags: --%s would break the probes and monitors; end TLS at your ingress" $name) }}{{ end }}
@@ -50,12 +50,37 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/*
+The seconds for which a pod that is being deleted still takes requests. A router needs them for
+Services to forget it. Workers wait longer, so that when all pods are deleted at once, they are
+still there for the last requests that a router accepts.
+*/}}
+{{- define "tandem.routerNotice" }}10{{ end }}
+{{- define "tandem.workerNotice" }}15{{ end }}
+
+{{- define "tandem.secretName" -}}
+{{ .Values.secrets.existing | default (printf "%s-access" .Release.Name) }}
+{{- end }}
+
+{{/* The key of the Secret that Prometheus sends. A Secret of the user's may have no metrics-token. */}}
+{{- define "tandem.scrapeSecret" -}}
+{{ .Values.secrets.scrapeWith | default (ternary "metrics-token" "cluster-token" (empty .Values.secrets.existing)) }}
+{{- end }}
+
+{{/* Gives the items of `args` that choose the model. */}}
+{{- define "tandem.model" -}}
+- {{ printf "--model=%s" .Values.model | toJson }}
+{{- with .Values.revision }}
+- {{ printf "--revision=%s" . | toJson }}
+{{- end }}
+{{- end }}
+
 {{/* Takes the root, a variable and a key of the Secret. Gives an item of `env`. */}}
 {{- define "tandem.secretVariable" -}}
 {{- $root := first . -}}
 - name: {{ index . 1 }}
   valueFrom:
     secretKeyRef:
-      name: {{ $root.Values.secrets.existing | default (printf "%s-access" $root.Release.Name) | quote }}
+      name: {{ include "tandem.secretName" $root | quote }}
       key: {{ last . }}
 {{- end }}

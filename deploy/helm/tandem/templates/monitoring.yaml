@@ -10,6 +10,14 @@ spec:
   endpoints:
     - port: http
       interval: {{ $monitoring.interval }}
+      {{- if .Values.secrets.requireApiKey }}
+      # Without a credential, the routers leave cost and revenue out.
+      authorization:
+        type: Bearer
+        credentials:
+          name: {{ include "tandem.secretName" . | quote }}
+          key: {{ include "tandem.scrapeSecret" . }}
+      {{- end }}
       relabelings:
         - {action: replace, targetLabel: job, replacement: tandem-router}
         - {action: replace, targetLabel: release, replacement: {{ quote $release }}}

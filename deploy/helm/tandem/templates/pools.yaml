@@ -1,3 +1,4 @@
+{{- $notice := include "tandem.workerNotice" . }}
 {{- range $name := list "prefill" "decode" }}
 {{- $pool := include "tandem.pool" (list $ $name) | fromJson }}
 {{- $ranks := mul $pool.nodes $pool.ranksPerNode }}
@@ -24,12 +25,12 @@ spec:
     {{- range $template, $leader := dict "leaderTemplate" "$(POD_IP)" "workerTemplate" "$(LWS_LEADER_ADDRESS)" }}
     {{ $template }}:
       {{- include "tandem.pod" (list $ $pool $name) | nindent 6 }}
-        terminationGracePeriodSeconds: {{ int $pool.drainSeconds }}
+        terminationGracePeriodSeconds: {{ add $pool.drainSeconds $notice }}
         containers:
           - name: ranks
             command: [tandem-node, $(LWS_WORKER_INDEX), {{ quote $pool.ranksPerNode }}, "$(POD_IP):9101", {{ $name }}]
             args:
-              - {{ printf "--model=%s" $.Values.model | toJson }}
+              {{- include "tandem.model" $ | nindent 14 }}
               - --router={{ $.Release.Name }}-join.{{ $.Release.Namespace }}.svc:50052
               - --ranks={{ $ranks }}
               {{- if gt $ranks 1 }}
@@ -57,6 +58,9 @@ spec:
               httpGet: {path: /ready, port: metrics-0}
               timeoutSeconds: 5
               failureThreshold: 6
+            lifecycle:
+              preStop:
+                sleep: {seconds: {{ $notice }}}
     {{- end }}
 {{- if $.Values.networkPolicy }}
 ---

@@ -1,6 +1,5 @@
 {{- $router := .Values.router }}
-{{- /* The time for Services to forget a pod, before it refuses requests. */}}
-{{- $notice := 10 -}}
+{{- $notice := include "tandem.routerNotice" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "tandem.metadata" (list . "router") | nindent 2 }}
@@ -19,14 +18,20 @@ spec:
         - name: router
           command: [tandem, router]
           args:
-            - {{ printf "--model=%s" .Values.model | toJson }}
+            {{- include "tandem.model" . | nindent 12 }}
             - --http=0.0.0.0:8000
             - --grpc=0.0.0.0:50051
             - --join=0.0.0.0:50052
+            {{- if not .Values.secrets.requireApiKey }}
+            - --insecure-api
+            {{- end }}
             {{- include "tandem.flags" $router.flags | nindent 12 }}
           {{- include "tandem.container" (list . $router) | nindent 10 }}
             {{- if .Values.secrets.requireApiKey }}
             {{- include "tandem.secretVariable" (list . "TANDEM_API_KEY" "api-key") | nindent 12 }}
+            {{- if eq (include "tandem.scrapeSecret" .) "metrics-token" }}
+            {{- include "tandem.secretVariable" (list . "TANDEM_METRICS_TOKEN" "metrics-token") | nindent 12 }}
+            {{- end }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8000}

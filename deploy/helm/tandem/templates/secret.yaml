@@ -4,7 +4,7 @@ apiVersion: v1
 kind: Secret
 metadata: {{- include "tandem.metadata" (list . "access") | nindent 2 }}
 data:
-  {{- range list "cluster-token" "api-key" }}
+  {{- range list "cluster-token" "api-key" "metrics-token" }}
   {{ . }}: {{ get $kept . | default (randAlphaNum 48 | b64enc) | quote }}
   {{- end }}
 {{- end }}
