@@ -8,6 +8,8 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/command_line.h"
 #include "cli/system/output.h"
+#include "cli/system/watchdog.h"
+#include "server/net/connection_table.h"
 
 namespace tandem::cli {
 namespace {
@@ -37,6 +39,9 @@ int Main(int argc, char** argv) {
     status = Print(invocation->help);
   } else {
     StartLogging(invocation->command->name, invocation->settings.log_level);
+    // Routers, leaders and decode workers hold a connection for each peer.
+    server::RaiseDescriptorLimit();
+    const std::jthread heartbeats = FeedWatchdog();
     status = invocation->command->run(invocation->settings);
   }
   return status.ok() ? 0 : Fail(Message(status), kFailure);

@@ -10,6 +10,7 @@
 #include "cli/flags/config_file.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/price_flags.h"
+#include "cli/flags/values.h"
 
 namespace tandem::cli {
 namespace {
@@ -98,8 +99,9 @@ std::vector<FlagValue> DirectValues(const Command& command, const CLI::App& pars
 absl::Status AddFileValues(const Command& command, std::vector<FlagValue>& values) {
   const auto config = std::ranges::find(values, FindFlag("config"), &FlagValue::flag);
   if (config == values.end() || config->text.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string document, ReadFile(config->text));
-  ASSIGN_OR_RETURN(const std::vector<FlagValue> keys, ParseConfig(document, config->text));
+  ASSIGN_OR_RETURN(const std::string path, ParsePath(config->text));
+  ASSIGN_OR_RETURN(const std::string document, ReadFile(path));
+  ASSIGN_OR_RETURN(const std::vector<FlagValue> keys, ParseConfig(document, path));
   for (FlagValue key : keys) {
     key.flag = FindFlag(key.flag->name, command.scopes);
     const bool overridden = std::ranges::find(values, key.flag, &FlagValue::flag) != values.end();

@@ -179,7 +179,7 @@ std::vector<Flag> ClientFlags(const Settings& defaults) {
       {"system", kAnswer, "TEXT", "System message", TANDEM_SET(chat.system, Verbatim(text))},
       {"max-tokens", kAnswer, "N", "Maximum output tokens (the rest of the context)",
        TANDEM_SET(chat.max_tokens, ParseInteger(text, 1, kMaxInt))},
-      {"temperature", kAnswer, "T", "Sampling temperature; 0 is greedy (the model's)",
+      {"temperature", kAnswer, "T", "Sampling temperature; 0 is greedy (the model's; 0 for --ask)",
        TANDEM_SET(chat.temperature, ParseNumber(text, 0, 2))},
       {"seed", kAnswer, "N", "Makes the answer repeatable (random)",
        TANDEM_SET(chat.seed, ParseInteger(text, SeedLimits::min(), SeedLimits::max()))},

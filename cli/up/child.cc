@@ -19,14 +19,28 @@ absl::Duration RestartDelay(absl::Duration last_delay, absl::Duration uptime) {
 
 absl::Status Child::Start() {
   start_ = absl::Now();
-  absl::StatusOr<std::unique_ptr<Process>> process = Process::Start(options_);
-  if (!process.ok()) return Ended(std::string(Message(process.status())));
-  process_ = *std::move(process);
+  const absl::Status status = Launch();
+  return status.ok() ? status : Ended(std::string(Message(status)));
+}
+
+absl::Status Child::Launch() {
+  ASSIGN_OR_RETURN(watchdog_, Watchdog::Open(freeze_timeout_));
+  watchdog_->Configure(options_);
+  ASSIGN_OR_RETURN(process_, Process::Start(options_));
   return absl::OkStatus();
+}
+
+void Child::KillIfFrozen() {
+  if (!watchdog_ || !watchdog_->Expired()) return;
+  watchdog_.reset();
+  spdlog::warn("killing {}, which has not run for {}", name_,
+               absl::FormatDuration(absl::FromChrono(freeze_timeout_)));
+  Kill();
 }
 
 absl::Status Child::Poll() {
   if (!process_) return absl::OkStatus();
+  KillIfFrozen();
   process_->Poll();
   ReadOutput();
   if (process_->running()) return absl::OkStatus();

@@ -2,12 +2,15 @@
 
 #include <absl/time/clock.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/timeouts.h"
 #include "cli/system/process.h"
+#include "cli/system/watchdog.h"
 
 namespace tandem::cli {
 
@@ -15,13 +18,18 @@ namespace tandem::cli {
 // long one.
 absl::Duration RestartDelay(absl::Duration last_delay, absl::Duration uptime);
 
-// A child process of `up` that is restarted when it ends. Its logs are forwarded to stderr, and its
-// final error message is left for the parent to report. Not thread-safe.
+// A child process of `up` that is restarted when it ends, and killed when it is frozen. Its logs
+// are forwarded to stderr, and its final error message is left for the parent to report. Not
+// thread-safe.
 class Child {
  public:
-  // A new child is due to start at once.
-  Child(std::string name, ProcessOptions options)
-      : name_(std::move(name)), options_(std::move(options)) {}
+  // A new child is due to start at once. It counts as frozen when it has not run for twice the
+  // heartbeat's timeout. By then its requests have gone elsewhere, and a shorter pause costs no
+  // reload.
+  Child(std::string name, ProcessOptions options, const Timeouts& timeouts)
+      : name_(std::move(name)),
+        options_(std::move(options)),
+        freeze_timeout_(2 * std::max(timeouts.worker_heartbeat, timeouts.rank_heartbeat)) {}
 
   // True if it is time to start the process.
   bool due() const { return !process_ && !stopping_ && absl::Now() >= start_; }
@@ -47,13 +55,18 @@ class Child {
   void Mute() { muted_ = true; }
 
  private:
+  absl::Status Launch();
   void ReadOutput();
+  void KillIfFrozen();
   // `error` is the child's own message, or else a description of how it ended.
   absl::Status Ended(const std::string& error);
 
   std::string name_;
   ProcessOptions options_;
+  Timeouts::Duration freeze_timeout_;
   std::unique_ptr<Process> process_;
+  // Empty once the running process has been killed for being frozen.
+  std::optional<Watchdog> watchdog_;
   std::optional<std::string> ready_line_;
   // The start time of the running process, or else the time of the next start.
   absl::Time start_ = absl::InfinitePast();

@@ -8,18 +8,14 @@
 namespace tandem::cli {
 namespace {
 
-// When one rank ends, the others normally end by themselves. A frozen one is killed after this
-// time.
-constexpr absl::Duration kGracePeriod = absl::Seconds(3);
-
 absl::Status PollGroup(Supervisor::Group& group) {
   if (std::ranges::all_of(group.children, &Child::due)) {
     for (Child& child : group.children) RETURN_IF_ERROR(child.Start());
   }
   for (Child& child : group.children) RETURN_IF_ERROR(child.Poll());
-  if (std::ranges::all_of(group.children, &Child::running)) group.last_all_running = absl::Now();
-  if (absl::Now() - group.last_all_running > kGracePeriod)
-    std::ranges::for_each(group.children, &Child::Kill);
+  group.incomplete.Update(std::chrono::steady_clock::now(),
+                          std::ranges::all_of(group.children, &Child::running));
+  if (group.incomplete.expired()) std::ranges::for_each(group.children, &Child::Kill);
   return absl::OkStatus();
 }
 

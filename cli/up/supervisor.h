@@ -24,7 +24,9 @@ class Supervisor {
     std::deque<Child> children;
     // Holds the port at which the ranks rendezvous.
     transport::Descriptor port;
-    absl::Time last_all_running;
+    // Runs while some children have ended and others have not. Those normally end by themselves,
+    // and are killed when it expires.
+    SilenceTimer incomplete{std::chrono::seconds(3)};
   };
 
   // The reference stays valid as long as the supervisor lives.

@@ -12,7 +12,7 @@
 namespace tandem::cli {
 namespace {
 
-// Returns example commands. It shows the variable that holds a secret, and never the secret itself.
+// Returns example commands, which never show a secret.
 std::string HowToCall(const RouterAddresses& addresses, const access::Options& access) {
   const bool tls = !access.tls_cert.empty();
   const bool has_secret = !access.api_keys.empty() || !access.cluster_tokens.empty();
@@ -36,8 +36,7 @@ OpenAI clients take the base URL {url}/v1
       fmt::arg("url",
                (tls ? "https://" : "http://") + ConnectableAddress(addresses.http).ToString()),
       fmt::arg("plaintext", tls ? "" : " -plaintext"),
-      fmt::arg("key",
-               access.api_keys.empty() ? "" : R"( -H "Authorization: Bearer $TANDEM_API_KEY")"));
+      fmt::arg("key", access.api_keys.empty() ? "" : " -H 'Authorization: Bearer YOUR_KEY'"));
 }
 
 absl::Status AddUnit(const Settings& settings, const std::filesystem::path& folder, UnitId unit,
@@ -50,7 +49,8 @@ absl::Status AddUnit(const Settings& settings, const std::filesystem::path& fold
   for (int rank = 0; rank < unit.ranks(settings); ++rank) {
     const std::string part = unit.ranks(settings) > 1 ? fmt::format("rank {} of ", rank) : "";
     group.children.emplace_back(fmt::format("{}a {} worker", part, unit.pool()),
-                                RankLaunch(settings, folder, unit, rank, join, gpus));
+                                RankLaunch(settings, folder, unit, rank, join, gpus),
+                                settings.timeouts);
   }
   return absl::OkStatus();
 }
@@ -77,9 +77,12 @@ absl::StatusOr<RouterAddresses> BringUp(const Settings& settings,
 absl::Status AnswerOnce(const Settings& settings, const Address& server, Supervisor& supervisor) {
   tools::ClientOptions client = settings.client();
   client.router = server;
+  ChatOptions chat = settings.chat;
+  // A single answer is usually a first try or a check, so it should be the model's best one.
+  chat.temperature = chat.temperature.value_or(0);
   std::stop_source cancel;
   std::future<absl::Status> answer = std::async(std::launch::async, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(client, settings.chat));
+    ASSIGN_OR_RETURN(Conversation conversation, Conversation::Open(client, chat));
     return conversation.Ask(*settings.chat.question, cancel.get_token());
   });
   absl::Status status = supervisor.RunUntil(
@@ -118,8 +121,8 @@ absl::Status RunUp(const Settings& settings) {
                                                          : ModelFiles::kWithoutWeights));
   ASSIGN_OR_RETURN(StopSignals signals, StopSignals::Catch());
   Supervisor supervisor(std::move(signals));
-  Child& router =
-      supervisor.AddGroup().children.emplace_back("the router", RouterLaunch(settings, folder));
+  Child& router = supervisor.AddGroup().children.emplace_back(
+      "the router", RouterLaunch(settings, folder), settings.timeouts);
   const absl::StatusOr<RouterAddresses> addresses = BringUp(settings, folder, router, supervisor);
   if (settings.chat.question) {
     RETURN_IF_ERROR(addresses.status());

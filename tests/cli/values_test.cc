@@ -7,6 +7,16 @@
 namespace tandem::cli {
 namespace {
 
+TEST(ParsePath, ExpandsOnlyALeadingTilde) {
+  EXPECT_EQ(ParsePath("~root/kv").value_or(""), "/root/kv");
+  EXPECT_EQ(ParsePath("~root").value_or(""), "/root");
+  for (const char* text : {"./~/kv", "a~b", "/~", "Qwen/Qwen3-0.6B"}) {
+    EXPECT_EQ(ParsePath(text).value_or(""), text);
+  }
+  EXPECT_THAT(ParsePath("~no such user/kv").status().ToString(),
+              testing::HasSubstr("'~no such user' names no user's home folder"));
+}
+
 TEST(ParseSize, ReadsBinaryAndDecimalUnits) {
   const std::pair<std::string_view, uint64_t> cases[] = {
       {"1", 1},

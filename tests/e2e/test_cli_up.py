@@ -3,15 +3,18 @@
 import json
 import os
 import re
+import resource
 import signal
+import time
 import urllib.request
 from pathlib import Path
 
 import pytest
 
+from support.answers import frozen
 from support.checkpoints import write_tiny_llama
 from support.cluster import FREE_PORTS
-from support.process import run, wait_for
+from support.process import BINARY, SHORT_TIMEOUT, run, timeouts, wait_for
 
 
 def process_field(pid, name):
@@ -56,8 +59,37 @@ def up(start, tiny_llama):
 
 def test_ask_prints_the_real_models_answer_and_nothing_else(smollm):
     question = "What is the capital of France?"
-    result = run("up", "--model", smollm, "--ask", question, "--temperature", 0, "--max-tokens", 7)
+    result = run("up", "--model", smollm, "--ask", question, "--max-tokens", 7)
     assert (result.returncode, result.stdout) == (0, "The capital of France is Paris.\n")
+
+
+def test_ask_is_greedy_unless_it_is_given_a_temperature(tiny_llama):
+    def answer(*flags):
+        result = run("up", "--model", tiny_llama, "--ask", "Hi", "--max-tokens", 24, *flags)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    assert answer() == answer("--temperature", 0) != answer("--temperature", 2, "--seed", 1)
+
+
+def test_a_tilde_in_the_config_file_is_the_home_folder(start, tiny_llama, tmp_path, monkeypatch):
+    home, elsewhere = tmp_path / "home", tmp_path / "elsewhere"
+    home.mkdir()
+    elsewhere.mkdir()
+    (home / "model").symlink_to(tiny_llama)
+    (home / "tandem.toml").write_text('model = "~/model"\ndisk-cache = "~/kv"\n')
+    monkeypatch.chdir(elsewhere)
+    assert start("up", "--config=~/tandem.toml", *FREE_PORTS, env={"HOME": str(home)}).ready
+    assert (home / "kv").is_dir()
+    assert list(elsewhere.iterdir()) == []
+
+
+def test_every_child_may_open_as_many_files_as_the_hard_limit_allows(start, tiny_llama):
+    limited = ["--nofile=256:4096", BINARY, "up", "--model", tiny_llama, *FREE_PORTS]
+    up = start(*limited, program=Path("/usr/bin/prlimit"))
+    assert up.ready
+    limits = [resource.prlimit(pid, resource.RLIMIT_NOFILE) for pid in children(up)]
+    assert limits == [(4096, 4096)] * 3
 
 
 def test_ready_means_that_every_worker_has_joined(start, tiny_llama, tmp_path):
@@ -88,6 +120,33 @@ def test_what_dies_is_restarted(up, victim):
     assert chat(up) == before
     assert up.stdout.count("\n") == 1
     assert up.stderr.count("ended by signal 9") == len(killed)
+
+
+@pytest.mark.parametrize("victim", ["router", "workers"])
+def test_what_is_frozen_is_restarted(start, tiny_llama, victim):
+    env = timeouts(worker_heartbeat=SHORT_TIMEOUT, rank_heartbeat=SHORT_TIMEOUT)
+    up = start("up", "--model", tiny_llama, *FREE_PORTS, env=env)
+    before = chat(up)
+    workers = worker_pids(up)
+    victims = workers if victim == "workers" else children(up) - workers
+    with frozen(*victims):
+        wait_for(lambda: not victims & children(up), "the frozen ones to be killed")
+    wait_for(lambda: len(worker_pids(up) - victims) == 2, "both workers to be back")
+    assert chat(up) == before
+    assert "which has not run for 4s" in up.stderr
+
+
+def test_a_pause_of_the_whole_machine_restarts_nothing(start, tiny_llama):
+    env = timeouts(worker_heartbeat=SHORT_TIMEOUT, rank_heartbeat=SHORT_TIMEOUT)
+    up = start("up", "--model", tiny_llama, *FREE_PORTS, env=env)
+    before, started = chat(up), children(up)
+    # `up` wakes first, and so finds that no child has run for longer than the limit.
+    with frozen(*started):
+        with frozen(up):
+            time.sleep(2 * SHORT_TIMEOUT + 1)
+        time.sleep(0.2)
+    assert chat(up) == before
+    assert children(up) == started
 
 
 def test_a_failing_restart_is_tried_again_until_it_works(start, tmp_path):

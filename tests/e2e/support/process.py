@@ -17,7 +17,10 @@ TIMEOUT = 600.0
 # For a test of one of tandem's own timeouts, in seconds.
 SHORT_TIMEOUT = 2
 # The timeouts after which tandem gives something up. A slow machine must not reach them.
-FAILURE_TIMEOUTS = "worker-heartbeat rank-heartbeat empty-pool connect kv-transfer disk-read"
+FAILURE_TIMEOUTS = (
+    "worker-heartbeat router-heartbeat rank-heartbeat step-progress empty-pool connect kv-transfer "
+    "disk-read"
+)
 ERROR_PREFIX = "tandem: error: "
 
 T = TypeVar("T")
