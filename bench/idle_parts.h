@@ -60,14 +60,16 @@ class IdleLink final : public transport::Link {
   std::string_view name() const override { return "idle"; }
 
   absl::StatusOr<std::unique_ptr<transport::Listener>> Listen(
-      const transport::ListenAddress&, transport::TicketTable& tickets) const override {
+      const transport::ListenAddress&, const std::string&,
+      transport::TicketTable& tickets) const override {
     receivers_.push_back(&tickets);
     return std::make_unique<Listener>(receivers_.size() - 1);
   }
 
-  absl::StatusOr<std::unique_ptr<transport::Connection>> Connect(const std::string& address,
-                                                                 const KvMemory&) const override {
-    return std::make_unique<Connection>(*receivers_.at(std::stoi(address)));
+  absl::StatusOr<std::unique_ptr<transport::Connection>> Connect(
+      const transport::GateAddress& receiver, const KvMemory&,
+      const std::stop_token&) const override {
+    return std::make_unique<Connection>(*receivers_.at(std::stoi(receiver.address)));
   }
 
  private:

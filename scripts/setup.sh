@@ -8,7 +8,7 @@ build=$root/build
 # shellcheck disable=SC2034 # The scripts use it.
 build_packages=(
   ca-certificates ccache cmake g++ ibverbs-providers ninja-build pkg-config python3-venv
-  libabsl-dev libboost-dev libcli11-dev libfmt-dev libgloo-dev libgrpc++-dev libibverbs-dev
+  libabsl-dev libboost-dev libcli11-dev libfmt-dev libgrpc++-dev libibverbs-dev
   libpcre2-dev libprotobuf-dev libspdlog-dev libssl-dev libtomlplusplus-dev libutf8proc-dev
   libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
   libcurl4-openssl-dev zlib1g-dev

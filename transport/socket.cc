@@ -1,7 +1,7 @@
 #include "transport/socket.h"
 
 #include <netdb.h>
-#include <poll.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <functional>
 #include <memory>
+
+#include "transport/wait_while_awake.h"
 
 namespace tandem::transport {
 namespace {
@@ -32,6 +34,17 @@ absl::StatusOr<Address> NumericAddress(const sockaddr* address, socklen_t size) 
                                 NI_NUMERICHOST | NI_NUMERICSERV);
   if (error != 0) return Internal("cannot print an address: {}", gai_strerror(error));
   return Address{host.data(), static_cast<uint16_t>(std::stoi(port.data()))};
+}
+
+// `get` is getsockname or getpeername.
+absl::StatusOr<Address> AddressOfEnd(const Descriptor& socket,
+                                     int (*get)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  if (get(socket.get(), address, &size) != 0) return SystemError("cannot get a socket's address");
+  if (storage.ss_family == AF_UNIX) return InvalidArgument("a Unix socket has no IP address");
+  return NumericAddress(address, size);
 }
 
 // Returns a socket for the first of the name's addresses on which `set_up` works. When it fails,
@@ -84,13 +97,34 @@ absl::Status SystemError(std::string_view what) {
 absl::Status WaitForSocket(const Descriptor& socket, Direction direction, Timeout timeout) {
   pollfd entry{.fd = socket.get(), .events = POLLIN};
   if (direction == Direction::kWrite) entry.events = POLLOUT;
-  const int milliseconds = timeout ? static_cast<int>(timeout->count()) : -1;
-  while (true) {
-    const int ready = poll(&entry, 1, milliseconds);
-    if (ready > 0) return absl::OkStatus();
-    if (ready == 0) return Unavailable("the peer did nothing for {} ms", milliseconds);
-    if (errno != EINTR) return SystemError("cannot wait for the peer");
+  return WaitForAny({&entry, 1}, timeout, "the peer");
+}
+
+absl::Status WaitForAny(std::span<pollfd> watched, Timeout timeout, std::string_view awaited) {
+  int ready = 0;
+  const auto wait = [&](std::chrono::milliseconds slice) {
+    do {
+      ready = poll(watched.data(), watched.size(), static_cast<int>(slice.count()));
+    } while (ready < 0 && errno == EINTR);
+    return ready != 0;
+  };
+  if (!timeout) {
+    wait(std::chrono::milliseconds(-1));
+  } else if (!WaitWhileAwake(*timeout, wait)) {
+    return Unavailable("{} did nothing for {} ms", awaited, timeout->count());
   }
+  return ready > 0 ? absl::OkStatus() : SystemError("poll");
+}
+
+absl::StatusOr<size_t> MoveBytes(const Descriptor& socket, Direction direction,
+                                 std::span<std::byte> bytes) {
+  const ssize_t moved = direction == Direction::kRead
+                            ? recv(socket.get(), bytes.data(), bytes.size(), 0)
+                            : send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (moved > 0) return moved;
+  if (moved == 0) return Unavailable("the peer closed the connection");
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  return SystemError("the connection broke");
 }
 
 absl::StatusOr<std::vector<Address>> Resolve(const Address& name) {
@@ -116,11 +150,19 @@ absl::StatusOr<Descriptor> ConnectTcp(const Address& address) {
 }
 
 absl::StatusOr<Address> LocalAddress(const Descriptor& socket) {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof storage;
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  if (getsockname(socket.get(), address, &size) != 0) return SystemError("getsockname");
-  return NumericAddress(address, size);
+  return AddressOfEnd(socket, getsockname);
+}
+
+absl::StatusOr<Address> PeerAddress(const Descriptor& socket) {
+  return AddressOfEnd(socket, getpeername);
+}
+
+absl::Status SetNoDelay(const Descriptor& socket) {
+  const int on = 1;
+  if (setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) {
+    return SystemError("cannot set TCP_NODELAY");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> LocalHostToward(const Address& peer) {

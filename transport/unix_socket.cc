@@ -1,17 +1,33 @@
 #include "transport/unix_socket.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstddef>
 #include <cstring>
 
 namespace tandem::transport {
 namespace {
 
-// `attach` is bind or connect.
+// A non-blocking connect fails at once while the listener's queue is full, so a flood of other
+// connections could keep it out. A blocking one waits for its turn, here up to kConnectTimeout.
+int ConnectInTurn(int socket, const sockaddr* address, socklen_t size) {
+  const timeval timeout{.tv_sec = kConnectTimeout.count()};
+  if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
+      fcntl(socket, F_SETFL, 0) != 0) {
+    return -1;
+  }
+  while (connect(socket, address, size) != 0) {
+    if (errno != EINTR) return -1;
+  }
+  return fcntl(socket, F_SETFL, O_NONBLOCK);
+}
+
+// `attach` binds or connects.
 absl::StatusOr<Descriptor> OpenUnixSocket(const std::string& name,
                                           int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -49,7 +65,7 @@ absl::StatusOr<Descriptor> ListenUnix(const std::string& name) {
 }
 
 absl::StatusOr<Descriptor> ConnectUnix(const std::string& name) {
-  return OpenUnixSocket(name, connect);
+  return OpenUnixSocket(name, ConnectInTurn);
 }
 
 bool PeerIsSameUser(const Descriptor& socket) {

@@ -26,12 +26,14 @@ cluster::KvTarget WriteTarget(const transport::Target& target) {
   }
   message.set_ticket(static_cast<uint64_t>(target.ticket));
   message.set_skip_pages(target.skip_pages);
+  message.set_secret(target.secret);
   return message;
 }
 
 transport::Target ReadTarget(const cluster::KvTarget& message) {
   transport::Target target{.ticket = transport::Ticket{message.ticket()},
-                           .skip_pages = message.skip_pages()};
+                           .skip_pages = message.skip_pages(),
+                           .secret = message.secret()};
   for (const auto& endpoint : message.endpoints()) {
     target.endpoints.push_back({endpoint.link(), endpoint.address()});
   }

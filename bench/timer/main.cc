@@ -22,7 +22,7 @@
 #include "bench/timer/workloads.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/limits.h"
-#include "transport/ep/gloo_process_group.h"
+#include "transport/ep/tcp_process_group.h"
 
 namespace tandem::bench {
 namespace {
@@ -83,7 +83,7 @@ absl::Status Run(std::span<char*> arguments) {
                .tracing = switches.contains("trace"),
                .trace_file = switches["trace"]}};
   const int ranks = std::max(1, std::atoi(switches["ranks"].c_str()));
-  ASSIGN_OR_RETURN(const auto groups, ep::GlooProcessGroup::InOneProcess(ranks));
+  ASSIGN_OR_RETURN(const auto groups, ep::TcpProcessGroup::InOneProcess(ranks));
   std::vector<std::unique_ptr<engine::Engine>> engines(ranks);
   std::vector<std::optional<Workloads>> workloads(ranks);
   RETURN_IF_ERROR(OnEachRank(ranks, [&](int rank) -> absl::Status {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/overlap.h"
-#include "transport/ep/gloo_process_group.h"
+#include "transport/ep/tcp_process_group.h"
 
 namespace tandem::engine {
 namespace {
@@ -62,7 +62,7 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
                                                  int max_step_tokens, Balancer::Reopen reopen) {
   std::unique_ptr<Unit> unit(new Unit(options));
   if (unit->group_ == nullptr) {
-    ASSIGN_OR_RETURN(unit->own_group_, ep::GlooProcessGroup::Listen(0, 1, ""));
+    ASSIGN_OR_RETURN(unit->own_group_, ep::TcpProcessGroup::Listen(0, 1, ""));
     unit->group_ = unit->own_group_.get();
   }
   ep::ProcessGroup& group = *unit->group_;

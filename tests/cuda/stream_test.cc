@@ -6,7 +6,7 @@
 #include "kernels/reference/reference_device.h"
 #include "tests/cuda/support.h"
 #include "tests/ep/moe_layer.h"
-#include "transport/ep/gloo_process_group.h"
+#include "transport/ep/tcp_process_group.h"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -135,7 +135,7 @@ TEST_P(GpuStream, ReportsAnErrorInsteadOfResults) {
 }
 
 TEST_P(GpuStream, DispatchesTwoOutstandingStepsAndCountsThemApart) {
-  const auto group = ep::GlooProcessGroup::Listen(0, 1, "").value();
+  const auto group = ep::TcpProcessGroup::Listen(0, 1, "").value();
   const auto reference = MakeReferenceDevice(1);
   const auto device = Open();
   const ep::MoeLayer layer(*device, 0, 1);

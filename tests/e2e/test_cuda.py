@@ -60,7 +60,7 @@ def test_a_unit_of_gpus_gives_the_expected_answers(start, tmp_path, flags):
     cases = EXPECTED[::7]
     answers = ask_at_once(up.ready["http"], map(greedy, cases))
     assert [answer.text for answer in answers] == [case["answer"] for case in cases]
-    assert "Gloo replaces NCCL" in up.stderr
+    assert "TCP replaces NCCL" in up.stderr
     pool = "prefill" if "--trace" in flags else "decode"
     exposed = unit_metric(up, pool, "exposed_communication_seconds_total")
     assert 0 < exposed < unit_metric(up, pool, "step_seconds_sum")
@@ -70,7 +70,7 @@ def test_a_unit_of_gpus_gives_the_expected_answers(start, tmp_path, flags):
         crossings = unit_metric(up, "prefill", "dispatch_rows_total", to="other_node")
         assert crossings == unit_metric(up, "prefill", "dispatch_other_nodes_total") > 0
     else:
-        assert "FP8 dispatch over Gloo" in up.stderr
+        assert "FP8 dispatch over TCP" in up.stderr
         assert unit_metric(up, "decode", "rebalanced_layers_total") > 0
 
 

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import signal
+import time
 
 import pytest
 
-from support.answers import Call, ask, await_idle, await_rank_metric, random_request
+from support.answers import Call, ask, await_idle, await_rank_metric, frozen, random_request
 from support.cluster import FREE_PORTS
 from support.network import TOKEN, Network
 from support.process import SHORT_TIMEOUT, only_error, run, timeouts, wait_for
@@ -63,11 +64,34 @@ def test_a_unit_across_hosts_leaves_whole_and_rejoins(start_cluster, tiny_v3, fa
                 assert cause in rank.stderr.split("tandem: error: the unit broke up: ")[1]
             ranks[victim].send_signal(signal.SIGCONT)
             assert ranks[victim].wait() != 0
+            if fault == "freeze":
+                # It names itself, and none of the ranks that left because of it.
+                own_cause = ranks[victim].stderr.split("tandem: error: the unit broke up: ")[1]
+                assert own_cause.startswith(
+                    (f"rank {victim} was paused", f"rank {victim} was silent")
+                )
 
         start_ranks()
         call.read_to(300)
         assert call.answer.logprobs[:300] == expected.logprobs
         call.hang_up()
+
+
+def test_a_cluster_that_is_paused_as_a_whole_goes_on(start_cluster, tiny_v3):
+    """As when its virtual machine is frozen."""
+    env = timeouts(rank_heartbeat=SHORT_TIMEOUT, kv_transfer=SHORT_TIMEOUT)
+    cluster = start_cluster(tiny_v3, decode=0, env=env)
+    with held_port() as leader:
+        ranks = start_unit(cluster, "decode", leader, 3)
+        expected = ask(cluster.http, REQUEST)
+        call = Call(cluster.http, REQUEST)
+        call.read_to(2)
+        with frozen(cluster.router, *cluster.prefill, *ranks):
+            time.sleep(2 * SHORT_TIMEOUT)
+        assert call.finish() == expected
+        assert ask(cluster.http, REQUEST) == expected
+        assert [rank.running for rank in ranks] == [True] * 3
+    assert "tandem_request_migrations_total 0" in cluster.get("/metrics")
 
 
 def test_up_restarts_a_unit_with_a_frozen_rank(start, tiny_v3):

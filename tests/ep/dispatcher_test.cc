@@ -6,7 +6,7 @@
 
 #include "kernels/reference/reference_device.h"
 #include "tests/ep/moe_layer.h"
-#include "transport/ep/gloo_process_group.h"
+#include "transport/ep/tcp_process_group.h"
 
 namespace tandem::ep {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 // Calls body(group, device, layer) on each rank of a unit.
 template <typename Body>
 void OnEachRankOfUnit(int ranks, Body body) {
-  const auto groups = GlooProcessGroup::InOneProcess(ranks).value();
+  const auto groups = TcpProcessGroup::InOneProcess(ranks).value();
   std::vector<std::jthread> threads;
   threads.reserve(ranks);
   for (const auto& group : groups) {
@@ -74,7 +74,7 @@ TEST(AllToAllDispatcher, CountsAndTracesTwoOutstandingStepsApart) {
 }
 
 TEST(AllToAllDispatcher, EndsTheStepAndNamesARankThatIsLost) {
-  auto groups = GlooProcessGroup::InOneProcess(2).value();
+  auto groups = TcpProcessGroup::InOneProcess(2).value();
   groups[1].reset();
   const auto device = kernels::MakeReferenceDevice(1);
   const MoeLayer layer(*device, 0, 2);

@@ -88,13 +88,15 @@ void Network::Channel::End() {
 }
 
 absl::StatusOr<std::unique_ptr<transport::Listener>> Network::Listen(
-    const transport::ListenAddress& /*address*/, transport::TicketTable& tickets) const {
+    const transport::ListenAddress& /*address*/, const std::string& /*secret*/,
+    transport::TicketTable& tickets) const {
   return std::make_unique<Receiver>(state_, tickets);
 }
 
 absl::StatusOr<std::unique_ptr<transport::Connection>> Network::Connect(
-    const std::string& address, const KvMemory& /*memory*/) const {
-  transport::TicketTable* tickets = state_.receivers[std::stoi(address)];
+    const transport::GateAddress& receiver, const KvMemory& /*memory*/,
+    const std::stop_token& /*stop*/) const {
+  transport::TicketTable* tickets = state_.receivers[std::stoi(receiver.address)];
   if (tickets == nullptr) return Unavailable("the receiver is gone");
   return std::make_unique<Sender>(state_, *tickets);
 }

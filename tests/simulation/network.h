@@ -12,9 +12,11 @@ class Network final : public transport::Link {
  public:
   std::string_view name() const override { return "tcp"; }
   absl::StatusOr<std::unique_ptr<transport::Listener>> Listen(
-      const transport::ListenAddress& address, transport::TicketTable& tickets) const override;
+      const transport::ListenAddress& address, const std::string& secret,
+      transport::TicketTable& tickets) const override;
   absl::StatusOr<std::unique_ptr<transport::Connection>> Connect(
-      const std::string& address, const KvMemory& memory) const override;
+      const transport::GateAddress& receiver, const KvMemory& memory,
+      const std::stop_token& stop) const override;
 
   // Each of these picks a connection at random, and delivers one packet on it or breaks it.
   void Deliver(std::mt19937& random);

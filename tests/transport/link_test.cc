@@ -1,9 +1,13 @@
+#include "transport/kv/rdma/link.h"
+
 #include <gmock/gmock.h>
 
 #include <numeric>
 #include <thread>
 
+#include "base/stopwatch.h"
 #include "tests/transport/pool.h"
+#include "tests/transport/strangers.h"
 #include "transport/kv/frames.h"
 #include "transport/kv/receiver.h"
 #include "transport/kv/selfcheck.h"
@@ -68,6 +72,10 @@ std::unique_ptr<KvReceiver> StartReceiver(const std::string& choice, const KvMem
   return KvReceiver::Start(memory, std::move(links), {address}).value();
 }
 
+GateAddress GateOf(const KvReceiver& receiver) {
+  return {receiver.endpoints()[0].address, receiver.secret()};
+}
+
 // tests/rdma runs these where there is an RDMA port.
 std::vector<std::string> UsableLinks() {
   if (CheckLinks({"rdma"}).ok()) return {"rdma", "shm", "tcp"};
@@ -84,6 +92,13 @@ class EachLink : public testing::TestWithParam<std::string> {
 
   static void ReadyAll(Transfer& transfer, int pages, int groups = kGroups) {
     for (int group = 0; group < groups; ++group) transfer.Ready(group, pages);
+  }
+
+  // Connects to the receiver's socket, and proves nothing.
+  Descriptor ConnectAsStranger() const {
+    const auto streams =
+        GetParam() == "shm" ? MakeShmLink(kLongTimeout) : MakeTcpLink(kLongTimeout);
+    return streams->OpenSocket(receiver->endpoints()[0].address).value();
   }
 
   // Sends one page to the sink's last.
@@ -214,7 +229,7 @@ TEST_P(EachLink, PagesThatTheSenderReusesNeverArriveAsATransfer) {
 
 TEST_P(EachLink, ASenderThatVanishesFailsItsTransfer) {
   const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
-  auto connection = links.front()->Connect(receiver->endpoints()[0].address, source.memory());
+  auto connection = links.front()->Connect(GateOf(*receiver), source.memory(), {});
   BlockGrant grant(source.memory(), {{0}});
   ASSERT_TRUE((*connection)->Send(reservation->target().ticket, {0, 0, 1}, grant).ok());
   connection->reset();
@@ -223,7 +238,7 @@ TEST_P(EachLink, ASenderThatVanishesFailsItsTransfer) {
 
 TEST_P(EachLink, AReceiverThatIsGoneFailsTheTransferAndItsSuccessorIsReached) {
   ASSERT_TRUE(SendOnePage().ok());
-  const Target target{receiver->endpoints()};
+  const Target target{.endpoints = receiver->endpoints(), .secret = receiver->secret()};
   receiver.reset();
   const auto transfer = sender.Open(target, {{0}}, kWithDrafter, sent.Callback());
   EXPECT_NE(Message(sent.Wait()).find(target.endpoints[0].address), std::string::npos);
@@ -293,7 +308,7 @@ TEST_P(EachLink, ABadSenderLosesItsConnectionAndNothingElse) {
                                       sink.memory().layout(), ranges[round % 6]));
     const std::span<std::byte> bytes = std::as_writable_bytes(std::span(frames));
     if (round > 5) std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
-    const auto stream = streams->OpenStream(receiver->endpoints()[0].address).value();
+    const auto stream = streams->OpenStream(GateOf(*receiver)).value();
     // The one good frame is cut off.
     ASSERT_TRUE(stream->MoveAll(Direction::kWrite, round == 5 ? bytes.first(39) : bytes, {}).ok());
     if (round == 5) continue;
@@ -304,6 +319,59 @@ TEST_P(EachLink, ABadSenderLosesItsConnectionAndNothingElse) {
   ReadyAll(*transfer, 2);
   EXPECT_TRUE(sent.Wait().ok());
   for (int page = 2; page < kPages; ++page) EXPECT_TRUE(sink.Untouched(0, page));
+}
+
+// On shm, a descriptor would come with a byte. On rdma, so would the pool's key.
+TEST_P(EachLink, AStrangerGetsNoByteAndWritesNothingEvenWithATicket) {
+  const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
+  Handshake greeting;
+  Frame frame = Frame::Make(Frame::Kind::kBlocks, reservation->target().ticket,
+                            sink.memory().layout(), {0, 0, 1});
+  for (const std::span<std::byte> opening : {greeting.bytes(), frame.bytes()}) {
+    std::vector<std::byte> bytes(opening.begin(), opening.end());
+    bytes.resize(1000);
+    const Descriptor stranger = ConnectAsStranger();
+    ASSERT_EQ(MoveBytes(stranger, Direction::kWrite, bytes).value(), bytes.size());
+    EXPECT_EQ(BytesUntilClosed(stranger), 0);
+  }
+  EXPECT_TRUE(sink.Untouched());
+  EXPECT_FALSE(arrived.known());
+}
+
+TEST_P(EachLink, ASenderWithAnotherReceiversSecretIsRefused) {
+  const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
+  Target target = reservation->target();
+  target.secret = Listen()->secret();
+  const auto transfer = sender.Open(target, {{0}}, kWithDrafter, sent.Callback());
+  ReadyAll(*transfer, 1);
+  EXPECT_THAT(std::string(Message(sent.Wait())), testing::HasSubstr("did not accept the secret"));
+  EXPECT_TRUE(sink.Untouched());
+  EXPECT_TRUE(SendOnePage().ok());
+}
+
+TEST_P(EachLink, IdleStrangersTakeNoThreadAndKeepNoSenderOut) {
+  const int threads = CountThreads();
+  std::vector<Descriptor> strangers(3 * LobbyOptions().capacity);
+  for (Descriptor& stranger : strangers) stranger = ConnectAsStranger();
+  EXPECT_EQ(BytesUntilClosed(strangers[2 * LobbyOptions().capacity - 1]), 0);
+  EXPECT_LE(CountThreads(), threads);
+  EXPECT_TRUE(SendOnePage().ok());
+}
+
+TEST_P(EachLink, ATransfersSecondsLeaveOutTheWaitForMoreKv) {
+  const auto reservation = receiver->Expect({{0, 1}}, 0, arrived.Callback());
+  const Stopwatch whole;
+  const auto transfer = sender.Open(reservation->target(), {{0, 1}}, kWithDrafter, sent.Callback());
+  ReadyAll(*transfer, 1);
+  // This follows the first pages, so the link is idle once it has arrived.
+  ASSERT_TRUE(SendOnePage().ok());
+  const Stopwatch computing;
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  const double computing_seconds = computing.seconds();
+  ReadyAll(*transfer, 2);
+  const double seconds = arrived.Wait().value().seconds;
+  EXPECT_GT(seconds, 0);
+  EXPECT_LE(seconds, whole.seconds() - computing_seconds);
 }
 
 // Sends a random sequence in random chunks between two pools of different sizes. Afterwards the
@@ -442,8 +510,7 @@ TEST_P(EachLink, ATransferThatLacksATargetGroupOrPartOfTheDraftersIsRefused) {
   const Pool to(layout, /*pages=*/1, /*state_slots=*/1);
   const auto own_receiver = StartReceiver(GetParam(), to.memory());
   const Links own_links = SendingLinks(GetParam(), from.memory());
-  const auto connection =
-      own_links[0]->Connect(own_receiver->endpoints()[0].address, from.memory()).value();
+  const auto connection = own_links[0]->Connect(GateOf(*own_receiver), from.memory(), {}).value();
   BlockGrant grant(from.memory(), {{0}});
   for (int missing = 0; missing < layout.size(); ++missing) {
     Arrived outcome;
@@ -471,7 +538,38 @@ TEST(LinkTimeout, AReceiverThatNeverAnswersFailsTheTransfer) {
   Sent sent;
   const auto transfer = sender.Open(target, {{0}}, kWithDrafter, sent.Callback());
   transfer->Ready(0, 1);
-  EXPECT_EQ(Message(sent.Wait()), "the peer did nothing for 20 ms");
+  EXPECT_EQ(Message(sent.Wait()),
+            "no link reaches the receiver; not tcp: the peer did nothing for 20 ms");
+}
+
+TEST(LinkTimeout, AReceiverThatFallsSilentAfterTheHandshakeFailsTheTransfer) {
+  const Pool source(UniformLayout(1, 100), 1);
+  Descriptor listener = ListenTcp({"127.0.0.1", 0}).value();
+  const Target target{.endpoints = {{"tcp", LocalAddress(listener).value().ToString()}},
+                      .secret = NewSecret()};
+  std::vector<Descriptor> unread;
+  const auto gate =
+      OpenGate(std::move(listener), target.secret, {},
+               [&](Descriptor socket, uint64_t) { unread.push_back(std::move(socket)); });
+  KvSender sender(source.memory(), {MakeTcpLink(std::chrono::milliseconds(200))});
+  Sent sent;
+  const auto transfer = sender.Open(target, {{0}}, kWithDrafter, sent.Callback());
+  transfer->Ready(0, 1);
+  EXPECT_THAT(std::string(Message(sent.Wait())),
+              testing::EndsWith("the peer did nothing for 200 ms"));
+}
+
+TEST(LinkTimeout, ASenderThatClosesDoesNotWaitForAHandshake) {
+  const Pool source(UniformLayout(1, 100), 1);
+  const Descriptor silent = ListenTcp({"127.0.0.1", 0}).value();
+  Sent sent;
+  {
+    KvSender sender(source.memory(), {MakeTcpLink(std::chrono::hours(1))});
+    const auto transfer = sender.Open({{{"tcp", LocalAddress(silent).value().ToString()}}}, {{0}},
+                                      kWithDrafter, sent.Callback());
+    ASSERT_TRUE(WaitForSocket(silent, Direction::kRead, kLongTimeout).ok());
+  }
+  EXPECT_THAT(std::string(Message(sent.Wait())), testing::EndsWith("the caller is closing"));
 }
 
 TEST(LinkTimeout, ASenderThatStallsWithinABlockFailsTheTransfer) {
@@ -480,11 +578,33 @@ TEST(LinkTimeout, ASenderThatStallsWithinABlockFailsTheTransfer) {
   const auto receiver = KvReceiver::Start(sink.memory(), {tcp}, {}).value();
   Arrived arrived;
   const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
-  const auto stream = tcp->OpenStream(receiver->endpoints()[0].address).value();
+  const auto stream = MakeTcpLink(kLongTimeout)->OpenStream(GateOf(*receiver)).value();
   Frame frame = Frame::Make(Frame::Kind::kBlocks, reservation->target().ticket,
                             sink.memory().layout(), {0, 0, 1});
   ASSERT_TRUE(stream->MoveAll(Direction::kWrite, frame.bytes(), kLongTimeout).ok());
   EXPECT_EQ(Message(arrived.Wait().status()), "the peer did nothing for 20 ms");
+}
+
+TEST(TransferSeconds, CountTheTimeThatABlockIsOnItsWay) {
+  const Pool sink(UniformLayout(1, 100), 1);
+  const auto receiver = StartReceiver("tcp", sink.memory());
+  Arrived arrived;
+  const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
+  const auto stream = MakeTcpLink(kLongTimeout)->OpenStream(GateOf(*receiver)).value();
+  const auto write = [&](std::span<std::byte> bytes) {
+    ASSERT_TRUE(stream->MoveAll(Direction::kWrite, bytes, kLongTimeout).ok());
+  };
+  const auto frame = [&](Frame::Kind kind) {
+    return Frame::Make(kind, reservation->target().ticket, sink.memory().layout(), {0, 0, 1});
+  };
+  std::vector<std::byte> half(50);
+  write(frame(Frame::Kind::kBlocks).bytes());
+  write(half);
+  while (sink.Untouched()) std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  write(half);
+  write(frame(Frame::Kind::kCommit).bytes());
+  EXPECT_GE(arrived.Wait().value().seconds, 0.05);
 }
 
 TEST(AutoLink, TakesTheBestThatReachesTheReceiver) {
@@ -510,8 +630,10 @@ TEST(AutoLink, LeavesALinkThatConnectsButCarriesNothingAndTriesItAgainLater) {
   const Pool sink(UniformLayout(1, 100), 1);
   const Pool other_pages(UniformLayout(1, 200), 1);
   const auto receiver = StartReceiver("tcp", sink.memory());
-  const auto refuser = StartReceiver("shm", other_pages.memory());
-  const Endpoint failing = refuser->Expect({{0}}, 0, Arrived().Callback())->target().endpoints[0];
+  TicketTable other_tickets(other_pages.memory());
+  const auto shm = MakeShmLink(kLongTimeout);
+  const auto refuser = shm->Listen({}, receiver->secret(), other_tickets).value();
+  const Endpoint failing{"shm", refuser->address()};
   KvSender sender(source.memory(), SendingLinks("auto", source.memory()));
   std::vector<int> failed;
   // In this turn a page too many breaks the good connection, which must not make the fallback

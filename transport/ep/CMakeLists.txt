@@ -1,11 +1,9 @@
-find_library(GLOO gloo REQUIRED)
-
 if(NOT TANDEM_CUDA)
-  tandem_library(ep GLOB *.cc cuda/absent.cc USES tandem_kernels ${GLOO})
+  tandem_library(ep GLOB *.cc cuda/absent.cc USES tandem_kernels tandem_transport)
   return()
 endif()
 
-tandem_library(ep GLOB *.cc cuda/*_all_to_all.cc USES tandem_kernels ${GLOO})
+tandem_library(ep GLOB *.cc cuda/*_all_to_all.cc USES tandem_kernels tandem_transport)
 tandem_nvcc(nccl_kernels.o cuda/nccl_kernels.cu -c ${sm90a} -gencode=arch=compute_80,code=sm_80
             -gencode=arch=compute_80,code=compute_80 -isystem ${NCCL_INCLUDE} -Xcompiler=-fPIC)
 target_sources(tandem_ep PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/nccl_kernels.o)

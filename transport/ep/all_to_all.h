@@ -40,7 +40,7 @@ class AllToAll {
 
   virtual ~AllToAll() = default;
 
-  // Such as "Gloo".
+  // Such as "TCP".
   virtual std::string backend() const = 0;
   // The first error of the operations that have finished, unless the device itself reports it.
   virtual absl::Status status() const = 0;

@@ -52,13 +52,13 @@ struct DispatchStats {
 class AllToAllDispatcher : public TokenDispatcher {
  public:
   // All ranks call it together. The device, the group and the trace must outlive the result.
-  // `trace` may be null. GPUs use NCCL, or with a warning Gloo.
+  // `trace` may be null. GPUs use NCCL, or with a warning TCP.
   static absl::StatusOr<std::unique_ptr<AllToAllDispatcher>> Open(kernels::Device& device,
                                                                   ProcessGroup& group,
                                                                   const AllToAllOptions& options,
                                                                   Trace* trace);
 
-  // Such as "Gloo" or "NCCL".
+  // Such as "TCP" or "NCCL".
   virtual std::string backend() const = 0;
 
   // Makes the device allocate its scratch memory for the largest batch now, before the KV cache is

@@ -18,7 +18,7 @@ class HostAllToAll final : public AllToAll {
   explicit HostAllToAll(const Setup& setup)
       : setup_(setup), thread_([this](const auto& stop) { RunJobs(stop); }) {}
 
-  std::string backend() const override { return "Gloo"; }
+  std::string backend() const override { return "TCP"; }
 
   absl::Status status() const override {
     const std::lock_guard lock(mutex_);

@@ -22,8 +22,8 @@ class ProcessGroup {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // From now on, a call fails if a rank keeps it waiting for this long. The first timeout is long
-  // enough for any rank to load its weights. Thread-safe.
+  // From now on, a call fails if a rank keeps it waiting for this long. A pause of this process
+  // does not count. The first timeout is long enough for any rank to load its weights. Thread-safe.
   virtual void SetTimeout(std::chrono::milliseconds timeout) = 0;
 
   // After an error, the receive buffers are empty.

@@ -2,6 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
+#include "base/stopwatch.h"
+
 namespace tandem::transport {
 namespace {
 
@@ -14,7 +18,7 @@ void FrameReceiver::Run() {
   if (!status.ok()) spdlog::warn("cannot set up {} for a sender: {}", link_, Message(status));
   while (status.ok()) status = ReceiveFrame();
   Close();
-  for (const Ticket ticket : begun_) tickets_.Fail(ticket, status);
+  for (const auto& [ticket, seconds] : begun_) tickets_.Fail(ticket, status);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a subclass keeps it.
@@ -30,7 +34,7 @@ absl::Status FrameReceiver::ReceiveFrame() {
   RETURN_IF_ERROR(Read(bytes.subspan(1)));
   if (frame.magic != Frame::kMagic) return DataLoss("the sender speaks another protocol");
   std::shared_ptr<BlockGrant> grant = tickets_.Find(frame.ticket);
-  if (grant != nullptr) begun_.insert(frame.ticket);
+  if (grant != nullptr) begun_.try_emplace(frame.ticket);
   const CacheLayout& layout = tickets_.memory().layout();
   if (frame.layout_signature != frame.ExpectedSignature(layout)) {
     return DataLoss(
@@ -43,12 +47,17 @@ absl::Status FrameReceiver::ReceiveFrame() {
       return OnClaim(std::move(grant));
     case Frame::Kind::kBlocks: {
       ASSIGN_OR_RETURN(grant, tickets_.Accept(frame.ticket, frame.range));
-      return OnBlocks(frame.range, grant.get());
+      const Stopwatch stopwatch;
+      RETURN_IF_ERROR(OnBlocks(frame.range, grant.get()));
+      if (grant != nullptr) begun_[frame.ticket] += stopwatch.seconds();
+      return absl::OkStatus();
     }
     case Frame::Kind::kCommit: {
-      RETURN_IF_ERROR(AwaitBlocks());
+      ASSIGN_OR_RETURN(const double sender_seconds, AwaitBlocks());
+      // The two ends work at the same time, so their times do not add up.
+      const double seconds = std::max(begun_[frame.ticket], sender_seconds);
       begun_.erase(frame.ticket);
-      auto accepted = static_cast<std::byte>(tickets_.Commit(frame.ticket, link_));
+      auto accepted = static_cast<std::byte>(tickets_.Commit(frame.ticket, link_, seconds));
       return Write({&accepted, 1});
     }
     case Frame::Kind::kAbort:

@@ -3,7 +3,7 @@
 
 #include <memory>
 #include <string_view>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/timeouts.h"
 #include "transport/kv/frames.h"
@@ -40,8 +40,9 @@ class FrameReceiver {
   // In these two, `grant` is null if the ticket is no longer valid.
   virtual absl::Status OnClaim(std::shared_ptr<BlockGrant> grant);
   virtual absl::Status OnBlocks(const BlockRange& range, BlockGrant* grant) = 0;
-  // Called before a commit. It returns once all announced blocks have been written.
-  virtual absl::Status AwaitBlocks() { return absl::OkStatus(); }
+  // Called before a commit. It returns once all announced blocks have been written. If
+  // the sender moves the blocks by itself, it returns the seconds that the sender spent on that.
+  virtual absl::StatusOr<double> AwaitBlocks() { return 0.0; }
   // Called after the last frame.
   virtual void Close() {}
 
@@ -51,8 +52,9 @@ class FrameReceiver {
   const std::string_view link_;
   TicketTable& tickets_;
   const Timeouts::Duration timeout_;
-  // The transfers that this sender has begun and not ended.
-  std::unordered_set<Ticket> begun_;
+  // The transfers that this sender has begun and not ended, with the seconds that each has spent in
+  // OnBlocks. A frame is sent only once its blocks are computed, so that time is all the link's.
+  std::unordered_map<Ticket, double> begun_;
 };
 
 }  // namespace tandem::transport

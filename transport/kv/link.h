@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "base/address.h"
 #include "base/status.h"
 #include "base/timeouts.h"
+#include "transport/gate.h"
 #include "transport/kv/blocks.h"
 #include "transport/kv/rdma/options.h"
 #include "transport/kv/tickets.h"
@@ -42,7 +44,7 @@ class Listener {
  public:
   virtual ~Listener() = default;
 
-  // What a sender passes to Link::Connect.
+  // The address that a sender passes to Link::Connect.
   virtual std::string address() const = 0;
 };
 
@@ -58,12 +60,13 @@ class Link {
   virtual ~Link() = default;
 
   virtual std::string_view name() const = 0;
-  // `tickets` must outlive the listener.
+  // It admits only senders that prove `secret`. `tickets` must outlive the listener.
   virtual absl::StatusOr<std::unique_ptr<Listener>> Listen(const ListenAddress& address,
+                                                           const std::string& secret,
                                                            TicketTable& tickets) const = 0;
-  // `memory` is the sender's.
-  virtual absl::StatusOr<std::unique_ptr<Connection>> Connect(const std::string& address,
-                                                              const KvMemory& memory) const = 0;
+  // `memory` is the sender's. A stop request ends any wait for the receiver to answer.
+  virtual absl::StatusOr<std::unique_ptr<Connection>> Connect(
+      const GateAddress& receiver, const KvMemory& memory, const std::stop_token& stop) const = 0;
 };
 
 // Best first. A link must outlive its listeners and connections.
@@ -98,6 +101,8 @@ struct Target {
   Ticket ticket{};
   // How many leading pages the receiver holds already.
   int skip_pages = 0;
+  // What a sender proves to any of the endpoints. It must not be logged.
+  std::string secret;
 };
 
 }  // namespace tandem::transport

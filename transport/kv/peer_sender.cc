@@ -12,11 +12,12 @@ constexpr std::chrono::seconds kIdleTimeout{60};
 
 }  // namespace
 
-PeerSender::PeerSender(KvMemory memory, Links links, std::vector<Endpoint> endpoints,
+PeerSender::PeerSender(KvMemory memory, Links links, const Target& receiver,
                        const std::vector<Fallback>& fallbacks, bool threaded)
     : memory_(std::move(memory)),
       links_(std::move(links)),
-      endpoints_(std::move(endpoints)),
+      endpoints_(receiver.endpoints),
+      secret_(receiver.secret),
       connect_order_(endpoints_) {
   for (const Fallback& fallback : fallbacks) {
     if (std::erase(connect_order_, fallback.failed) == 0) continue;
@@ -28,6 +29,7 @@ PeerSender::PeerSender(KvMemory memory, Links links, std::vector<Endpoint> endpo
 
 PeerSender::~PeerSender() {
   thread_.request_stop();
+  closing_.request_stop();
   const std::lock_guard lock(mutex_);
   if (connection_ != nullptr) connection_->Interrupt();
 }
@@ -45,7 +47,7 @@ std::optional<Endpoint> PeerSender::failed_endpoint() {
 bool PeerSender::Add(const std::shared_ptr<TransferState>& transfer) {
   const std::lock_guard lock(mutex_);
   if (closed_) return false;
-  // The receiver may have restarted at the same address since the last transfer.
+  // The connection may have broken since the last transfer.
   if (open_.empty()) jobs_.push_back({Job::Kind::kEnsureConnected});
   open_.push_back(transfer);
   wake_.notify_one();
@@ -132,7 +134,8 @@ absl::Status PeerSender::Connect() {
   for (const Endpoint& endpoint : connect_order_) {
     const auto link = std::ranges::find(links_, endpoint.link, &Link::name);
     auto connection = link == links_.end() ? Unavailable("this worker does not use it")
-                                           : (*link)->Connect(endpoint.address, memory_);
+                                           : (*link)->Connect({endpoint.address, secret_}, memory_,
+                                                              closing_.get_token());
     if (connection.ok()) {
       if (std::exchange(last_logged_link_, endpoint.link) != endpoint.link) {
         spdlog::info("sending KV over {} to {}{}", endpoint.link, endpoint.address, reasons);

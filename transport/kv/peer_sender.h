@@ -41,11 +41,15 @@ class PeerSender {
  public:
   // It tries the failed endpoints of `fallbacks` last, until the newest of those has counted
   // kTransfersPerFallback. A simulation does without the thread, and calls Work itself.
-  PeerSender(KvMemory memory, Links links, std::vector<Endpoint> endpoints,
+  PeerSender(KvMemory memory, Links links, const Target& receiver,
              const std::vector<Fallback>& fallbacks, bool threaded);
   ~PeerSender();
 
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
+  // A receiver that has restarted at the same address has a new secret, and needs a new PeerSender.
+  bool Reaches(const Target& target) const {
+    return target.endpoints == endpoints_ && target.secret == secret_;
+  }
   bool closed();
   // Once it is closed: the endpoint that connected, but broke before it had completed a transfer.
   std::optional<Endpoint> failed_endpoint();
@@ -86,6 +90,9 @@ class PeerSender {
   const KvMemory memory_;
   const Links links_;
   const std::vector<Endpoint> endpoints_;
+  const std::string secret_;
+  // Ends a wait for a new connection, which the destructor cannot interrupt yet.
+  std::stop_source closing_;
 
   std::mutex mutex_;
   std::condition_variable_any wake_;

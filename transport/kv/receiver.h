@@ -36,6 +36,7 @@ class KvReceiver {
   KvReceiver(const KvMemory& memory, Links links) : links_(std::move(links)), tickets_(memory) {}
 
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
+  const std::string& secret() const { return secret_; }
 
   // Reserves `blocks` for one transfer. The first `skip_pages` pages are left as they are.
   // `on_arrival` may still be called while the reservation is being destroyed, or just after.
@@ -43,6 +44,8 @@ class KvReceiver {
 
  private:
   const Links links_;
+  // Senders get it in a Target, through the router, which has authenticated both workers.
+  const std::string secret_ = NewSecret();
   TicketTable tickets_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::vector<Endpoint> endpoints_;

@@ -56,10 +56,11 @@ std::unique_ptr<Transfer> KvSender::Open(const Target& target, SequenceBlocks bl
   // A peer may close between the two steps of this loop.
   while (true) {
     DropClosedPeers();
-    auto peer = std::ranges::find(peers_, target.endpoints, &PeerSender::endpoints);
+    auto peer =
+        std::ranges::find_if(peers_, [&](const auto& each) { return each->Reaches(target); });
     if (peer == peers_.end()) {
-      peer = peers_.insert(peer, std::make_shared<PeerSender>(memory_, links_, target.endpoints,
-                                                              fallbacks_, threaded_));
+      peer = peers_.insert(
+          peer, std::make_shared<PeerSender>(memory_, links_, target, fallbacks_, threaded_));
     }
     if ((*peer)->Add(state)) {
       return std::make_unique<Transfer>(*peer, state, groups, target.skip_pages);

@@ -1,9 +1,6 @@
 #include "transport/kv/serve_streams.h"
 
-#include <sys/socket.h>
-
 #include <atomic>
-#include <cerrno>
 #include <list>
 #include <thread>
 #include <utility>
@@ -11,7 +8,7 @@
 namespace tandem::transport {
 namespace {
 
-// Connections beyond this number are closed at once.
+// Admitted connections beyond this number are closed at once.
 constexpr size_t kMaxSenders = 1024;
 
 class Session {
@@ -34,54 +31,45 @@ class Session {
 
 class StreamListener final : public Listener {
  public:
-  StreamListener(const StreamLink& link, StreamLink::ListeningSocket listener,
+  StreamListener(const StreamLink& link, std::string_view name,
+                 StreamLink::ListeningSocket listener, const std::string& secret,
                  std::function<void(Stream&)> serve)
       : link_(link),
-        listener_(std::move(listener)),
+        address_(std::move(listener.address)),
         serve_(std::move(serve)),
-        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+        gate_(OpenGate(
+            std::move(listener.socket), secret, {.name = fmt::format("the {} link", name)},
+            [this](Descriptor socket, uint64_t /*label*/) { Serve(std::move(socket)); })) {}
 
-  ~StreamListener() override {
-    thread_.request_stop();
-    shutdown(listener_.socket.get(), SHUT_RDWR);
-  }
-
-  std::string address() const override { return listener_.address; }
+  std::string address() const override { return address_; }
 
  private:
-  void Run(const std::stop_token& stop) {
-    std::list<Session> sessions;
-    while (!stop.stop_requested()) {
-      WaitForSocket(listener_.socket, Direction::kRead, std::nullopt).IgnoreError();
-      sessions.remove_if([](const Session& session) { return session.ended(); });
-      Descriptor socket(
-          accept4(listener_.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!socket.valid()) {
-        // When descriptors have run out, the socket stays readable, and this loop would spin.
-        if (errno == EMFILE || errno == ENFILE) {
-          std::this_thread::sleep_for(std::chrono::milliseconds(100));
-        }
-      } else if (sessions.size() < kMaxSenders) {
-        // If this fails, the sender sees the connection end and tries its next link.
-        auto stream = link_.Accept(std::move(socket));
-        if (stream.ok()) sessions.emplace_back(*std::move(stream), serve_);
-      }
-    }
+  void Serve(Descriptor socket) {
+    sessions_.remove_if([](const Session& session) { return session.ended(); });
+    if (sessions_.size() >= kMaxSenders) return;
+    // If this fails, the sender sees the connection end and tries its next link.
+    auto stream = link_.Accept(std::move(socket));
+    if (stream.ok()) sessions_.emplace_back(*std::move(stream), serve_);
   }
 
   const StreamLink& link_;
-  const StreamLink::ListeningSocket listener_;
+  const std::string address_;
   const std::function<void(Stream&)> serve_;
-  std::jthread thread_;
+  // Only the gate's thread uses it.
+  std::list<Session> sessions_;
+  const std::unique_ptr<Lobby> gate_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> ServeStreams(const StreamLink& link,
+                                                       std::string_view name,
                                                        const ListenAddress& address,
+                                                       const std::string& secret,
                                                        std::function<void(Stream&)> serve) {
   ASSIGN_OR_RETURN(StreamLink::ListeningSocket listener, link.OpenListeningSocket(address));
-  return std::make_unique<StreamListener>(link, std::move(listener), std::move(serve));
+  return std::make_unique<StreamListener>(link, name, std::move(listener), secret,
+                                          std::move(serve));
 }
 
 }  // namespace tandem::transport

@@ -7,10 +7,13 @@
 
 namespace tandem::transport {
 
-// Listens, and calls `serve` on a new thread for each sender that connects. The stream is closed
-// when `serve` returns. `link` must outlive the listener.
+// Listens, and calls `serve` on a new thread for each sender that proves `secret`. The stream is
+// closed when `serve` returns. `link` makes the streams, and must outlive the listener. `name` is
+// that of the link which they serve, for the log.
 absl::StatusOr<std::unique_ptr<Listener>> ServeStreams(const StreamLink& link,
+                                                       std::string_view name,
                                                        const ListenAddress& address,
+                                                       const std::string& secret,
                                                        std::function<void(Stream&)> serve);
 
 }  // namespace tandem::transport

@@ -27,8 +27,11 @@ class ShmLink final : public StreamLink {
     return CreateSharedStream(std::move(socket));
   }
 
-  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(const std::string& address) const override {
-    ASSIGN_OR_RETURN(Descriptor socket, ConnectUnix(address));
+  absl::StatusOr<Descriptor> OpenSocket(const std::string& address) const override {
+    return ConnectUnix(address);
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> Attach(Descriptor socket) const override {
     return AttachSharedStream(std::move(socket));
   }
 };

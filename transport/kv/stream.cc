@@ -2,18 +2,10 @@
 
 #include <sys/socket.h>
 
-#include <cerrno>
-
 namespace tandem::transport {
 
 absl::StatusOr<size_t> Stream::Move(Direction direction, std::span<std::byte> bytes) {
-  const ssize_t moved = direction == Direction::kRead
-                            ? recv(socket_.get(), bytes.data(), bytes.size(), 0)
-                            : send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  if (moved > 0) return moved;
-  if (moved == 0) return Unavailable("the peer closed the connection");
-  if (errno == EAGAIN || errno == EINTR) return 0;
-  return SystemError("the connection broke");
+  return MoveBytes(socket_, direction, bytes);
 }
 
 absl::Status Stream::Wait(Direction direction, Timeout timeout) {

@@ -52,9 +52,20 @@ class StreamConnection final : public Connection {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Connection>> StreamLink::Connect(const std::string& address,
-                                                                const KvMemory& memory) const {
-  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, OpenStream(address));
+absl::StatusOr<std::unique_ptr<Stream>> StreamLink::OpenStream(const GateAddress& receiver,
+                                                               const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(Descriptor socket,
+                   PassGate({.connect = [&] { return OpenSocket(receiver.address); },
+                             .secret = receiver.secret,
+                             .timeout = timeout_,
+                             .stop = stop}));
+  return Attach(std::move(socket));
+}
+
+absl::StatusOr<std::unique_ptr<Connection>> StreamLink::Connect(const GateAddress& receiver,
+                                                                const KvMemory& memory,
+                                                                const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, OpenStream(receiver, stop));
   return std::make_unique<StreamConnection>(std::move(stream), memory, timeout_);
 }
 

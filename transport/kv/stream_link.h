@@ -14,7 +14,7 @@ class StreamLink : public Link {
  public:
   struct ListeningSocket {
     Descriptor socket;
-    // What a sender passes to OpenStream.
+    // What a sender passes to OpenSocket.
     std::string address;
   };
 
@@ -22,16 +22,23 @@ class StreamLink : public Link {
   explicit StreamLink(Timeouts::Duration timeout) : timeout_(timeout) {}
 
   absl::StatusOr<std::unique_ptr<Listener>> Listen(const ListenAddress& address,
+                                                   const std::string& secret,
                                                    TicketTable& tickets) const final;
-  absl::StatusOr<std::unique_ptr<Connection>> Connect(const std::string& address,
-                                                      const KvMemory& memory) const final;
+  absl::StatusOr<std::unique_ptr<Connection>> Connect(const GateAddress& receiver,
+                                                      const KvMemory& memory,
+                                                      const std::stop_token& stop) const final;
+  // Makes the sender's stream, once both ends have proven the secret.
+  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(const GateAddress& receiver,
+                                                     const std::stop_token& stop = {}) const;
 
   virtual absl::StatusOr<ListeningSocket> OpenListeningSocket(
       const ListenAddress& address) const = 0;
-  // Makes the receiver's stream from an accepted socket. It does not block.
+  // Makes the receiver's stream from the socket of an admitted sender. It does not block.
   virtual absl::StatusOr<std::unique_ptr<Stream>> Accept(Descriptor socket) const = 0;
-  // Makes the sender's stream.
-  virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream(const std::string& address) const = 0;
+  // Connects to a receiver, and proves nothing yet.
+  virtual absl::StatusOr<Descriptor> OpenSocket(const std::string& address) const = 0;
+  // Makes the sender's stream from a socket that the receiver has admitted.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> Attach(Descriptor socket) const = 0;
 
  private:
   const Timeouts::Duration timeout_;

@@ -23,8 +23,9 @@ class StreamFrameReceiver final : public FrameReceiver {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> StreamLink::Listen(const ListenAddress& address,
+                                                             const std::string& secret,
                                                              TicketTable& tickets) const {
-  return ServeStreams(*this, address, [this, &tickets](Stream& stream) {
+  return ServeStreams(*this, name(), address, secret, [this, &tickets](Stream& stream) {
     StreamFrameReceiver(stream, name(), tickets, timeout_).Run();
   });
 }

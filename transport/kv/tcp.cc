@@ -29,17 +29,20 @@ class TcpLink final : public StreamLink {
     };
     // A commit must not wait for Nagle's algorithm, and keepalives notice a machine that vanished.
     constexpr int kProbeSeconds = 10;
-    if (!set(IPPROTO_TCP, TCP_NODELAY, 1) || !set(SOL_SOCKET, SO_KEEPALIVE, 1) ||
-        !set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds) ||
+    RETURN_IF_ERROR(SetNoDelay(socket));
+    if (!set(SOL_SOCKET, SO_KEEPALIVE, 1) || !set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds) ||
         !set(IPPROTO_TCP, TCP_KEEPINTVL, kProbeSeconds)) {
       return SystemError("cannot set TCP options");
     }
     return std::make_unique<Stream>(std::move(socket));
   }
 
-  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(const std::string& address) const override {
+  absl::StatusOr<Descriptor> OpenSocket(const std::string& address) const override {
     ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
-    ASSIGN_OR_RETURN(Descriptor socket, ConnectTcp(parsed));
+    return ConnectTcp(parsed);
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> Attach(Descriptor socket) const override {
     return Accept(std::move(socket));
   }
 };

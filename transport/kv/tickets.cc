@@ -58,13 +58,12 @@ absl::StatusOr<std::shared_ptr<BlockGrant>> TicketTable::Accept(Ticket ticket,
       range.count > expected.progress.remaining(range.group)) {
     return unexpected();
   }
-  if (expected.bytes == 0) expected.since_first_block = {};
   expected.bytes += range.count * memory_.layout()[range.group].block_bytes();
   expected.progress.Advance(range);
   return expected.grant;
 }
 
-bool TicketTable::Commit(Ticket ticket, std::string_view link) {
+bool TicketTable::Commit(Ticket ticket, std::string_view link, double seconds) {
   const auto entry = Extract(ticket);
   if (entry.empty()) return false;
   const Expected& expected = entry.mapped();
@@ -75,8 +74,7 @@ bool TicketTable::Commit(Ticket ticket, std::string_view link) {
   }
   const bool with_drafter =
       layout.has_drafter_groups() && expected.progress.first_incomplete() == layout.size();
-  expected.on_arrival(Arrival{std::string(link), with_drafter, expected.bytes,
-                              expected.since_first_block.seconds()});
+  expected.on_arrival(Arrival{std::string(link), with_drafter, expected.bytes, seconds});
   return true;
 }
 

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "base/stopwatch.h"
 #include "transport/kv/blocks.h"
 
 namespace tandem::transport {
@@ -25,7 +24,7 @@ struct Arrival {
   // Whether the receiver has drafter groups and they arrived too. If not, they were not written.
   bool with_drafter = false;
   uint64_t bytes = 0;
-  // From the first block to the last.
+  // How long the link worked on it. The waits for the sender to compute more KV are left out.
   double seconds = 0;
 };
 
@@ -51,7 +50,8 @@ class TicketTable {
   absl::StatusOr<std::shared_ptr<BlockGrant>> Accept(Ticket ticket, const BlockRange& range);
   // Ends a transfer whose accepted ranges have all been written. Returns whether it is complete,
   // which takes all of the target model's groups, and either all or none of the drafter's.
-  bool Commit(Ticket ticket, std::string_view link);
+  // `seconds` is for Arrival.
+  bool Commit(Ticket ticket, std::string_view link, double seconds = 0);
   void Fail(Ticket ticket, const absl::Status& reason);
 
  private:
@@ -60,7 +60,6 @@ class TicketTable {
     TransferProgress progress;
     OnArrival on_arrival;
     uint64_t bytes = 0;
-    Stopwatch since_first_block;
   };
   using Entries = std::unordered_map<Ticket, Expected>;
 

@@ -7,6 +7,7 @@
 #include "transport/socket.h"
 #include "worker/channel.h"
 #include "worker/router_set.h"
+#include "worker/unit/leader_port.h"
 #include "worker/unit/relay.h"
 
 namespace tandem::worker {
@@ -14,6 +15,11 @@ namespace {
 
 // How long the leader waits for the other ranks to leave before it does.
 constexpr std::chrono::seconds kLeaveTimeout{3};
+
+// A rank that gets this dials again.
+grpc::Status CrowdedOut() {
+  return {grpc::StatusCode::UNAVAILABLE, "the leader closed the connection to make room"};
+}
 
 class LeaderServer final : public Leader {
  public:
@@ -29,39 +35,44 @@ class LeaderServer final : public Leader {
     if (server_ == nullptr) return;
     relay_.AwaitRanksLeaving(kLeaveTimeout);
     members_->BreakUp("rank 0 is gone");
+    port_->StopAccepting();
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  absl::Status Listen(const Address& address) {
-    // gRPC does not say why it cannot listen, so a plain socket is tried first for its error.
-    RETURN_IF_ERROR(transport::ListenTcp(address).status());
+  absl::Status Listen(const Address& address, int ranks) {
+    ASSIGN_OR_RETURN(transport::Descriptor listener, transport::ListenTcp(address));
     grpc::ServerBuilder builder;
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(-1);
-    builder.AddListeningPort(address.ToString(), access::GuardCluster(credentials_));
+    port_.emplace(builder, credentials_);
     server_ = builder.RegisterService(&heartbeat_service_)
                   .RegisterService(&join_service_)
                   .BuildAndStart();
-    return server_ ? absl::OkStatus() : Unavailable("cannot listen on {}", address.ToString());
+    if (server_ == nullptr) return Unavailable("cannot serve gRPC on {}", address.ToString());
+    port_->StartAccepting(std::move(listener), ranks);
+    return absl::OkStatus();
   }
 
  private:
   struct HeartbeatService final : cluster::UnitService::Service {
-    explicit HeartbeatService(MemberList& members) : members(members) {}
-    grpc::Status RankHeartbeat(grpc::ServerContext* /*context*/,
+    explicit HeartbeatService(LeaderServer& leader) : leader(leader) {}
+    grpc::Status RankHeartbeat(grpc::ServerContext* context,
                                const cluster::RankHeartbeatRequest* request,
                                cluster::RankHeartbeatResponse* response) override {
-      return ToGrpc(members.OnHeartbeat(*request, *response));
+      if (!leader.port_->Admit(*context)) return CrowdedOut();
+      return ToGrpc(leader.members_->OnHeartbeat(*request, *response));
     }
-    MemberList& members;
+    LeaderServer& leader;
   };
 
   class RankStream final : public cluster::JoinReactor {
    public:
-    explicit RankStream(LeaderServer& leader) : leader_(leader), relay_(leader.relay_) {}
+    RankStream(LeaderServer& leader, bool admitted)
+        : leader_(leader), relay_(leader.relay_), admitted_(admitted) {}
 
    private:
     grpc::Status OnHello(const cluster::Hello& hello) override {
+      // The stream is about to end. If its rank had joined by then, the unit would break up.
+      if (!admitted_) return CrowdedOut();
       rank_ = hello.rank();
       const auto unit = relay_.Join(hello, [this](auto message) { Queue(std::move(message)); });
       if (unit.ok() && unit->has_value()) {
@@ -77,13 +88,14 @@ class LeaderServer final : public Leader {
 
     LeaderServer& leader_;
     Relay& relay_;
+    const bool admitted_;
     int rank_ = 0;
   };
 
   struct JoinService final : cluster::WorkerService::CallbackService {
     explicit JoinService(LeaderServer& leader) : leader(leader) {}
-    cluster::JoinReactor* Join(grpc::CallbackServerContext* /*context*/) override {
-      return (new RankStream(leader))->Begin();
+    cluster::JoinReactor* Join(grpc::CallbackServerContext* context) override {
+      return (new RankStream(leader, leader.port_->Admit(*context)))->Begin();
     }
     LeaderServer& leader;
   };
@@ -94,8 +106,9 @@ class LeaderServer final : public Leader {
   const access::Credentials credentials_;
   const Timeouts timeouts_;
   std::optional<RouterSet> routers_;
-  HeartbeatService heartbeat_service_{*members_};
+  HeartbeatService heartbeat_service_{*this};
   JoinService join_service_{*this};
+  std::optional<LeaderPort> port_;
   std::unique_ptr<grpc::Server> server_;
 };
 
@@ -105,7 +118,7 @@ absl::StatusOr<std::unique_ptr<Leader>> Leader::Start(const Address& address,
                                                       std::unique_ptr<MemberList> members,
                                                       const WorkerOptions& options) {
   auto leader = std::make_unique<LeaderServer>(std::move(members), options);
-  RETURN_IF_ERROR(leader->Listen(address));
+  RETURN_IF_ERROR(leader->Listen(address, options.ranks));
   return leader;
 }
 

@@ -1,6 +1,8 @@
 #include "worker/unit/membership.h"
 
+#include <grpc/support/time.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/completion_queue.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -8,13 +10,15 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/awake_clock.h"
 #include "base/random.h"
-#include "base/stopwatch.h"
 #include "tandem/cluster/unit.grpc.pb.h"
 #include "tandem/cluster/worker.pb.h"
-#include "transport/ep/gloo_process_group.h"
+#include "transport/ep/tcp_process_group.h"
 #include "transport/socket.h"
+#include "transport/wait_while_awake.h"
 #include "worker/unit/leader.h"
+#include "worker/unit/own_pause.h"
 
 namespace tandem::worker {
 namespace {
@@ -65,19 +69,21 @@ Address AwaitAddress(const Address& name, Timeouts::Duration retry_period) {
 class Member final : public Membership {
  public:
   explicit Member(const WorkerOptions& options)
-      : options_(options), dialer_(Dialer::ForLeader(options.credentials, options.leader->host)) {
+      : options_(options),
+        dialer_(Dialer::ForLeader(options.credentials, options.leader->host)),
+        own_pause_(options.rank, options.timeouts) {
     heartbeat_.set_rank(options.rank);
     heartbeat_.set_incarnation(RandomBits() | 1);
   }
 
   absl::Status Join(const std::string& pool) {
     ASSIGN_OR_RETURN(const cluster::Introduction introduction, MakeIntroduction(options_, pool));
-    const Stopwatch stopwatch;
+    // A try can take as long as a heartbeat. The clock then runs slow, which does no harm here.
+    AwakeClock clock(5 * kRetryPeriod);
     // While another process holds this rank, its unit may be about to break up, and a new leader to
     // start. So the refusal counts only once it has lasted longer than that takes.
-    const double max_refused_seconds =
-        std::chrono::duration<double>(2 * options_.timeouts.rank_heartbeat).count();
-    double refused_since = 0;
+    const Timeouts::Duration max_refused = 2 * options_.timeouts.rank_heartbeat;
+    AwakeClock::Time refused_since;
     for (std::string warned; roster_.unit_id().empty();) {
       RETURN_IF_ERROR(PrepareToJoin(introduction, pool));
       cluster::RankHeartbeatResponse response;
@@ -86,10 +92,11 @@ class Member final : public Membership {
       }
       roster_ = response.roster();
       if (status.ok()) break;
-      if (!absl::IsAlreadyExists(status)) refused_since = stopwatch.seconds();
+      clock.Advance(std::chrono::steady_clock::now());
+      const AwakeClock::Time now = clock.now();
+      if (!absl::IsAlreadyExists(status)) refused_since = now;
       if (absl::IsFailedPrecondition(status) || absl::IsUnimplemented(status) ||
-          absl::IsUnauthenticated(status) ||
-          stopwatch.seconds() - refused_since > max_refused_seconds) {
+          absl::IsUnauthenticated(status) || now - refused_since > max_refused) {
         const char* hint = absl::IsUnimplemented(status)
                                ? "no unit's leader is there, or it runs another release"
                                : "";
@@ -98,18 +105,21 @@ class Member final : public Membership {
       }
       const std::string cause = dialer_.Explain(status);
       const bool changed = warned.empty() || (cause != Message(status) && cause != warned);
-      if (stopwatch.seconds() > 2 && changed) {
+      if (now.time_since_epoch() > std::chrono::seconds(2) && changed) {
         spdlog::warn("cannot join the leader at {}, and will keep dialling: {}", leader_.ToString(),
                      cause);
         warned = cause;
       }
       std::this_thread::sleep_for(kRetryPeriod);
     }
+    own_pause_.Reset();
     heartbeat_.clear_introduction();
     heartbeat_.set_unit_id(roster_.unit_id());
     heartbeat_thread_ = std::jthread([this](const std::stop_token& stop) { HeartbeatLoop(stop); });
-    const std::vector<std::string> addresses(roster_.group_addresses().begin(),
-                                             roster_.group_addresses().end());
+    std::vector<transport::GateAddress> addresses;
+    for (const cluster::MeshPort& port : roster_.mesh_ports()) {
+      addresses.push_back({port.address(), port.secret()});
+    }
     if (const absl::Status status = group_->Connect(addresses); !status.ok()) Fail(status);
     return absl::OkStatus();
   }
@@ -129,11 +139,12 @@ class Member final : public Membership {
     if (absl::IsAborted(answer)) Abandon(Message(answer));
     // If the leader is gone, that is the likely root cause: the peer that this rank lost may only
     // have noticed it sooner.
-    Abandon((absl::IsUnavailable(answer) ? "rank 0 is gone; " : "") + request.failure());
+    Abandon(own_pause_.Cause().value_or((absl::IsUnavailable(answer) ? "rank 0 is gone; " : "") +
+                                        request.failure()));
   }
 
  private:
-  // Finds the leader, or becomes it, and makes the introduction that names this rank's addresses.
+  // Finds the leader, or becomes it, and makes the introduction that names this rank's port.
   absl::Status PrepareToJoin(cluster::Introduction introduction, const std::string& pool) {
     if (server_ != nullptr) return absl::OkStatus();
     leader_ = AwaitAddress(*options_.leader, RankHeartbeatPeriod(options_.timeouts));
@@ -145,12 +156,12 @@ class Member final : public Membership {
     stub_ = cluster::UnitService::NewStub(dialer_.Open(leader_));
     if (group_ != nullptr) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string host, transport::LocalHostToward(leader_));
-    ASSIGN_OR_RETURN(group_, ep::GlooProcessGroup::Listen(options_.rank, options_.ranks, host));
-    for (const std::string& address : group_->Addresses())
-      introduction.add_group_addresses(address);
+    ASSIGN_OR_RETURN(group_, ep::TcpProcessGroup::Listen(options_.rank, options_.ranks, host));
+    introduction.mutable_mesh_port()->set_address(group_->address().address);
+    introduction.mutable_mesh_port()->set_secret(group_->address().secret);
     *heartbeat_.mutable_introduction() = introduction;
     if (options_.rank != 0) return absl::OkStatus();
-    auto members = std::make_unique<MemberList>(NewWorkerId(pool), introduction,
+    auto members = std::make_unique<MemberList>(NewWorkerId(pool), options_.ranks, introduction,
                                                 options_.engine.unit.tracing, options_.timeouts);
     auto server = Leader::Start(leader_, std::move(members), options_);
     RETURN_IF_ERROR(Annotate(server.status(), "--leader"));
@@ -158,15 +169,33 @@ class Member final : public Membership {
     return absl::OkStatus();
   }
 
+  // The call has no deadline, since gRPC's would also count the time that this process is paused.
   absl::Status SendHeartbeat(const cluster::RankHeartbeatRequest& request,
                              cluster::RankHeartbeatResponse& response,
                              const std::stop_token& stop = {}) {
     grpc::ClientContext context;
-    const Timeouts& timeouts = options_.timeouts;
-    context.set_deadline(std::chrono::system_clock::now() + RankHeartbeatPeriod(timeouts) +
-                         timeouts.rank_heartbeat);
+    grpc::CompletionQueue queue;
+    grpc::Status status;
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-    return FromGrpc(stub_->RankHeartbeat(&context, request, &response));
+    const auto call = stub_->AsyncRankHeartbeat(&context, request, &queue);
+    call->Finish(&response, &status, &context);
+    void* tag = nullptr;
+    bool ok = false;
+    const auto await_answer = [&](std::chrono::milliseconds slice) {
+      own_pause_.NoteAwake();
+      const gpr_timespec end = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                            gpr_time_from_millis(slice.count(), GPR_TIMESPAN));
+      return queue.AsyncNext(&tag, &ok, end) == grpc::CompletionQueue::GOT_EVENT;
+    };
+    const Timeouts& timeouts = options_.timeouts;
+    if (!transport::WaitWhileAwake(RankHeartbeatPeriod(timeouts) + timeouts.rank_heartbeat,
+                                   await_answer)) {
+      context.TryCancel();
+      queue.Next(&tag, &ok);
+      return absl::DeadlineExceededError("it does not answer");
+    }
+    if (status.ok()) own_pause_.NoteAnswer();
+    return FromGrpc(status);
   }
 
   void HeartbeatLoop(const std::stop_token& stop) {
@@ -175,7 +204,8 @@ class Member final : public Membership {
     while (status.ok()) status = SendHeartbeat(heartbeat_, response, stop);
     if (stop.stop_requested()) return;
     if (absl::IsAborted(status)) Abandon(Message(status));
-    Abandon(absl::IsDeadlineExceeded(status) ? "rank 0 does not answer" : "rank 0 is gone");
+    Abandon(own_pause_.Cause().value_or(absl::IsDeadlineExceeded(status) ? "rank 0 does not answer"
+                                                                         : "rank 0 is gone"));
   }
 
   [[noreturn]] void Abandon(std::string_view cause) {
@@ -189,8 +219,9 @@ class Member final : public Membership {
 
   const WorkerOptions& options_;
   const Dialer dialer_;
+  OwnPause own_pause_;
   Address leader_;
-  std::unique_ptr<ep::GlooProcessGroup> group_;
+  std::unique_ptr<ep::TcpProcessGroup> group_;
   std::unique_ptr<Leader> server_;
   std::unique_ptr<cluster::UnitService::Stub> stub_;
   cluster::RankHeartbeatRequest heartbeat_;

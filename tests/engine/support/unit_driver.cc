@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "tests/engine/support/driver.h"
-#include "transport/ep/gloo_process_group.h"
+#include "transport/ep/tcp_process_group.h"
 
 namespace tandem::engine {
 namespace {
@@ -62,7 +62,7 @@ class Lockstep final : public Engine, Drafter {
 void RunUnit(int ranks, const EngineOptions& options,
              const std::function<void(int rank, Engine&)>& body,
              const std::function<ep::ProcessGroup*(ep::ProcessGroup&)>& wrap) {
-  const auto groups = ep::GlooProcessGroup::InOneProcess(ranks).value();
+  const auto groups = ep::TcpProcessGroup::InOneProcess(ranks).value();
   std::vector<std::jthread> threads;
   for (const auto& group : groups) {
     EngineOptions own = options;

@@ -10,8 +10,8 @@ namespace tandem::ep {
 absl::StatusOr<std::unique_ptr<AllToAll>> AllToAll::OpenOnGpu(const Setup& setup) {
   absl::StatusOr<std::unique_ptr<AllToAll>> nccl = CudaAllToAll::OpenNccl(setup);
   if (nccl.ok()) return nccl;
-  spdlog::warn("Gloo replaces NCCL, and is much slower: {}", Message(nccl.status()));
-  return CudaAllToAll::OpenGloo(setup);
+  spdlog::warn("TCP replaces NCCL, and is much slower: {}", Message(nccl.status()));
+  return CudaAllToAll::OpenTcp(setup);
 }
 
 CudaAllToAll::CudaAllToAll(const Setup& setup)

@@ -16,7 +16,7 @@ class CudaAllToAll : public AllToAll {
   // If one rank cannot use NCCL, this fails on all ranks.
   static absl::StatusOr<std::unique_ptr<AllToAll>> OpenNccl(const Setup& setup);
   // The buffers are in pinned host memory, and the stream calls the process group.
-  static absl::StatusOr<std::unique_ptr<AllToAll>> OpenGloo(const Setup& setup);
+  static absl::StatusOr<std::unique_ptr<AllToAll>> OpenTcp(const Setup& setup);
 
   void Start(int micro_batch, std::span<const AllToAllOp> ops, int64_t* times) final;
   void Wait(int micro_batch, uint32_t* waited_microseconds) final;

@@ -5,6 +5,7 @@
 #include <nccl_device.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "transport/ep/cuda/cuda_all_to_all.h"
 #include "transport/ep/cuda/nccl_kernels.h"
@@ -20,6 +21,10 @@ using kernels::cuda::OpenLibrary;
   F(ncclGetErrorString) F(ncclGetLastError) F(ncclGetUniqueId) F(ncclCommInitRank)             \
   F(ncclCommAbort) F(ncclMemAlloc) F(ncclMemFree) F(ncclCommWindowRegister) F(ncclDevCommCreate)
 // clang-format on
+
+// NCCL's RAS service would listen on the network for the process's whole life, and admit anyone.
+// This runs before main, since the environment must not change once there are threads.
+[[gnu::constructor]] void TurnNcclRasOff() { setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0); }
 
 struct NcclFunctions {
   TANDEM_NCCL_FUNCTIONS(TANDEM_DECLARE_FUNCTION)

@@ -5,13 +5,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/stopwatch.h"
 #include "transport/kv/rdma/choices.h"
 
 namespace tandem::transport {
 
 absl::StatusOr<std::unique_ptr<Channel>> Channel::Connect(const RdmaContext& context,
-                                                          const std::string& address) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, context.tcp->OpenStream(address));
+                                                          const GateAddress& receiver,
+                                                          const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, context.tcp->OpenStream(receiver, stop));
   std::unique_ptr<Channel> channel(new Channel(context, std::move(stream)));
   ASSIGN_OR_RETURN(channel->pair_,
                    QueuePair::Open(*context.port, channel->stream_->socket(), context.timeout));
@@ -30,6 +32,7 @@ absl::StatusOr<bool> Channel::Claim(Ticket ticket) {
   // Token positions are counted in 32 bits, so no sequence has more pages.
   constexpr int32_t kMaxPages = 1 << 25;
   ticket_ = ticket;
+  busy_seconds_ = 0;
   RETURN_IF_ERROR(WriteFrame(Frame::Kind::kClaim));
   int32_t pages = 0;
   RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(&pages, 1))));
@@ -55,11 +58,20 @@ absl::Status Channel::Send(const BlockRange& range, BlockGrant& grant,
     // The receiver has no place for these blocks. It refuses the frame, and reports why.
     return WriteFrame(Frame::Kind::kBlocks, range);
   }
+  const Stopwatch stopwatch;
   const int max_count = staging != nullptr || peer_stages() ? StagedBlocks(group) : range.count;
   for (int done = 0; done < range.count; done += max_count) {
     const BlockRange part{range.group, range.first + done, std::min(max_count, range.count - done)};
     RETURN_IF_ERROR(SendPart(part, grant, staging));
   }
+  busy_seconds_ += stopwatch.seconds();
+  return absl::OkStatus();
+}
+
+absl::Status Channel::Flush() {
+  const Stopwatch stopwatch;
+  RETURN_IF_ERROR(pair_->Drain());
+  busy_seconds_ += stopwatch.seconds();
   return absl::OkStatus();
 }
 
@@ -91,16 +103,19 @@ absl::Status Channel::SendPart(const BlockRange& range, BlockGrant& grant,
   }
   if (peer_stages()) {
     RETURN_IF_ERROR(pair_->Signal());
-    RETURN_IF_ERROR(Flush());
+    RETURN_IF_ERROR(pair_->Drain());
     std::byte buffer_is_free{};
     return Read({&buffer_is_free, 1});
   }
-  return staging != nullptr ? Flush() : absl::OkStatus();
+  return staging != nullptr ? pair_->Drain() : absl::OkStatus();
 }
 
 absl::StatusOr<bool> Channel::Commit() {
   RETURN_IF_ERROR(pair_->Signal());
   RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit));
+  auto nanoseconds = static_cast<uint64_t>(busy_seconds_ * 1e9);
+  RETURN_IF_ERROR(stream_->MoveAll(
+      Direction::kWrite, std::as_writable_bytes(std::span(&nanoseconds, 1)), context_.timeout));
   RETURN_IF_ERROR(Flush());
   std::byte accepted{};
   RETURN_IF_ERROR(Read({&accepted, 1}));

@@ -15,14 +15,15 @@ class Channel {
  public:
   // `context` must outlive it. It tries a write at once, since TCP may reach where RDMA does not.
   static absl::StatusOr<std::unique_ptr<Channel>> Connect(const RdmaContext& context,
-                                                          const std::string& address);
+                                                          const GateAddress& receiver,
+                                                          const std::stop_token& stop);
 
   // Begins a transfer. Returns false if the receiver does not expect it.
   absl::StatusOr<bool> Claim(Ticket ticket);
   // `staging` is null if the sender's pool is registered.
   absl::Status Send(const BlockRange& range, BlockGrant& grant, const RegisteredStaging* staging);
   // Waits until the NIC has read all that was sent.
-  absl::Status Flush() { return pair_->Drain(); }
+  absl::Status Flush();
   absl::StatusOr<bool> Commit();
   absl::Status Abort() { return WriteFrame(Frame::Kind::kAbort); }
 
@@ -52,6 +53,8 @@ class Channel {
   // The current transfer, and the receiver's blocks for it.
   Ticket ticket_{};
   SequenceBlocks peer_blocks_;
+  // The time that Send and Flush have taken for it.
+  double busy_seconds_ = 0;
   // The claim compares the target model's groups, but not the drafter's.
   bool same_drafter_ = false;
 };

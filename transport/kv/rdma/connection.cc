@@ -12,8 +12,8 @@ constexpr size_t kMaxIdleChannels = 8;
 
 class RdmaConnection final : public Connection {
  public:
-  RdmaConnection(const RdmaContext& context, std::string address)
-      : context_(context), address_(std::move(address)) {}
+  RdmaConnection(const RdmaContext& context, GateAddress receiver, std::stop_token stop)
+      : context_(context), receiver_(std::move(receiver)), stop_(std::move(stop)) {}
 
   absl::Status Open() {
     if (!context_.pool) {
@@ -65,7 +65,8 @@ class RdmaConnection final : public Connection {
 
  private:
   absl::Status AddChannel() {
-    ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel, Channel::Connect(context_, address_));
+    ASSIGN_OR_RETURN(std::shared_ptr<Channel> channel,
+                     Channel::Connect(context_, receiver_, stop_));
     const std::lock_guard lock(mutex_);
     if (interrupted_) return Unavailable("the sender is closing");
     std::erase_if(all_, [](const auto& weak) { return weak.expired(); });
@@ -97,7 +98,8 @@ class RdmaConnection final : public Connection {
   }
 
   const RdmaContext& context_;
-  const std::string address_;
+  const GateAddress receiver_;
+  const std::stop_token stop_;
   std::optional<RegisteredStaging> staging_;
   std::vector<std::shared_ptr<Channel>> idle_;
   // The channel is null for a transfer whose ticket was revoked.
@@ -111,8 +113,9 @@ class RdmaConnection final : public Connection {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Connection>> ConnectOverRdma(const RdmaContext& context,
-                                                            const std::string& address) {
-  auto connection = std::make_unique<RdmaConnection>(context, address);
+                                                            const GateAddress& receiver,
+                                                            const std::stop_token& stop) {
+  auto connection = std::make_unique<RdmaConnection>(context, receiver, stop);
   RETURN_IF_ERROR(connection->Open());
   return connection;
 }

@@ -13,15 +13,17 @@ class RdmaLink final : public Link {
   std::string_view name() const override { return "rdma"; }
 
   absl::StatusOr<std::unique_ptr<Listener>> Listen(const ListenAddress& address,
+                                                   const std::string& secret,
                                                    TicketTable& tickets) const override {
     ListenAddress own = address;
     if (!owns_port_) own.bind.port = 0;
-    return ListenOverRdma(context_, own, tickets);
+    return ListenOverRdma(context_, own, secret, tickets);
   }
 
-  absl::StatusOr<std::unique_ptr<Connection>> Connect(const std::string& address,
-                                                      const KvMemory& /*memory*/) const override {
-    return ConnectOverRdma(context_, address);
+  absl::StatusOr<std::unique_ptr<Connection>> Connect(const GateAddress& receiver,
+                                                      const KvMemory& /*memory*/,
+                                                      const std::stop_token& stop) const override {
+    return ConnectOverRdma(context_, receiver, stop);
   }
 
  private:

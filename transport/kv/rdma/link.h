@@ -3,12 +3,14 @@
 // A channel is a TCP connection for frames and a queue pair for blocks, and carries one transfer at
 // a time. A receiver destroys the queue pair before it reuses the blocks of an unfinished transfer,
 // and that must not harm other transfers. The protocol on a channel is:
+//   both     the proofs of gate.h, before which no queue pair exists and no key is sent
 //   both     Handshake
 //   sender   kClaim
 //   receiver in int32s: the number of its pages and their ids; then ClaimDetails, unless
 //            the layout is uniform
 //   sender   kBlocks for each range, and the range's writes
-//   sender   a signal behind the writes, and kCommit
+//   sender   a signal behind the writes, and kCommit; then in a uint64 the nanoseconds that it
+//            spent posting the writes and waiting for them
 // A receiver whose pool cannot be registered offers a staging buffer instead. The sender then
 // signals each time that it has filled the buffer, and waits for a byte that says it is free again.
 #pragma once
@@ -84,8 +86,10 @@ absl::StatusOr<std::shared_ptr<const Link>> OpenRdmaLink(const LinkOptions& opti
 // These are in listener.cc and connection.cc. `context` must outlive the result.
 absl::StatusOr<std::unique_ptr<Listener>> ListenOverRdma(const RdmaContext& context,
                                                          const ListenAddress& address,
+                                                         const std::string& secret,
                                                          TicketTable& tickets);
 absl::StatusOr<std::unique_ptr<Connection>> ConnectOverRdma(const RdmaContext& context,
-                                                            const std::string& address);
+                                                            const GateAddress& receiver,
+                                                            const std::stop_token& stop);
 
 }  // namespace tandem::transport

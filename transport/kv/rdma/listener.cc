@@ -65,10 +65,12 @@ class RdmaFrameReceiver final : public FrameReceiver {
     return Write({&buffer_is_free, 1});
   }
 
-  absl::Status AwaitBlocks() override {
+  absl::StatusOr<double> AwaitBlocks() override {
+    uint64_t nanoseconds = 0;
+    RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(&nanoseconds, 1))));
     RETURN_IF_ERROR(ConsumeSignal());
     ReleaseClaim();
-    return absl::OkStatus();
+    return static_cast<double>(nanoseconds) * 1e-9;
   }
 
   void Close() override {
@@ -97,8 +99,9 @@ class RdmaFrameReceiver final : public FrameReceiver {
 
 absl::StatusOr<std::unique_ptr<Listener>> ListenOverRdma(const RdmaContext& context,
                                                          const ListenAddress& address,
+                                                         const std::string& secret,
                                                          TicketTable& tickets) {
-  return ServeStreams(*context.tcp, address,
+  return ServeStreams(*context.tcp, "rdma", address, secret,
                       [&](Stream& stream) { RdmaFrameReceiver(stream, tickets, context).Run(); });
 }
 

@@ -140,8 +140,7 @@ absl::Status QueuePair::AwaitOutstanding(int limit) {
     RETURN_IF_ERROR(PollCompletions());
     if (outstanding_ <= limit) break;
     pollfd watched[] = {{events_->fd, POLLIN}, {control_.get(), POLLRDHUP}};
-    const int ready = poll(watched, 2, static_cast<int>(timeout_.count()));
-    if (ready == 0) return Unavailable("the card did nothing for {} ms", timeout_.count());
+    RETURN_IF_ERROR(WaitForAny(watched, timeout_, "the card"));
     if (watched[1].revents != 0) return Unavailable("the peer closed the connection");
     if (watched[0].revents == 0) continue;
     ibv_cq* queue = nullptr;

@@ -7,10 +7,10 @@
 namespace tandem::ep {
 namespace {
 
-class GlooAllToAll final : public CudaAllToAll {
+class TcpAllToAll final : public CudaAllToAll {
  public:
-  explicit GlooAllToAll(const Setup& setup) : CudaAllToAll(setup) {}
-  ~GlooAllToAll() override { cuda_stream().Drain(); }
+  explicit TcpAllToAll(const Setup& setup) : CudaAllToAll(setup) {}
+  ~TcpAllToAll() override { cuda_stream().Drain(); }
 
   absl::Status Allocate() {
     ASSIGN_OR_RETURN(memory_, gpu().AllocatePinned(BufferBytes(setup().ops)));
@@ -18,7 +18,7 @@ class GlooAllToAll final : public CudaAllToAll {
     return absl::OkStatus();
   }
 
-  std::string backend() const override { return "Gloo, through host memory"; }
+  std::string backend() const override { return "TCP, through host memory"; }
 
   absl::Status status() const override {
     const std::lock_guard lock(mutex_);
@@ -27,7 +27,7 @@ class GlooAllToAll final : public CudaAllToAll {
 
  private:
   struct HostCall {
-    GlooAllToAll* self;
+    TcpAllToAll* self;
     AllToAllBuffers buffers;
   };
 
@@ -55,8 +55,8 @@ class GlooAllToAll final : public CudaAllToAll {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<AllToAll>> CudaAllToAll::OpenGloo(const Setup& setup) {
-  auto all_to_all = std::make_unique<GlooAllToAll>(setup);
+absl::StatusOr<std::unique_ptr<AllToAll>> CudaAllToAll::OpenTcp(const Setup& setup) {
+  auto all_to_all = std::make_unique<TcpAllToAll>(setup);
   RETURN_IF_ERROR(all_to_all->Allocate());
   return all_to_all;
 }
