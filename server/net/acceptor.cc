@@ -17,6 +17,20 @@ namespace {
 constexpr int kSweepMilliseconds = 1000;
 constexpr std::chrono::milliseconds kDescriptorWait{5};
 
+void SetSocketOptions(int socket) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket, level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // The kernel probes a silent peer after 30 s, and gives up on it 60 s later. This ends the
+  // requests of a client whose machine has vanished, and keeps a waiting connection in the tables
+  // of NATs.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
 }  // namespace
 
 Acceptor::Acceptor(Listener listener, ConnectionTable& table, Serve serve)
@@ -65,8 +79,7 @@ absl::Status Acceptor::AcceptOne() {
     close(socket);
     return ResourceExhausted("its share of the descriptors (ulimit -n) is in use");
   }
-  const int on = 1;
-  setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  SetSocketOptions(socket);
   serve_(socket, peer);
   return absl::OkStatus();
 }

@@ -8,8 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <vector>
+#include <utility>
 
 namespace tandem::server {
 namespace {
@@ -18,6 +17,8 @@ using SteadyClock = std::chrono::steady_clock;
 
 // Connections cost memory too, so more descriptors than this go unused.
 constexpr rlim_t kMaxDescriptors = 40'000;
+// A write that has taken this long shows that its client is not reading.
+constexpr std::chrono::seconds kStuckWriteTime{1};
 
 rlimit DescriptorLimit() {
   rlimit limit{};
@@ -45,12 +46,40 @@ std::string KeyOf(const Address& peer) {
 struct ConnectionTable::Entry {
   explicit Entry(int socket) : socket(socket), id(IdOf(socket)) {}
 
+  // Whether every request is stuck in a write, or there is none, and nothing has changed since.
+  bool QuietSince(SteadyClock::time_point time) const {
+    return writes >= requests && last_used.load() < time;
+  }
+
   const int socket;
   const FileId id;
   std::atomic<int> requests = 0;
+  // How many of the requests are in a write.
+  std::atomic<int> writes = 0;
   std::atomic<int> watches = 0;
   std::atomic<SteadyClock::time_point> last_used = SteadyClock::now();
 };
+
+ConnectionTable::Lease::Lease(std::vector<std::shared_ptr<Entry>> entries, Use use)
+    : entries_(std::move(entries)), use_(use) {
+  for (const auto& entry : entries_) ++(use_ == Use::kRequest ? entry->requests : entry->watches);
+}
+
+ConnectionTable::Lease::~Lease() {
+  SetWriting(false);
+  for (const auto& entry : entries_) {
+    entry->last_used = SteadyClock::now();
+    --(use_ == Use::kRequest ? entry->requests : entry->watches);
+  }
+}
+
+void ConnectionTable::Lease::SetWriting(bool writing) {
+  if (use_ != Use::kRequest || writing_.exchange(writing) == writing) return;
+  for (const auto& entry : entries_) {
+    if (writing) entry->last_used = SteadyClock::now();
+    entry->writes += writing ? 1 : -1;
+  }
+}
 
 void RaiseDescriptorLimit() {
   rlimit limit = DescriptorLimit();
@@ -59,9 +88,11 @@ void RaiseDescriptorLimit() {
 }
 
 ConnectionTable::ConnectionTable(int descriptor_percent,
-                                 std::optional<std::chrono::seconds> timeout)
+                                 std::optional<std::chrono::seconds> timeout,
+                                 size_t max_connections)
     : descriptor_percent_(descriptor_percent),
       timeout_(timeout),
+      max_connections_(max_connections),
       placeholder_(eventfd(0, EFD_CLOEXEC)),
       spare_(eventfd(0, EFD_CLOEXEC)) {}
 
@@ -72,7 +103,8 @@ ConnectionTable::~ConnectionTable() {
 
 bool ConnectionTable::Add(int socket, const Address& peer) {
   const size_t max =
-      std::min(DescriptorLimit().rlim_cur, kMaxDescriptors) * descriptor_percent_ / 100;
+      std::min(max_connections_,
+               std::min(DescriptorLimit().rlim_cur, kMaxDescriptors) * descriptor_percent_ / 100);
   const std::lock_guard lock(mutex_);
   if (entries_.size() >= max) {
     ForgetClosed();
@@ -85,19 +117,13 @@ bool ConnectionTable::Add(int socket, const Address& peer) {
   return true;
 }
 
-std::shared_ptr<void> ConnectionTable::Hold(const Address& peer, Use use) {
-  const auto count = use == Use::kRequest ? &Entry::requests : &Entry::watches;
+std::unique_ptr<ConnectionTable::Lease> ConnectionTable::Hold(const Address& peer, Use use) {
   std::vector<std::shared_ptr<Entry>> held;
   const std::lock_guard lock(mutex_);
   for (auto [at, end] = entries_.equal_range(KeyOf(peer)); at != end; ++at) {
-    ++(*held.emplace_back(at->second).*count);
+    held.push_back(at->second);
   }
-  return {nullptr, [held = std::move(held), count](void*) {
-            for (const std::shared_ptr<Entry>& entry : held) {
-              entry->last_used = SteadyClock::now();
-              --(*entry.*count);
-            }
-          }};
+  return std::make_unique<Lease>(std::move(held), use);
 }
 
 void ConnectionTable::Sweep() {
@@ -107,7 +133,7 @@ void ConnectionTable::Sweep() {
   const SteadyClock::time_point limit = SteadyClock::now() - *timeout_;
   std::erase_if(entries_, [&](const auto& item) {
     const Entry& entry = *item.second;
-    const bool late = entry.requests + entry.watches == 0 && entry.last_used.load() < limit;
+    const bool late = entry.watches == 0 && entry.QuietSince(limit);
     if (late) ShutDown(entry);
     return late;
   });
@@ -119,11 +145,16 @@ void ConnectionTable::ForgetClosed() {
 }
 
 void ConnectionTable::ShutDownOldest(size_t count) {
-  std::multimap<SteadyClock::time_point, Entries::iterator> by_age;
+  const SteadyClock::time_point stuck = SteadyClock::now() - kStuckWriteTime;
+  // Those that carry no request sort first.
+  std::multimap<std::pair<bool, SteadyClock::time_point>, Entries::iterator> by_age;
   for (auto at = entries_.begin(); at != entries_.end(); ++at) {
-    if (at->second->requests == 0) by_age.emplace(at->second->last_used, at);
+    const Entry& entry = *at->second;
+    const bool busy = entry.requests > 0;
+    if (!busy || entry.QuietSince(stuck))
+      by_age.emplace(std::pair(busy, entry.last_used.load()), at);
   }
-  for (const auto& [time, at] : by_age) {
+  for (const auto& [age, at] : by_age) {
     if (count-- == 0) break;
     ShutDown(*at->second);
     entries_.erase(at);

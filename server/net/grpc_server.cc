@@ -6,6 +6,8 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "grpc/health/v1/health.pb.h"
@@ -23,11 +25,22 @@ constexpr int kMaxReflectionThreads = 64;
 // A status travels in trailers. Clients accept 8 KiB of those, and escaping can triple each byte.
 constexpr size_t kMaxErrorBytes = 1000;
 
+int GrpcMilliseconds(std::chrono::milliseconds time) {
+  return static_cast<int>(std::min<int64_t>(time.count(), INT_MAX));
+}
+
 void SetLimits(const GrpcServer::Options& options, grpc::ServerBuilder& builder) {
   if (options.idle_timeout) {
-    const auto milliseconds = static_cast<int>(1000 * options.idle_timeout->count());
+    const int milliseconds = GrpcMilliseconds(*options.idle_timeout);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, milliseconds);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, milliseconds);
+  }
+  if (options.keep_alive) {
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, GrpcMilliseconds(*options.keep_alive));
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                               GrpcMilliseconds(options.request_timeout));
+    // By default, gRPC stops after two pings with no data between them.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   }
   if (options.limit_resources) {
     builder.SetResourceQuota(

@@ -23,9 +23,13 @@ class GrpcServer {
     int descriptor_percent = 0;
     // gRPC closes a connection that has had no call for this long, or no handshake.
     std::optional<std::chrono::seconds> idle_timeout;
-    // A connection is shut down when it has had no complete request for this long. gRPC has no such
-    // limit: a call whose message never ends keeps its connection from being idle.
+    // A connection is shut down when it has had no complete request for this long, or its client
+    // has taken no reply. gRPC has no such limit: any open call keeps its connection from being
+    // idle.
     std::chrono::seconds request_timeout;
+    // A connection that has been silent for this long gets an HTTP/2 ping. It is closed if no
+    // answer comes within `request_timeout`.
+    std::optional<std::chrono::milliseconds> keep_alive;
     // Bounds the memory of messages in transit, and the threads of reflection calls.
     bool limit_resources = false;
   };

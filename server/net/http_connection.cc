@@ -13,7 +13,7 @@ constexpr std::chrono::seconds kLingerTimeout{10};
 
 void HttpConnection::Start() {
   stream_->Post([self = shared_from_this()] {
-    self->CloseAfter(self->context_.options.client_timeout);
+    self->SetDeadline(self->context_.options.client_timeout);
     self->stream_->Handshake(self->Then(&HttpConnection::BeginRequest));
   });
 }
@@ -36,11 +36,12 @@ std::function<void()> HttpConnection::Later(std::function<void(HttpConnection&)>
 
 void HttpConnection::BeginRequest(size_t) {
   state_ = State::kReading;
-  reader_.emplace();
+  reader_.emplace(context_.options.max_body_bytes);
   header_ = {};
   writer_ = {};
+  keep_alive_ = {};
   ++request_number_;
-  CloseAfter(context_.options.client_timeout);
+  SetDeadline(context_.options.client_timeout);
   ReadRequest();
   KeepReading();
 }
@@ -88,7 +89,7 @@ void HttpConnection::OnHeader() {
       context_.options.credentials, {header_.request.path, header_.request.authorization});
   if (!authorized.ok()) return Refuse(401, Message(authorized));
   if (reader_->done()) return;
-  CloseAfter(context_.options.client_timeout);
+  SetDeadline(context_.options.client_timeout);
   body_id_ = context_.bodies.Begin(Later([number = request_number_](HttpConnection& self) {
     if (self.request_number_ != number || self.state_ != State::kReading) return;
     if (self.writing_) return self.Close();
@@ -98,13 +99,18 @@ void HttpConnection::OnHeader() {
 }
 
 void HttpConnection::OnRequest() {
-  header_.request.body = std::move(reader_->body());
+  HttpRequest& request = header_.request;
+  request.body = std::move(reader_->body());
+  request.cache_owner = access::CacheOwner(context_.options.credentials, request.authorization);
+  request.host = peer_.host;
+  request.hang_up = Later([number = request_number_](HttpConnection& self) {
+    if (self.request_number_ == number && self.state_ == State::kResponding) self.Close();
+  });
   DropRequest();
   state_ = State::kResponding;
-  CloseAfter(std::nullopt);
-  hold_ = context_.connections.Hold(peer_, ConnectionTable::Use::kRequest);
-  response_ =
-      context_.routes.Handle(std::move(header_.request), Later(&HttpConnection::WriteNextPart));
+  SetDeadline(std::nullopt);
+  lease_ = context_.connections.Hold(peer_, ConnectionTable::Use::kRequest);
+  response_ = context_.routes.Handle(std::move(request), Later(&HttpConnection::WriteNextPart));
   WriteNextPart();
 }
 
@@ -130,9 +136,7 @@ void HttpConnection::WriteNextPart() {
 
 void HttpConnection::WritePart(const HttpPart& part) {
   std::string bytes = writer_.Write(header_, part);
-  // The hold ends before the write does. Otherwise a client could keep its connection from being
-  // evicted by never reading the response.
-  if (part.last) hold_.reset();
+  if (!part.keep_alive.empty()) keep_alive_ = part.keep_alive;
   if (bytes.empty()) {
     return part.last ? OnResponseWritten(0) : Later(&HttpConnection::WriteNextPart)();
   }
@@ -142,15 +146,17 @@ void HttpConnection::WritePart(const HttpPart& part) {
 
 void HttpConnection::Write(std::string bytes, Step next) {
   writing_ = true;
+  if (lease_) lease_->SetWriting(true);
   output_ = std::move(bytes);
-  CloseAfter(context_.options.client_timeout);
+  SetDeadline(context_.options.client_timeout);
   stream_->WriteAll(output_, Then(next));
 }
 
 void HttpConnection::OnWritten(size_t) {
   writing_ = false;
   if (state_ == State::kResponding) {
-    CloseAfter(std::nullopt);
+    lease_->SetWriting(false);
+    SetDeadline(keep_alive_.empty() ? std::nullopt : std::optional(context_.options.keep_alive));
     return WriteNextPart();
   }
   ReadRequest();
@@ -160,6 +166,7 @@ void HttpConnection::OnWritten(size_t) {
 void HttpConnection::OnResponseWritten(size_t) {
   writing_ = false;
   response_ = nullptr;
+  lease_.reset();
   std::string().swap(output_);
   if (header_.keep_alive) return BeginRequest();
   // Closing with unread input resets the connection, and a client that is still sending would then
@@ -167,18 +174,29 @@ void HttpConnection::OnResponseWritten(size_t) {
   state_ = State::kLingering;
   input_.clear();
   stream_->ShutDownSend();
-  CloseAfter(kLingerTimeout);
+  SetDeadline(kLingerTimeout);
   KeepReading();
 }
 
-void HttpConnection::CloseAfter(std::optional<std::chrono::seconds> limit) {
-  using Steady = std::chrono::steady_clock;
+void HttpConnection::SetDeadline(std::optional<std::chrono::milliseconds> limit) {
   deadline_ = limit ? Steady::now() + *limit : Steady::time_point::max();
-  if (!limit) return;
-  stream_->SetTimer(deadline_, [weak = weak_from_this()] {
-    const std::shared_ptr<HttpConnection> self = weak.lock();
-    if (self && self->deadline_ <= Steady::now()) self->Close();
+  ArmTimer();
+}
+
+// Each write moves the deadline. A timer that expires too early is cheaper than one that moves too.
+void HttpConnection::ArmTimer() {
+  if (deadline_ >= timer_) return;
+  timer_ = deadline_;
+  stream_->SetTimer(timer_, [weak = weak_from_this()] {
+    if (const std::shared_ptr<HttpConnection> self = weak.lock()) self->OnTimer();
   });
+}
+
+void HttpConnection::OnTimer() {
+  timer_ = Steady::time_point::max();
+  if (deadline_ > Steady::now()) return ArmTimer();
+  if (state_ != State::kResponding || writing_) return Close();
+  WritePart({.body = std::string(keep_alive_), .last = false});
 }
 
 void HttpConnection::Close(size_t) {

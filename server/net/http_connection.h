@@ -18,7 +18,7 @@ namespace tandem::server {
 struct HttpContext {
   HttpServer::Options options;
   HttpRoutes routes;
-  ConnectionTable connections{kApiDescriptorPercent, std::nullopt};
+  ConnectionTable connections{kApiDescriptorPercent, std::nullopt, options.max_connections};
   BodyBudget bodies{size_t{256} << 20};
 };
 
@@ -34,6 +34,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
  private:
   enum class State { kReading, kResponding, kLingering, kClosed };
+  using Steady = std::chrono::steady_clock;
   using Step = void (HttpConnection::*)(size_t);
 
   // Returns a completion that runs `step` if the operation succeeds, and else closes the
@@ -57,15 +58,20 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void OnWritten(size_t);
   void OnResponseWritten(size_t);
 
-  // Without a limit, it cancels the timeout.
-  void CloseAfter(std::optional<std::chrono::seconds> limit);
+  // At the deadline, a response that waits for its next part gets a keep-alive. In any other state
+  // the connection is closed. Without a limit, there is no deadline.
+  void SetDeadline(std::optional<std::chrono::milliseconds> limit);
+  void ArmTimer();
+  void OnTimer();
   void Close(size_t = 0);
 
   const std::unique_ptr<ClientStream> stream_;
   const Address peer_;
   HttpContext& context_;
   State state_ = State::kReading;
-  std::chrono::steady_clock::time_point deadline_;
+  Steady::time_point deadline_ = Steady::time_point::max();
+  // When the timer expires, which is no later than the deadline.
+  Steady::time_point timer_ = Steady::time_point::max();
 
   std::array<char, 16 << 10> block_;
   std::string input_;
@@ -77,8 +83,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   uint64_t request_number_ = 0;
   BodyBudget::Id body_id_ = 0;
 
-  std::shared_ptr<void> hold_;
+  std::unique_ptr<ConnectionTable::Lease> lease_;
   HttpResponse response_;
+  std::string_view keep_alive_;
   std::string output_;
   HttpWriter writer_;
   bool writing_ = false;

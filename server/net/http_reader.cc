@@ -3,17 +3,16 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
-#include "server/json/json.h"
-
 namespace tandem::server {
 
 namespace http = boost::beast::http;
 
 struct HttpReader::Parser : http::request_parser<http::string_body> {};
 
-HttpReader::HttpReader() : parser_(std::make_unique<Parser>()) {
+HttpReader::HttpReader(size_t max_body_bytes)
+    : parser_(std::make_unique<Parser>()), max_body_bytes_(max_body_bytes) {
   parser_->header_limit(kMaxHeaderBytes);
-  parser_->body_limit(kMaxBodyBytes);
+  parser_->body_limit(max_body_bytes);
 }
 
 HttpReader::~HttpReader() = default;
@@ -34,7 +33,7 @@ HttpReader::Error HttpReader::Read(std::string& input) {
     return {431, fmt::format("the headers are over {} KiB", kMaxHeaderBytes >> 10)};
   }
   if (error == http::error::body_limit) {
-    return {413, fmt::format("the body is over {} MiB", kMaxBodyBytes >> 20)};
+    return {413, fmt::format("the body is over {} MiB", max_body_bytes_ >> 20)};
   }
   if (error && !stuck) return {400, "the request is not valid HTTP/1.1: " + error.message()};
   return {};

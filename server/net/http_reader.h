@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "server/json/json.h"
 #include "server/net/http_routes.h"
 
 namespace tandem::server {
@@ -26,7 +27,7 @@ class HttpReader {
     std::string reason;
   };
 
-  HttpReader();
+  explicit HttpReader(size_t max_body_bytes = kMaxBodyBytes);
   ~HttpReader();
 
   // Consumes what it can of `input`. It returns once after the header, and again after the body.
@@ -41,6 +42,7 @@ class HttpReader {
  private:
   struct Parser;
   const std::unique_ptr<Parser> parser_;
+  const size_t max_body_bytes_;
   size_t header_bytes_ = 0;
 };
 

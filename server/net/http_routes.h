@@ -18,14 +18,25 @@ struct HttpRequest {
   // The Authorization header. The server has checked that it allows this path.
   std::string authorization;
   std::string body;
+
+  // Whose prefix cache the request's API key uses. It is empty if the server has no keys.
+  std::string cache_owner;
+  // The client's numeric address.
+  std::string host;
+  // Closes the connection, unless the response has ended. Any thread may call it, at any time.
+  std::function<void()> hang_up;
 };
 
-// A whole response, or one part of a streamed one. Only the first part's status and headers count.
+// A whole response, or one part of a streamed one. Only the first part's status, headers and
+// keep-alive count.
 struct HttpPart {
   int status = 200;
   std::vector<std::pair<const char*, std::string>> headers;
   std::string body;
   bool last = true;
+  // Bytes that mean nothing to the client, and last for ever. If there are any, the server writes
+  // them each time that it has waited for the next part for its keep-alive interval.
+  std::string_view keep_alive;
 };
 
 // Returns a response's next part, if there is one yet. The server calls it only when the part

@@ -10,7 +10,7 @@ class RunningHttpServer final : public HttpServer {
  public:
   RunningHttpServer(Listener listener, const Options& options, HttpRoutes routes)
       : context_{options, std::move(routes)},
-        streams_(StreamPool::Start(options.credentials)),
+        streams_(StreamPool::Start(options.credentials, options.threads)),
         acceptor_(std::move(listener), context_.connections,
                   [this](int socket, const Address& peer) { Serve(socket, peer); }) {}
 

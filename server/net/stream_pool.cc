@@ -87,12 +87,12 @@ class AsioStream final : public ClientStream {
 
 class AsioPool final : public StreamPool {
  public:
-  explicit AsioPool(const access::Credentials& credentials) {
+  AsioPool(const access::Credentials& credentials, int threads) {
     if (credentials.serves_tls()) {
       SSL_CTX_up_ref(credentials.tls->server_context());
       tls_.emplace(credentials.tls->server_context());
     }
-    const int threads = std::clamp<int>(std::thread::hardware_concurrency() / 2, 2, 8);
+    if (threads == 0) threads = std::clamp<int>(std::thread::hardware_concurrency() / 2, 2, 8);
     for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Run(); });
   }
 
@@ -126,8 +126,8 @@ class AsioPool final : public StreamPool {
 
 }  // namespace
 
-std::unique_ptr<StreamPool> StreamPool::Start(const access::Credentials& credentials) {
-  return std::make_unique<AsioPool>(credentials);
+std::unique_ptr<StreamPool> StreamPool::Start(const access::Credentials& credentials, int threads) {
+  return std::make_unique<AsioPool>(credentials, threads);
 }
 
 }  // namespace tandem::server

@@ -39,7 +39,8 @@ class ClientStream {
 // Destroying it stops the threads and destroys all pending callbacks.
 class StreamPool {
  public:
-  static std::unique_ptr<StreamPool> Start(const access::Credentials& credentials);
+  // 0 threads stands for half of the cores, from 2 to 8.
+  static std::unique_ptr<StreamPool> Start(const access::Credentials& credentials, int threads);
   virtual ~StreamPool() = default;
 
   // Takes ownership of a connected socket, on any thread. Returns null if that fails.

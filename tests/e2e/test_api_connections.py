@@ -10,7 +10,18 @@ from contextlib import ExitStack, suppress
 import grpc
 import pytest
 
-from support.crowd import GRPC_OPENINGS, HTTP_OPENINGS, connect, crowd, is_open, reply_on, usage
+from support.crowd import (
+    GRPC_OPENINGS,
+    HTTP_OPENINGS,
+    PING,
+    connect,
+    crowd,
+    http2_frames,
+    is_open,
+    reply_on,
+    unread_grpc_call,
+    usage,
+)
 from support.front_end import ENDLESS, FrontEnd, ask, error_of, expected
 from support.guarded import grpc_channel, http_status, rpc, rpc_refusal
 from support.process import TIMEOUT, wait_for
@@ -189,3 +200,36 @@ def test_idle_reflection_calls_take_a_bounded_number_of_threads(router):
     for call in calls:
         with suppress(grpc.RpcError):
             list(call)
+
+
+def is_healthy(address):
+    options = [("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(address, options) as channel, suppress(grpc.RpcError):
+        return channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=TIMEOUT)
+    return None
+
+
+@pytest.mark.parametrize(
+    ("port", "method", "message", "share"),
+    [
+        ("grpc", "/tandem.v1.AdminService/GetStatus", b"", 102),
+        ("join", "/tandem.cluster.WorkerService/Join", None, 25),
+    ],
+    ids=["replies that are never read", "workers that never say hello"],
+)
+def test_calls_that_are_stuck_cannot_fill_a_port(router, port, method, message, share):
+    resource.prlimit(router.router.pid, resource.RLIMIT_NOFILE, (256, 256))
+    address = getattr(router, port)
+    with ExitStack() as stack:
+
+        def add_stuck_call():
+            with suppress(ConnectionError):
+                connection = stack.enter_context(
+                    connect(address, unread_grpc_call(method, message))
+                )
+                # The router's ping comes after it has read the call.
+                return PING in http2_frames(connection)
+
+        for _ in range(share + 10):
+            wait_for(add_stuck_call, "room for a call")
+        wait_for(lambda: is_healthy(address), "room for another client")

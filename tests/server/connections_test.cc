@@ -62,6 +62,23 @@ TEST(ConnectionTable, TheTimeoutSparesWhatIsInUseHoweverItsPeerIsSpelt) {
   EXPECT_FALSE(watching.shut_down());
 }
 
+TEST(ConnectionTable, TheTimeoutEndsAConnectionOnlyIfAllOfItsRequestsAreStuckInAWrite) {
+  ConnectionTable table(kApiDescriptorPercent, std::chrono::seconds(-1));
+  const SocketPair shared;
+  ASSERT_TRUE(table.Add(shared.ends[0], {"127.0.0.1", 1}));
+  const auto first = table.Hold({"127.0.0.1", 1}, ConnectionTable::Use::kRequest);
+  const auto second = table.Hold({"127.0.0.1", 1}, ConnectionTable::Use::kRequest);
+  first->SetWriting(true);
+  first->SetWriting(true);
+  second->SetWriting(true);
+  second->SetWriting(false);
+  table.Sweep();
+  EXPECT_FALSE(shared.shut_down());
+  second->SetWriting(true);
+  table.Sweep();
+  EXPECT_TRUE(shared.shut_down());
+}
+
 TEST(ConnectionTable, LeavesAloneWhatHasTakenTheNumberOfAClosedConnection) {
   ConnectionTable table(kApiDescriptorPercent, std::chrono::seconds(-1));
   const SocketPair closed, other;
