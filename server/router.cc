@@ -94,13 +94,14 @@ class RunningRouter final : public Router {
 
   absl::Status ServeGrpc(Listener listener) {
     std::vector<std::unique_ptr<grpc::Service>> services;
-    services.push_back(MakeChatService(service_));
+    services.push_back(MakeChatService(service_, options_.credentials));
     services.push_back(MakeAdminService(cluster_));
     // The second timeout is the longer, so that an idle connection gets gRPC's orderly GOAWAY.
     const GrpcServer::Options options{.credentials = access::GuardApi(options_.credentials),
                                       .descriptor_percent = kApiDescriptorPercent,
                                       .idle_timeout = client_timeout(),
                                       .request_timeout = 2 * client_timeout(),
+                                      .keep_alive = options_.timeouts.keep_alive,
                                       .limit_resources = true};
     ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(std::move(listener), options, std::move(services)));
     grpc_->SetServing(kAdminServiceName, true);
@@ -112,8 +113,9 @@ class RunningRouter final : public Router {
     HttpRoutes routes(ErrorResponse);
     AddOpenAiRoutes(service_, routes);
     AddAdminRoutes(cluster_, metrics_, options_.credentials, routes);
-    http_ = HttpServer::Start(std::move(listener), {options_.credentials, client_timeout()},
-                              std::move(routes));
+    http_ = HttpServer::Start(
+        std::move(listener), {options_.credentials, client_timeout(), options_.timeouts.keep_alive},
+        std::move(routes));
   }
 
   absl::Status ServeWorkers(Listener listener) {

@@ -6,8 +6,8 @@
 #pragma once
 
 #include <variant>
-#include <vector>
 
+#include "server/api/packed_logprobs.h"
 #include "server/lifecycle/types.h"
 #include "server/text/chat/reply.h"
 
@@ -30,7 +30,7 @@ struct ChoiceDelta {
   // Whole characters. It may be empty.
   text::Reply reply;
   // One for each new token, if the request asked for them.
-  std::vector<TokenLogprobs> logprobs;
+  PackedLogprobs logprobs;
   // These mark the choice's first delta, and its last.
   bool first = false;
   FinishReason finish = FinishReason::kNone;
@@ -43,7 +43,7 @@ struct ResponseEnd {
   Usage usage;
 };
 
-// The request was refused, or one of its choices failed.
+// One of the choices failed, or the response took too much memory.
 struct ResponseError {
   absl::Status status;
 };

@@ -7,19 +7,6 @@
 namespace tandem::server {
 namespace {
 
-HttpPart CodedErrorResponse(int status, std::string_view message, const char* code) {
-  HttpPart part = JsonResponse(ErrorJson(status, message, code));
-  part.status = status;
-  if (status == 429) part.headers.emplace_back("Retry-After", "1");
-  return part;
-}
-
-}  // namespace
-
-HttpPart JsonResponse(const Json& body) {
-  return {.headers = {{"Content-Type", "application/json"}}, .body = Dump(body)};
-}
-
 int HttpStatusOf(const absl::Status& error) {
   switch (error.code()) {
     case absl::StatusCode::kInvalidArgument:
@@ -35,7 +22,7 @@ int HttpStatusOf(const absl::Status& error) {
   }
 }
 
-Json ErrorJson(int status, std::string_view message, const char* code) {
+Json CodedErrorJson(int status, std::string_view message, const char* code) {
   const char* type = status >= 500   ? "server_error"
                      : status == 429 ? "rate_limit_error"
                                      : "invalid_request_error";
@@ -44,15 +31,32 @@ Json ErrorJson(int status, std::string_view message, const char* code) {
   return {{"error", std::move(error)}};
 }
 
-HttpPart ErrorResponse(int status, std::string_view message) {
-  return CodedErrorResponse(status, message, nullptr);
+HttpPart JsonResponseWithStatus(int status, const Json& body) {
+  HttpPart part = JsonResponse(body);
+  part.status = status;
+  if (status == 429) part.headers.emplace_back("Retry-After", "1");
+  return part;
 }
 
-HttpPart ErrorResponse(const absl::Status& error) {
+}  // namespace
+
+HttpPart JsonResponse(const Json& body) {
+  return {.headers = {{"Content-Type", "application/json"}}, .body = Dump(body)};
+}
+
+Json ErrorJson(const absl::Status& error) {
   const char* code = IsContextLengthExceeded(error) ? kContextLengthExceeded
                      : absl::IsNotFound(error)      ? "model_not_found"
                                                     : nullptr;
-  return CodedErrorResponse(HttpStatusOf(error), Message(error), code);
+  return CodedErrorJson(HttpStatusOf(error), Message(error), code);
+}
+
+HttpPart ErrorResponse(int status, std::string_view message) {
+  return JsonResponseWithStatus(status, CodedErrorJson(status, message, nullptr));
+}
+
+HttpPart ErrorResponse(const absl::Status& error) {
+  return JsonResponseWithStatus(HttpStatusOf(error), ErrorJson(error));
 }
 
 }  // namespace tandem::server

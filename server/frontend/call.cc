@@ -10,11 +10,12 @@
 
 namespace tandem::server {
 
-Call::Shared::Shared(uint64_t serial, std::string id, Metrics& metrics, std::function<void()> wake)
+Call::Shared::Shared(uint64_t serial, std::string id, Metrics& metrics, std::function<void()> wake,
+                     std::unique_ptr<ReplyBudget::Share> share)
     : serial(serial),
       id(std::move(id)),
       created(static_cast<uint32_t>(std::time(nullptr))),
-      outputs(metrics, arrival, std::move(wake)) {}
+      outputs(metrics, arrival, std::move(wake), std::move(share)) {}
 
 RequestId Call::Shared::IdOf(int choice) const { return RequestId{serial * kMaxChoices + choice}; }
 
@@ -25,17 +26,24 @@ Call::Call(std::shared_ptr<Shared> shared, Cluster& cluster, std::atomic<int>& o
 
 Call::~Call() {
   shared_->outputs.Close();
+  preparation_.reset();
   if (outcome_ != absl::StatusCode::kOk) {
     for (int choice = 0; choice < shared_->choices; ++choice) {
       cluster_.Cancel(shared_->IdOf(choice));
     }
   }
   // An error's message may quote the request, so only its code is logged.
-  const Usage usage = shared_->outputs.usage();
   spdlog::info("request {} ended: {}, {} + {} tokens, {:.3f} s", id(),
-               absl::StatusCodeToString(outcome_), usage.prompt_tokens, usage.completion_tokens,
+               absl::StatusCodeToString(outcome_), shared_->outputs.prompt_tokens(),
+               shared_->outputs.usage().completion_tokens,
                InSeconds(Clock::now() - shared_->arrival));
   --open_calls_;
+}
+
+std::optional<absl::Status> Call::Admission() {
+  if (!shared_->decided) return std::nullopt;
+  if (!shared_->admission.ok()) outcome_ = shared_->admission.code();
+  return shared_->admission;
 }
 
 std::optional<Event> Call::Next() {

@@ -1,38 +1,37 @@
 #include "server/frontend/event_queue.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 namespace tandem::server {
 namespace {
 
 // These keep a streamed chunk far below the 4 MiB that gRPC clients accept by default.
-constexpr size_t kMaxChunkLogprobs = 64;
+constexpr size_t kMaxChunkLogprobs = PackedLogprobs::kBlockPositions;
 constexpr size_t kMaxChunkTextBytes = size_t{16} << 10;
 
 bool IsFullChunk(const ChoiceDelta& delta) {
   return delta.logprobs.size() >= kMaxChunkLogprobs || delta.reply.bytes() >= kMaxChunkTextBytes;
 }
 
+size_t BytesOf(const ChoiceDelta& delta) { return delta.reply.bytes() + delta.logprobs.bytes(); }
+
 void MergeInto(ChoiceDelta& delta, ChoiceDelta next) {
   delta.reply.Append(std::move(next.reply));
-  delta.logprobs.insert(delta.logprobs.end(), std::make_move_iterator(next.logprobs.begin()),
-                        std::make_move_iterator(next.logprobs.end()));
+  delta.logprobs.Append(next.logprobs);
   delta.finish = next.finish;
 }
 
 // Moves all but the last chunk of a scored prompt to `chunks`. The text goes with the first.
 void SplitOffChunks(ChoiceDelta& delta, std::deque<ChoiceDelta>& chunks) {
-  auto next = std::make_move_iterator(delta.logprobs.begin());
-  for (size_t left = delta.logprobs.size(); left > kMaxChunkLogprobs; left -= kMaxChunkLogprobs) {
+  const size_t last = delta.logprobs.blocks() - 1;
+  for (size_t block = 0; block < last; ++block) {
     chunks.push_back({.choice = delta.choice,
                       .reply = std::exchange(delta.reply, {}),
-                      .logprobs = {next, next + kMaxChunkLogprobs},
+                      .logprobs = delta.logprobs.Block(block),
                       .first = std::exchange(delta.first, false)});
-    next += kMaxChunkLogprobs;
   }
-  delta.logprobs.erase(delta.logprobs.begin(), next.base());
+  delta.logprobs = delta.logprobs.Block(last);
 }
 
 }  // namespace
@@ -48,22 +47,36 @@ bool EventQueue::Add(ChoiceDelta delta) {
   if (closed_) return false;
   const bool was_empty = deltas_.empty();
   ChoiceDelta*& latest = latest_.at(delta.choice);
+  bytes_ += BytesOf(delta);
   if (streaming_ && delta.logprobs.size() > kMaxChunkLogprobs) {
     SplitOffChunks(delta, deltas_);
     latest = nullptr;
   }
   if (latest == nullptr || (streaming_ && IsFullChunk(*latest))) {
     latest = &deltas_.emplace_back(std::move(delta));
+  } else if (delta.first) {
+    // An echoed prompt is long, so it is not copied.
+    *latest = std::move(delta);
   } else {
     MergeInto(*latest, std::move(delta));
   }
-  return was_empty;
+  return streaming_ && was_empty;
 }
 
 bool EventQueue::Fail(const absl::Status& error) {
   // In a stream, the text that came before the error is still sent.
-  if (!closed_ && !streaming_) deltas_.clear();
-  return Close(ResponseError{error});
+  return streaming_ || closed_ ? Close(ResponseError{error}) : Discard(error);
+}
+
+bool EventQueue::Discard(const absl::Status& error) {
+  if (!streaming_ && taken_) return false;
+  if (closed_ && deltas_.empty()) return true;
+  deltas_.clear();
+  std::ranges::fill(latest_, nullptr);
+  bytes_ = 0;
+  closed_ = true;
+  last_ = ResponseError{error};
+  return true;
 }
 
 bool EventQueue::Close(Event last) {
@@ -74,7 +87,9 @@ bool EventQueue::Close(Event last) {
 
 std::optional<Event> EventQueue::Take() {
   if (!streaming_ && !closed_) return std::nullopt;
+  taken_ = true;
   if (deltas_.empty()) return std::exchange(last_, std::nullopt);
+  if (streaming_) bytes_ -= std::min(bytes_, BytesOf(deltas_.front()));
   ChoiceDelta*& latest = latest_[deltas_.front().choice];
   if (latest == &deltas_.front()) latest = nullptr;
   std::optional<Event> event = std::move(deltas_.front());

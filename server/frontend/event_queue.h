@@ -22,13 +22,23 @@ class EventQueue {
   [[nodiscard]] bool End(const Usage& usage) { return Close(ResponseEnd{usage}); }
   [[nodiscard]] bool Fail(const absl::Status& error);
 
+  // Frees the deltas that wait, and ends the response with `error`. Returns false, and does
+  // nothing, if it is too late for an error: the reader has begun to take an unstreamed response.
+  bool Discard(const absl::Status& error);
+
   std::optional<Event> Take();
+
+  // The size of the deltas' contents. Those of an unstreamed response still count once they are
+  // taken, since the reader keeps them until they are written.
+  size_t bytes() const { return bytes_; }
 
  private:
   bool Close(Event last);
 
   bool streaming_;
   bool closed_ = false;
+  bool taken_ = false;
+  size_t bytes_ = 0;
   std::deque<ChoiceDelta> deltas_;
   // Each choice's latest entry in `deltas_`, or null.
   std::vector<ChoiceDelta*> latest_;

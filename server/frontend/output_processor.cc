@@ -19,13 +19,13 @@ void OutputProcessor::Start(std::vector<Prompt> prompts, bool streaming) {
   queue_.emplace(static_cast<int>(choices_.size()), streaming);
 }
 
-void OutputProcessor::Reject(const absl::Status& error) {
-  metrics_.CountRequest(error, Clock::now() - arrival_);
+bool OutputProcessor::Discard(const absl::Status& error) {
   std::unique_lock lock(mutex_);
-  if (!queue_) queue_.emplace(/*choices=*/0, /*streaming=*/false);
-  const bool wake = queue_->Fail(error);
+  if (!queue_ || !queue_->Discard(error)) return false;
+  discarded_ = error;
   lock.unlock();
-  if (wake) Wake();
+  Wake();
+  return true;
 }
 
 OutputSink::Actions OutputProcessor::Push(int choice, TokenOutput output) {
@@ -40,6 +40,7 @@ OutputSink::Actions OutputProcessor::Push(int choice, TokenOutput output) {
   while (auto next = state.early.extract(state.next_index)) {
     Process(choice, std::move(next.mapped()), actions);
   }
+  UpdateShare();
   return actions;
 }
 
@@ -49,7 +50,13 @@ void OutputProcessor::Process(int index, TokenOutput&& output, Actions& actions)
   // After a stop string, more tokens may be on their way, and then the error of the cancellation.
   if (choice.ended) return;
   const Time now = output.time;
+  if (!discarded_.ok()) {
+    EndChoice(choice, discarded_, now);
+    actions.cancel = !output.last();
+    return;
+  }
   if (!output.error.ok()) {
+    error_.Update(output.error);
     EndChoice(choice, output.error, now);
     actions.wake |= queue_->Fail(output.error);
     return;
@@ -114,12 +121,43 @@ void OutputProcessor::Wake() {
 std::optional<Event> OutputProcessor::Next() {
   const std::lock_guard lock(mutex_);
   if (!queue_ || (streaming_ && postponed_)) return std::nullopt;
-  return queue_->Take();
+  std::optional<Event> event = queue_->Take();
+  UpdateShare();
+  return event;
+}
+
+void OutputProcessor::UpdateShare() {
+  if (share_) share_->Resize(queue_->bytes() + reader_bytes_);
+}
+
+void OutputProcessor::CountReaderBytes(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  reader_bytes_ += bytes;
+  UpdateShare();
+}
+
+void OutputProcessor::Close() {
+  closed_ = true;
+  const std::lock_guard lock(mutex_);
+  if (queue_) queue_->Discard(absl::CancelledError());
+  share_.reset();
 }
 
 Usage OutputProcessor::usage() const {
   const std::lock_guard lock(mutex_);
   return usage_;
+}
+
+int OutputProcessor::prompt_tokens() const {
+  const std::lock_guard lock(mutex_);
+  int tokens = 0;
+  for (const PromptState& prompt : prompts_) tokens += prompt.tokens;
+  return tokens;
+}
+
+absl::Status OutputProcessor::error() const {
+  const std::lock_guard lock(mutex_);
+  return error_;
 }
 
 }  // namespace tandem::server

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "server/frontend/detokenizer.h"
 #include "server/frontend/event_queue.h"
 #include "server/frontend/prompt_tally.h"
+#include "server/frontend/reply_budget.h"
 #include "server/lifecycle/output_sink.h"
 
 namespace tandem::server {
@@ -28,14 +30,16 @@ class OutputProcessor final : public OutputSink {
   };
 
   // `wake` tells the reader to call Next until it returns nothing. It runs on any thread, with no
-  // lock held, and may run after the reader has gone.
-  OutputProcessor(Metrics& metrics, Time arrival, std::function<void()> wake)
-      : metrics_(metrics), arrival_(arrival), wake_(std::move(wake)) {}
+  // lock held, and may run after the reader has gone. The events that wait are counted in `share`.
+  OutputProcessor(Metrics& metrics, Time arrival, std::function<void()> wake,
+                  std::unique_ptr<ReplyBudget::Share> share = nullptr)
+      : metrics_(metrics), arrival_(arrival), wake_(std::move(wake)), share_(std::move(share)) {}
 
   // Comes before any Push. The choices are numbered through all prompts.
   void Start(std::vector<Prompt> prompts, bool streaming);
-  // Ends a call that could not be submitted.
-  void Reject(const absl::Status& error);
+  // Frees the events that wait, ends the response with `error`, and cancels each choice at its next
+  // token. Returns false if the reader has begun to take an unstreamed response.
+  bool Discard(const absl::Status& error);
 
   Actions Push(int choice, TokenOutput output) override;
   void Postpone() override { postponed_ = true; }
@@ -44,9 +48,17 @@ class OutputProcessor final : public OutputSink {
 
   // For the reader.
   std::optional<Event> Next();
-  void Close() { closed_ = true; }
-  // So far.
+  // Counts memory in which the reader keeps the response, until Close.
+  void CountReaderBytes(size_t bytes);
+  // The reader has gone, so the events that wait are freed.
+  void Close();
+
+  // So far. A prompt counts only once its choices have had their first tokens.
   Usage usage() const;
+  // The size of all prompts, whether or not they have been computed.
+  int prompt_tokens() const;
+  // The first error of any choice, or OK.
+  absl::Status error() const;
 
  private:
   struct PromptState {
@@ -65,10 +77,11 @@ class OutputProcessor final : public OutputSink {
     bool ended = false;
   };
 
-  // These three need the lock.
+  // These need the lock.
   void Process(int index, TokenOutput&& output, Actions& actions);
   void CountPrompt(const Choice& choice, std::optional<int> cached_tokens);
   void EndChoice(Choice& choice, const absl::Status& status, Time now);
+  void UpdateShare();
 
   Metrics& metrics_;
   const Time arrival_;
@@ -82,8 +95,13 @@ class OutputProcessor final : public OutputSink {
   size_t finished_ = 0;
   bool streaming_ = false;
   Usage usage_;
-  // Is set by Start or Reject.
+  absl::Status error_;
+  // Why Discard was called, or OK.
+  absl::Status discarded_;
+  // Is set by Start.
   std::optional<EventQueue> queue_;
+  size_t reader_bytes_ = 0;
+  std::unique_ptr<ReplyBudget::Share> share_;
 };
 
 }  // namespace tandem::server

@@ -1,7 +1,5 @@
 #include "server/frontend/service.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -12,19 +10,10 @@
 namespace tandem::server {
 namespace {
 
-constexpr size_t kLargeRequestBytes = size_t{1} << 20;
-// Bounds the requests that have arrived and wait to be parsed. Small and large ones each get this.
-constexpr size_t kMaxBacklogBytes = size_t{128} << 20;
+constexpr size_t kMaxReplyBytes = size_t{512} << 20;
 
-absl::Status WithoutExceptions(const std::function<absl::Status()>& work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    // Its text may quote the request, so only the client gets that.
-    spdlog::error("a request could not be read: {}", typeid(error).name());
-    return Internal("the request could not be read: {}", error.what());
-  }
-}
+// One client's heavy jobs may have a thread for each core. FairPool keeps two more from them.
+int PreparingThreads() { return std::clamp<int>(std::thread::hardware_concurrency(), 4, 16) + 2; }
 
 }  // namespace
 
@@ -33,25 +22,47 @@ Service::Service(ServedModel model, std::string router_id, Cluster& cluster, Met
       router_id_(std::move(router_id)),
       cluster_(cluster),
       metrics_(metrics),
-      small_requests_(std::clamp<int>(std::thread::hardware_concurrency(), 4, 16)) {}
+      replies_(kMaxReplyBytes),
+      preparers_({.threads = PreparingThreads()}) {}
 
 std::unique_ptr<Call> Service::Generate(std::string_view id_prefix, size_t bytes, Reader read,
-                                        std::function<void()> wake) {
+                                        Requester requester) {
   const uint64_t serial = ++last_id_;
-  const auto shared = std::make_shared<Call::Shared>(
-      serial, fmt::format("{}-{}-{}", id_prefix, router_id_, serial), metrics_, std::move(wake));
+  // The call owns its share, so the share is made first, and learns of the call afterwards.
+  const auto owner = std::make_shared<std::weak_ptr<Call::Shared>>();
+  auto share = NewShare([owner, abort = std::move(requester.abort)](const absl::Status& reason) {
+    const std::shared_ptr<Call::Shared> call = owner->lock();
+    if (call && !call->outputs.Discard(reason)) abort(reason);
+  });
+  const auto shared =
+      std::make_shared<Call::Shared>(serial, fmt::format("{}-{}-{}", id_prefix, router_id_, serial),
+                                     metrics_, std::move(requester.wake), std::move(share));
+  *owner = shared;
   auto call = std::make_unique<Call>(shared, cluster_, open_calls_);
+
+  FairPool::Job job{.client = requester.name(), .bytes = bytes};
+  job.work = [this, read = std::move(read), cache_owner = requester.cache_owner, shared](
+                 const std::stop_token& stop) { return Submit(read, cache_owner, shared, stop); };
+  job.done = [this, shared](const absl::Status& submitted) {
+    Decide(*shared, submitted);
+    shared->outputs.Wake();
+  };
   // This is read after the call has been counted, so a drain either waits for it or refuses it.
-  const bool accepted = cluster_.accepting();
-  Post(
-      accepted ? bytes : 0,
-      [this, accepted, read = std::move(read), shared] {
-        return accepted ? Submit(read, shared) : Cluster::ShuttingDown();
-      },
-      [shared](const absl::Status& status) {
-        if (!status.ok()) shared->outputs.Reject(status);
-      });
+  absl::StatusOr<FairPool::Ticket> ticket =
+      cluster_.accepting() ? Post(std::move(job)) : Cluster::ShuttingDown();
+  if (ticket.ok()) {
+    call->SetPreparation(*std::move(ticket));
+  } else {
+    Decide(*shared, ticket.status());
+  }
   return call;
+}
+
+void Service::Decide(Call::Shared& call, const absl::Status& submitted) {
+  if (!submitted.ok()) metrics_.CountRequest(submitted, Clock::now() - call.arrival);
+  // The life cycle refuses a choice by giving it an error before Cluster::Submit returns.
+  call.admission = submitted.ok() ? call.outputs.error() : submitted;
+  call.decided = true;
 }
 
 absl::StatusOr<GenerateRequest> Service::ReadAndValidate(const Reader& read) const {
@@ -63,14 +74,18 @@ absl::StatusOr<GenerateRequest> Service::ReadAndValidate(const Reader& read) con
   return request;
 }
 
-absl::Status Service::Submit(const Reader& read, const std::shared_ptr<Call::Shared>& call) {
-  if (call->outputs.closed()) return absl::CancelledError("the client hung up");
+absl::Status Service::Submit(const Reader& read, const std::string& cache_owner,
+                             const std::shared_ptr<Call::Shared>& call,
+                             const std::stop_token& stop) {
   ASSIGN_OR_RETURN(GenerateRequest request, ReadAndValidate(read));
+  request.cache_owner = cache_owner;
   call->options = {.stream = request.stream,
                    .include_usage = request.include_usage,
                    .logprobs = request.sampling.logprobs};
-  ASSIGN_OR_RETURN(PreparedRequest prepared,
-                   PrepareRequest(std::move(request), model_, cluster_.Context(), call->id));
+  absl::StatusOr<PreparedRequest> result =
+      PrepareRequest(std::move(request), model_, cluster_.Context(), call->id, stop);
+  if (call->outputs.closed()) return absl::CancelledError("the client hung up");
+  ASSIGN_OR_RETURN(PreparedRequest prepared, std::move(result));
   const int choices = static_cast<int>(prepared.generations.size());
   RETURN_IF_ERROR(cluster_.CheckRoom(choices));
   call->outputs.Start(std::move(prepared.prompts), call->options.stream);
@@ -82,37 +97,29 @@ absl::Status Service::Submit(const Reader& read, const std::shared_ptr<Call::Sha
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::vector<Token>>> Service::Tokenize(const Reader& read) const {
+absl::StatusOr<std::vector<std::vector<Token>>> Service::Tokenize(
+    const Reader& read, const std::stop_token& stop) const {
   ASSIGN_OR_RETURN(GenerateRequest request, ReadAndValidate(read));
   ASSIGN_OR_RETURN(std::vector<TokenizedPrompt> prompts,
-                   TokenizePrompts(request, model_, /*context=*/std::nullopt));
+                   TokenizePrompts(request, model_, /*context=*/std::nullopt, stop));
   std::vector<std::vector<Token>> tokens;
   tokens.reserve(prompts.size());
   for (TokenizedPrompt& prompt : prompts) tokens.push_back(std::move(prompt.tokens));
   return tokens;
 }
 
-void Service::Post(size_t bytes, std::function<absl::Status()> work,
-                   std::function<void(absl::Status)> done) {
-  std::atomic<size_t>& backlog = bytes < kLargeRequestBytes ? small_backlog_ : large_backlog_;
-  if (backlog.fetch_add(bytes) + bytes > kMaxBacklogBytes) {
-    backlog -= std::exchange(bytes, 0);
-    work = [] {
-      return ResourceExhausted("{} MiB of requests already wait to be read",
-                               kMaxBacklogBytes >> 20);
-    };
-  }
-  ThreadPool& pool = bytes < kLargeRequestBytes ? small_requests_ : large_requests_;
-  pool.Post([&backlog, bytes, work = std::move(work), done = std::move(done)] {
-    const absl::Status status = WithoutExceptions(work);
-    backlog -= bytes;
-    done(status);
-  });
+std::unique_ptr<ReplyBudget::Share> Service::NewShare(
+    std::function<void(const absl::Status&)> evict) {
+  // A reply is evicted while another grows, under that one's locks.
+  return std::make_unique<ReplyBudget::Share>(
+      replies_, [this, evict = std::move(evict)](const absl::Status& reason) {
+        writer_.Post([evict, reason] { evict(reason); });
+      });
 }
 
 void Service::Stop() {
-  small_requests_.Stop();
-  large_requests_.Stop();
+  preparers_.Stop();
+  writer_.Stop();
 }
 
 }  // namespace tandem::server

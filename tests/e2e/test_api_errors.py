@@ -62,6 +62,11 @@ def test_a_body_saved_with_a_byte_order_mark_and_crlf(front_end):
         ({"max_tokens": 2**40}, "max_tokens must be a whole number from 1 to"),
         ({"seed": 1.5}, "seed must be a whole number"),
         ({"stream": "yes"}, "stream must be true or false"),
+        ({"enable_thinking": "no"}, "enable_thinking must be true or false"),
+        (
+            {"stream_options": {"continuous_usage_stats": True}},
+            "stream_options.continuous_usage_stats is not supported",
+        ),
         ({"stop": [1]}, "stop[0] must be a string, not 1"),
         ({"stop": ["a"] * 65}, "stop has 65 entries; the most is 64"),
         ({"logit_bias": {"1024": 1}}, 'logit_bias has the key "1024", which is not a token id'),
@@ -88,6 +93,8 @@ def test_a_bad_field_is_named(front_end, fields, message):
     [
         ("functions", [{"name": "f"}]),
         ("guided_regex", "a+"),
+        ("json_schema", {"const": 77}),
+        ("repeat_penalty", 1.1),
         ("store", True),
         ("echo", True),
         ("verbosity", "low"),

@@ -1,10 +1,12 @@
 """Requests that are small on the wire and would be large in memory or in work."""
 
 import json
+import select
 
 import grpc
 import pytest
 
+from support.crowd import cpu_seconds
 from support.formats import FORMATS, write_model
 from support.front_end import FrontEnd, ask
 from support.mock_cluster import mock_cluster
@@ -79,3 +81,24 @@ def test_a_grpc_request_that_is_nested_too_deeply(mock):
     )
     request = Request(tools=[{"function": {"name": "f", "parameters": "[" * 65}}])
     assert "more than 64 levels deep" in grpc_refusal(mock.front_end, request.SerializeToString())
+
+
+@pytest.mark.parametrize("path", [CHAT, "/tokenize"])
+def test_heavy_requests_hold_up_no_other_and_stop_when_their_client_leaves(mock, path):
+    front_end, router = mock.front_end, mock.front_end.router
+    heavy = ask("Hi", chat_template_kwargs={"loops": 100_000})
+    before = cpu_seconds(router)
+    assert "too many steps" in front_end.refusal(path, heavy)
+    cost = cpu_seconds(router) - before
+
+    connections = [front_end.send(path, heavy) for _ in range(100)]
+    assert mock.generate("Quick.")[1] == "Quick."
+    answered, _, _ = select.select([connection.sock for connection in connections], [], [], 0)
+    assert len(answered) < 50
+    for connection in connections:
+        connection.close()
+
+    # This one waits behind whatever heavy work is left.
+    before = cpu_seconds(router)
+    assert "too many steps" in front_end.refusal(path, heavy)
+    assert cpu_seconds(router) - before < 20 * cost

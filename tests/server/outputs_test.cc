@@ -64,7 +64,9 @@ TEST(EventQueue, AScoredPromptIsStreamedInSmallChunks) {
     EXPECT_EQ(chunk.reply.content, next == 0 ? "prompt" : "");
     EXPECT_EQ(chunk.first, next == 0);
     EXPECT_LE(chunk.logprobs.size(), 64);
-    for (const TokenLogprobs& position : chunk.logprobs) EXPECT_EQ(position.chosen.token, next++);
+    for (const TokenLogprobs& position : chunk.logprobs.Unpack(0)) {
+      EXPECT_EQ(position.chosen.token, next++);
+    }
     EXPECT_EQ(chunk.last(), next == 200);
   }
   EXPECT_EQ(next, 200);
@@ -81,6 +83,26 @@ TEST(EventQueue, ChoicesStayApartAndOneErrorEndsThemAll) {
   EXPECT_EQ(AsDelta(queue.Take()).reply.content, "b");
   EXPECT_EQ(AsError(queue.Take()), Unavailable("gone"));
   EXPECT_FALSE(queue.Take());
+}
+
+TEST(EventQueue, OnlyWhatHasNotBegunToBeReadCanBeDiscarded) {
+  const absl::Status full = ResourceExhausted("full");
+  EventQueue stream(1, /*streaming=*/true), whole(1, /*streaming=*/false);
+  for (EventQueue* queue : {&stream, &whole}) (void)queue->Add(TextDelta("abc"));
+  (void)whole.End({});
+  for (EventQueue* queue : {&stream, &whole})
+    EXPECT_EQ(AsDelta(queue->Take()).reply.content, "abc");
+  EXPECT_EQ(stream.bytes(), 0);
+  EXPECT_EQ(whole.bytes(), 3);
+  EXPECT_FALSE(whole.Discard(full));
+  EXPECT_EQ(AsUsage(whole.Take()).completion_tokens, 0);
+
+  // The stream has lost text, so it must not end as though it were complete.
+  (void)stream.Add(TextDelta("de"));
+  (void)stream.End({});
+  EXPECT_TRUE(stream.Discard(full));
+  EXPECT_EQ(stream.bytes(), 0);
+  EXPECT_EQ(AsError(stream.Take()), full);
 }
 
 class Outputs : public testing::Test {
@@ -135,6 +157,42 @@ TEST_F(Outputs, EachPromptCountsOnceWithTheCachedTokensOfTheChoiceThatComputedIt
   EXPECT_EQ(usage.prompt_tokens, 110);
   EXPECT_EQ(usage.cached_tokens, 64);
   EXPECT_EQ(usage.completion_tokens, 3);
+}
+
+TEST_F(Outputs, AStreamThatIsNotReadIsEvictedAndCancelledButOneThatIsReadGoesOn) {
+  ReplyBudget budget(2 * ReplyBudget::kStepBytes);
+  absl::Status reason;
+  const auto share = [&] {
+    return std::make_unique<ReplyBudget::Share>(budget,
+                                                [&](const absl::Status& why) { reason = why; });
+  };
+  OutputProcessor read(
+      metrics, Time(), [] {}, share()),
+      unread(
+          metrics, Time(), [] {}, share());
+  int index = 0;
+  const auto push = [&](OutputProcessor& to) {
+    return to.Push(
+        0, {.index = index, .tokens = {kThe}, .logprobs = {{.top = std::vector<Logprob>(20)}}});
+  };
+  for (OutputProcessor* each : {&read, &unread}) each->Start({PromptOf(3)}, /*streaming=*/true);
+  for (; index < 1000; ++index) {
+    (void)push(read);
+    (void)push(unread);
+    ASSERT_TRUE(read.Next());
+  }
+  EXPECT_TRUE(reason.ok());
+  for (; reason.ok() && index < 2000; ++index) {
+    (void)push(read);
+    (void)push(unread);
+    ASSERT_TRUE(read.Next());
+  }
+  ASSERT_TRUE(absl::IsResourceExhausted(reason));
+  EXPECT_TRUE(unread.Discard(reason));
+  EXPECT_TRUE(push(unread).cancel);
+  EXPECT_EQ(AsError(unread.Next()), reason);
+  EXPECT_FALSE(push(read).cancel);
+  EXPECT_EQ(AsDelta(read.Next()).reply.content, "The");
 }
 
 struct RecordingStream final : WorkerStream {

@@ -37,6 +37,13 @@ TEST(LoadgenSse, MeanTheSameInAnyPieces) {
   }
 }
 
+TEST(LoadgenSse, AKeepAliveIsNoFirstToken) {
+  Outcome outcome;
+  EXPECT_TRUE(SseParser(outcome).Read(": keep-alive\n\n: keep-alive\n\n"));
+  EXPECT_FALSE(outcome.last_token);
+  EXPECT_THAT(outcome.chunks, testing::IsEmpty());
+}
+
 TEST(LoadgenSse, AnErrorOfAnyShapeIsAFailure) {
   const std::pair<std::string, const char*> cases[] = {
       {R"({"error":{"message":"a"}})", "a"},

@@ -2,9 +2,11 @@
 #include <optional>
 #include <utility>
 
+#include "access/rules.h"
 #include "server/api/grpc/requests.h"
 #include "server/api/grpc/responses.h"
 #include "server/api/grpc/services.h"
+#include "server/net/grpc_call_tracker.h"
 #include "server/net/grpc_server.h"
 #include "tandem/v1/chat.grpc.pb.h"
 
@@ -14,10 +16,8 @@ namespace {
 using grpc::ByteBuffer;
 using StreamReactor = grpc::ServerWriteReactor<ByteBuffer>;
 
-ByteBuffer Serialize(const google::protobuf::Message& message) {
-  const grpc::Slice bytes(message.SerializeAsString());
-  return {&bytes, 1};
-}
+// An unstreamed response is serialized in turns of about this size.
+constexpr size_t kSerializingTurnBytes = size_t{64} << 10;
 
 // The reader keeps the request's bytes alive.
 Service::Reader ReaderOf(const ByteBuffer& buffer, bool chat, bool stream) {
@@ -30,33 +30,64 @@ Service::Reader ReaderOf(const ByteBuffer& buffer, bool chat, bool stream) {
   };
 }
 
+Requester RequesterOf(const grpc::CallbackServerContext& context,
+                      const access::Credentials& credentials) {
+  std::string_view authorization;
+  const auto& metadata = context.client_metadata();
+  if (const auto found = metadata.find("authorization"); found != metadata.end()) {
+    authorization = {found->second.data(), found->second.size()};
+  }
+  return {.cache_owner = access::CacheOwner(credentials, authorization),
+          .host = PeerAddress(context).value_or(Address()).host};
+}
+
 // Ties a Call to a gRPC reactor. It owns itself until gRPC is done with it; a late wake may hold it
 // a little longer.
 template <typename Reactor>
-class ChatCall : public Reactor {
+class ChatCall : public Reactor, public std::enable_shared_from_this<ChatCall<Reactor>> {
  public:
-  static void Begin(const std::shared_ptr<ChatCall>& self, Service& service,
-                    grpc::CallbackServerContext& context, bool chat, const ByteBuffer& request) {
+  explicit ChatCall(Service& service) : service_(service) {}
+
+  void Begin(grpc::CallbackServerContext& context, Requester requester, bool chat,
+             const ByteBuffer& request) {
     constexpr bool kStream = std::is_same_v<Reactor, StreamReactor>;
-    const std::lock_guard lock(self->mutex_);
-    self->self_ = self;
-    self->call_ = service.Generate(chat ? "chatcmpl" : "cmpl", request.Length(),
-                                   ReaderOf(request, chat, kStream), [weak = std::weak_ptr(self)] {
-                                     if (const auto alive = weak.lock()) alive->Resume([] {});
-                                   });
-    context.AddInitialMetadata("x-request-id", self->call_->id());
+    requester.wake = Waker();
+    requester.abort = [weak = this->weak_from_this()](const absl::Status& reason) {
+      if (const auto alive = weak.lock()) alive->Abort(reason);
+    };
+    Resume([&] {
+      self_ = this->shared_from_this();
+      context_ = &context;
+      call_ = service_.Generate(chat ? "chatcmpl" : "cmpl", request.Length(),
+                                ReaderOf(request, chat, kStream), std::move(requester));
+      context.AddInitialMetadata("x-request-id", call_->id());
+    });
   }
 
  protected:
-  // Sends the events that are ready. It runs under the lock, and never again once it has called
-  // End.
+  // Sends the events that are ready. It runs under the lock, once the call is admitted, and never
+  // again once it has called End.
   virtual void Advance(Call& call) = 0;
 
   template <typename Change>
   void Resume(Change change) {
     const std::lock_guard lock(mutex_);
     change();
-    if (!ended_) Advance(*call_);
+    if (ended_) return;
+    if (!admitted_) {
+      const std::optional<absl::Status> admission =
+          cancelled_ ? absl::CancelledError() : call_->Admission();
+      if (!admission) return;
+      if (!admission->ok()) return End(*admission);
+      admitted_ = true;
+    }
+    Advance(*call_);
+  }
+
+  std::function<void()> Waker() {
+    return [weak = this->weak_from_this()] {
+      if (const auto alive = weak.lock()) alive->Resume([] {});
+    };
   }
 
   void End(const absl::Status& status) {
@@ -65,8 +96,16 @@ class ChatCall : public Reactor {
   }
 
   bool cancelled() const { return cancelled_; }
+  Service& service() const { return service_; }
 
  private:
+  // Only an unstreamed response is aborted, so no write is pending before End.
+  void Abort(const absl::Status& reason) {
+    const std::lock_guard lock(mutex_);
+    if (!ended_) return End(reason);
+    if (context_ != nullptr) context_->TryCancel();
+  }
+
   void OnCancel() override {
     Resume([this] { cancelled_ = true; });
   }
@@ -75,13 +114,17 @@ class ChatCall : public Reactor {
     std::unique_lock lock(mutex_);
     const std::shared_ptr<ChatCall> self = std::move(self_);
     const std::unique_ptr<Call> call = std::move(call_);
+    context_ = nullptr;
     // The lock must be free before the call is destroyed, since that may wake this reactor.
     lock.unlock();
   }
 
+  Service& service_;
   std::mutex mutex_;
   std::shared_ptr<ChatCall> self_;
+  grpc::CallbackServerContext* context_ = nullptr;
   std::unique_ptr<Call> call_;
+  bool admitted_ = false;
   bool cancelled_ = false;
   bool ended_ = false;
 };
@@ -89,55 +132,68 @@ class ChatCall : public Reactor {
 template <typename Response>
 class UnaryChat final : public ChatCall<grpc::ServerUnaryReactor> {
  public:
-  UnaryChat(const ServedModel& model, ByteBuffer& output) : model_(model), output_(output) {}
+  UnaryChat(Service& service, ByteBuffer& output) : ChatCall(service), output_(output) {}
 
  private:
+  // The first turn runs on the thread that read the last token from a worker. That thread carries
+  // other clients' tokens too, so the further turns of a large response run elsewhere.
   void Advance(Call& call) override {
     if (cancelled()) return End(absl::CancelledError());
-    std::optional<Event> event = call.Next();
-    if (!event) return;
-    if (const auto* error = std::get_if<ResponseError>(&*event)) return End(error->status);
-    auto response = NewResponse<Response>(call, model_);
-    for (; std::holds_alternative<ChoiceDelta>(event.value()); event = call.Next()) {
-      AddChoice(std::get<ChoiceDelta>(*event), model_, response);
+    for (size_t turn = 0; turn < kSerializingTurnBytes;) {
+      const std::optional<size_t> bytes = SerializePiece(call);
+      if (!bytes) return;
+      call.CountReaderBytes(*bytes);
+      turn += *bytes;
     }
-    FillUsage(std::get<ResponseEnd>(*event).usage, *response.mutable_usage());
-    output_ = Serialize(response);
-    End(absl::OkStatus());
+    service().PostWrite(Waker());
   }
 
-  const ServedModel& model_;
+  // Returns the piece's size, or nothing if the response is not ready or has ended.
+  std::optional<size_t> SerializePiece(Call& call) {
+    if (serializer_ && serializer_->in_choice()) return serializer_->ContinueChoice();
+    std::optional<Event> event = call.Next();
+    if (!event) return std::nullopt;
+    if (auto* delta = std::get_if<ChoiceDelta>(&*event)) {
+      if (!serializer_) serializer_.emplace(call, service().model());
+      return serializer_->BeginChoice(std::move(*delta));
+    }
+    if (const auto* end = std::get_if<ResponseEnd>(&*event)) {
+      ByteBuffer whole = serializer_->Finish(end->usage);
+      output_.Swap(&whole);
+      End(absl::OkStatus());
+    } else {
+      End(std::get<ResponseError>(*event).status);
+    }
+    return std::nullopt;
+  }
+
   ByteBuffer& output_;
+  std::optional<ResponseSerializer<Response>> serializer_;
 };
 
 template <typename Chunk>
 class StreamedChat final : public ChatCall<StreamReactor> {
  public:
-  explicit StreamedChat(const ServedModel& model) : model_(model) {}
+  using ChatCall::ChatCall;
 
  private:
   void Advance(Call& call) override {
+    if (!std::exchange(sent_metadata_, true)) StartSendInitialMetadata();
     if (writing_) return;
     if (cancelled() || write_failed_) return End(absl::CancelledError());
     if (sent_usage_) return End(absl::OkStatus());
-    const std::optional<Event> event = call.Next();
+    std::optional<Event> event = call.Next();
     if (!event) return;
     if (const auto* error = std::get_if<ResponseError>(&*event)) return End(error->status);
     const auto* end = std::get_if<ResponseEnd>(&*event);
     if (end != nullptr && !call.options().include_usage) return End(absl::OkStatus());
-    auto chunk = NewResponse<Chunk>(call, model_);
-    if (end != nullptr) {
-      FillUsage(end->usage, *chunk.mutable_usage());
-      sent_usage_ = true;
-    } else {
-      AddChoice(std::get<ChoiceDelta>(*event), model_, chunk);
-    }
-    Send(chunk);
-  }
-
-  void Send(const Chunk& chunk) {
+    if (!serializer_) serializer_.emplace(call, service().model());
+    sent_usage_ = end != nullptr;
+    ByteBuffer chunk = sent_usage_
+                           ? serializer_->Serialize(end->usage)
+                           : serializer_->Serialize(std::get<ChoiceDelta>(*std::move(event)));
+    chunk_.Swap(&chunk);
     writing_ = true;
-    chunk_ = Serialize(chunk);
     StartWrite(&chunk_);
   }
 
@@ -148,8 +204,9 @@ class StreamedChat final : public ChatCall<StreamReactor> {
     });
   }
 
-  const ServedModel& model_;
+  std::optional<ChunkSerializer<Chunk>> serializer_;
   ByteBuffer chunk_;
+  bool sent_metadata_ = false;
   bool writing_ = false;
   bool write_failed_ = false;
   bool sent_usage_ = false;
@@ -167,7 +224,8 @@ class ChatService final : public RawChatService {
  public:
   using Context = grpc::CallbackServerContext;
 
-  explicit ChatService(server::Service& service) : service_(service) {}
+  ChatService(server::Service& service, access::Credentials credentials)
+      : service_(service), credentials_(std::move(credentials)) {}
 
   grpc::ServerUnaryReactor* CreateChatCompletion(Context* context, const ByteBuffer* request,
                                                  ByteBuffer* response) override {
@@ -190,18 +248,20 @@ class ChatService final : public RawChatService {
  private:
   template <typename Chat, typename... Output>
   Chat* Begin(Context& context, bool chat, const ByteBuffer& request, Output&... response) {
-    const auto reactor = std::make_shared<Chat>(service_.model(), response...);
-    Chat::Begin(reactor, service_, context, chat, request);
+    const auto reactor = std::make_shared<Chat>(service_, response...);
+    reactor->Begin(context, RequesterOf(context, credentials_), chat, request);
     return reactor.get();
   }
 
   server::Service& service_;
+  const access::Credentials credentials_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeChatService(Service& service) {
-  return std::make_unique<ChatService>(service);
+std::unique_ptr<grpc::Service> MakeChatService(Service& service,
+                                               const access::Credentials& credentials) {
+  return std::make_unique<ChatService>(service, credentials);
 }
 
 }  // namespace tandem::server

@@ -1,5 +1,11 @@
 #include "server/api/grpc/responses.h"
 
+#include <google/protobuf/wire_format_lite.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
 #include "server/json/json.h"
 
 namespace tandem::server {
@@ -12,64 +18,72 @@ void FillLogprob(const Logprob& scored, const ServedModel& model, v1::TokenLogpr
   for (const unsigned char byte : bytes) out.add_bytes(byte);
 }
 
-void FillMessage(const ChoiceDelta& delta, bool stream, v1::ChatMessage& message) {
-  const text::Reply& reply = delta.reply;
-  if (delta.first) message.set_role("assistant");
-  if (stream || !reply.content.empty() || reply.calls.empty()) message.set_content(reply.content);
-  if (!reply.reasoning.empty()) message.set_reasoning_content(reply.reasoning);
-  for (const text::ToolCall& call : reply.calls) {
-    v1::ToolCall& out = *message.add_tool_calls();
-    if (stream) out.set_index(call.index);
-    out.set_id(call.id);
-    if (!call.id.empty()) out.set_type("function");
-    out.mutable_function()->set_name(call.name);
-    out.mutable_function()->set_arguments(call.arguments);
-  }
-}
-
-void FillText(const ChoiceDelta& delta, v1::ChatCompletion::Choice& choice) {
-  FillMessage(delta, /*stream=*/false, *choice.mutable_message());
-}
-
-void FillText(const ChoiceDelta& delta, v1::ChatCompletionChunk::Choice& choice) {
-  FillMessage(delta, /*stream=*/true, *choice.mutable_delta());
-}
-
-void FillText(const ChoiceDelta& delta, v1::Completion::Choice& choice) {
-  choice.set_text(delta.reply.content);
-}
-
-const char* ObjectName(const v1::ChatCompletion&) { return "chat.completion"; }
-const char* ObjectName(const v1::ChatCompletionChunk&) { return "chat.completion.chunk"; }
-const char* ObjectName(const v1::Completion&) { return "text_completion"; }
-
-}  // namespace
-
-template <typename Response>
-Response NewResponse(const Call& call, const ServedModel& model) {
-  Response response;
-  response.set_id(call.id());
-  response.set_object(ObjectName(response));
-  response.set_created(call.created());
-  response.set_model(model.name);
-  return response;
-}
-
-template <typename Response>
-void AddChoice(const ChoiceDelta& delta, const ServedModel& model, Response& response) {
-  auto& choice = *response.add_choices();
-  choice.set_index(delta.choice);
-  FillText(delta, choice);
-  if (delta.last()) choice.set_finish_reason(FinishReasonName(delta.finish));
-  for (const TokenLogprobs& position : delta.logprobs) {
-    v1::TokenLogprob& entry = *choice.mutable_logprobs()->add_content();
+void FillLogprobs(const PackedLogprobs& logprobs, size_t block, const ServedModel& model,
+                  v1::ChoiceLogprobs& out) {
+  for (const TokenLogprobs& position : logprobs.Unpack(block)) {
+    v1::TokenLogprob& entry = *out.add_content();
     FillLogprob(position.chosen, model, entry);
     if (!position.scored) entry.clear_logprob();
     for (const Logprob& top : position.top) FillLogprob(top, model, *entry.add_top_logprobs());
   }
 }
 
-void FillUsage(const Usage& usage, v1::Usage& out) {
+// This and FillText move the text out of `delta`.
+void FillMessage(ChoiceDelta& delta, bool stream, v1::ChatMessage& message) {
+  text::Reply& reply = delta.reply;
+  if (delta.first) message.set_role("assistant");
+  if (stream || !reply.content.empty() || reply.calls.empty()) {
+    message.set_content(std::move(reply.content));
+  }
+  if (!reply.reasoning.empty()) message.set_reasoning_content(std::move(reply.reasoning));
+  for (text::ToolCall& call : reply.calls) {
+    v1::ToolCall& out = *message.add_tool_calls();
+    if (stream) out.set_index(call.index);
+    out.set_id(call.id);
+    if (!call.id.empty()) out.set_type("function");
+    out.mutable_function()->set_name(call.name);
+    out.mutable_function()->set_arguments(std::move(call.arguments));
+  }
+}
+
+void FillText(ChoiceDelta& delta, v1::ChatCompletion::Choice& choice) {
+  FillMessage(delta, /*stream=*/false, *choice.mutable_message());
+}
+
+void FillText(ChoiceDelta& delta, v1::ChatCompletionChunk::Choice& choice) {
+  FillMessage(delta, /*stream=*/true, *choice.mutable_delta());
+}
+
+void FillText(ChoiceDelta& delta, v1::Completion::Choice& choice) {
+  choice.set_text(std::move(delta.reply.content));
+}
+
+const char* ObjectName(const v1::ChatCompletion&) { return "chat.completion"; }
+const char* ObjectName(const v1::ChatCompletionChunk&) { return "chat.completion.chunk"; }
+const char* ObjectName(const v1::Completion&) { return "text_completion"; }
+
+// Fills all but the log-probabilities.
+template <typename Choice>
+void FillChoice(ChoiceDelta& delta, Choice& choice) {
+  choice.set_index(delta.choice);
+  FillText(delta, choice);
+  if (delta.last()) choice.set_finish_reason(FinishReasonName(delta.finish));
+}
+
+template <typename Response>
+std::string SerializeEnvelope(const Call& call, const ServedModel& model) {
+  Response response;
+  response.set_id(call.id());
+  response.set_object(ObjectName(response));
+  response.set_created(call.created());
+  response.set_model(model.name);
+  return response.SerializeAsString();
+}
+
+template <typename Response>
+Response UsageMessage(const Usage& usage) {
+  Response response;
+  v1::Usage& out = *response.mutable_usage();
   out.set_prompt_tokens(usage.prompt_tokens);
   out.set_completion_tokens(usage.completion_tokens);
   out.set_total_tokens(usage.prompt_tokens + usage.completion_tokens);
@@ -77,13 +91,100 @@ void FillUsage(const Usage& usage, v1::Usage& out) {
   out.mutable_completion_tokens_details()->set_reasoning_tokens(usage.reasoning_tokens);
   out.set_prompt_cache_hit_tokens(usage.cached_tokens);
   out.set_prompt_cache_miss_tokens(usage.prompt_tokens - usage.cached_tokens);
+  return response;
 }
 
-template v1::ChatCompletion NewResponse(const Call&, const ServedModel&);
-template v1::ChatCompletionChunk NewResponse(const Call&, const ServedModel&);
-template v1::Completion NewResponse(const Call&, const ServedModel&);
-template void AddChoice(const ChoiceDelta&, const ServedModel&, v1::ChatCompletion&);
-template void AddChoice(const ChoiceDelta&, const ServedModel&, v1::ChatCompletionChunk&);
-template void AddChoice(const ChoiceDelta&, const ServedModel&, v1::Completion&);
+// Two serialized messages of one type, one after the other, are a message with the fields of both.
+grpc::Slice SerializeAfter(std::string_view prefix, const google::protobuf::Message& message) {
+  grpc_slice slice = grpc_slice_malloc(prefix.size() + message.ByteSizeLong());
+  message.SerializeWithCachedSizesToArray(
+      std::ranges::copy(prefix, GRPC_SLICE_START_PTR(slice)).out);
+  return {slice, grpc::Slice::STEAL_REF};
+}
+
+// What comes before the `bytes` of a message that is the value of a field.
+grpc::Slice FieldHeader(int field, size_t bytes) {
+  using google::protobuf::internal::WireFormatLite;
+  std::array<uint8_t, 16> header;
+  uint8_t* end = WireFormatLite::WriteTagToArray(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED,
+                                                 header.data());
+  end = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(bytes, end);
+  return {header.data(), static_cast<size_t>(end - header.data())};
+}
+
+}  // namespace
+
+template <typename Response>
+ChunkSerializer<Response>::ChunkSerializer(const Call& call, const ServedModel& model)
+    : model_(model), envelope_(SerializeEnvelope<Response>(call, model)) {}
+
+template <typename Response>
+grpc::ByteBuffer ChunkSerializer<Response>::Serialize(ChoiceDelta delta) const {
+  Response chunk;
+  auto& choice = *chunk.add_choices();
+  FillChoice(delta, choice);
+  for (size_t block = 0; block < delta.logprobs.blocks(); ++block) {
+    FillLogprobs(delta.logprobs, block, model_, *choice.mutable_logprobs());
+  }
+  const grpc::Slice bytes = SerializeAfter(envelope_, chunk);
+  return {&bytes, 1};
+}
+
+template <typename Response>
+grpc::ByteBuffer ChunkSerializer<Response>::Serialize(const Usage& usage) const {
+  const grpc::Slice bytes = SerializeAfter(envelope_, UsageMessage<Response>(usage));
+  return {&bytes, 1};
+}
+
+template <typename Response>
+ResponseSerializer<Response>::ResponseSerializer(const Call& call, const ServedModel& model)
+    : model_(model), slices_{grpc::Slice(SerializeEnvelope<Response>(call, model))} {}
+
+template <typename Response>
+size_t ResponseSerializer<Response>::BeginChoice(ChoiceDelta delta) {
+  typename Response::Choice choice;
+  FillChoice(delta, choice);
+  logprobs_ = std::move(delta.logprobs);
+  next_block_ = 0;
+  choice_begin_ = slices_.size();
+  const size_t bytes = slices_.emplace_back(SerializeAfter({}, choice)).size();
+  if (!in_choice()) FrameChoice();
+  return bytes;
+}
+
+template <typename Response>
+size_t ResponseSerializer<Response>::ContinueChoice() {
+  v1::ChoiceLogprobs piece;
+  FillLogprobs(logprobs_, next_block_++, model_, piece);
+  const size_t bytes = slices_.emplace_back(SerializeAfter({}, piece)).size();
+  if (!in_choice()) FrameChoice();
+  return bytes;
+}
+
+// The choice's first slice has its text, and the others have its log-probabilities. Their lengths
+// are known only now.
+template <typename Response>
+void ResponseSerializer<Response>::FrameChoice() {
+  const auto frame_from = [this](size_t begin, int field) {
+    size_t bytes = 0;
+    for (size_t i = begin; i < slices_.size(); ++i) bytes += slices_[i].size();
+    slices_.insert(slices_.begin() + begin, FieldHeader(field, bytes));
+  };
+  if (!logprobs_.empty()) frame_from(choice_begin_ + 1, Response::Choice::kLogprobsFieldNumber);
+  frame_from(choice_begin_, Response::kChoicesFieldNumber);
+  logprobs_ = {};
+}
+
+template <typename Response>
+grpc::ByteBuffer ResponseSerializer<Response>::Finish(const Usage& usage) {
+  slices_.push_back(SerializeAfter({}, UsageMessage<Response>(usage)));
+  const std::vector<grpc::Slice> slices = std::exchange(slices_, {});
+  return {slices.data(), slices.size()};
+}
+
+template class ChunkSerializer<v1::ChatCompletionChunk>;
+template class ChunkSerializer<v1::Completion>;
+template class ResponseSerializer<v1::ChatCompletion>;
+template class ResponseSerializer<v1::Completion>;
 
 }  // namespace tandem::server

@@ -167,6 +167,7 @@ ResponseFormat ReadResponseFormat(const Field& format, const Document& document)
 
 ChatInput ReadChatInput(const Field& body, const Document& document) {
   ChatInput chat{.template_kwargs = Embed(body["chat_template_kwargs"], document)};
+  chat.thinking = body["enable_thinking"].Bool();
   if (const Field thinking = body["thinking"]; thinking.present()) {
     const Field type = thinking["type"];
     if (type.json() != "enabled" && type.json() != "disabled") type.Expect(kExpectedThinkingType);

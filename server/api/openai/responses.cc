@@ -12,108 +12,138 @@ namespace {
 // The events that are waiting go into one write, until it has this size.
 constexpr size_t kMaxStreamPartBytes = size_t{16} << 10;
 
-Json UsageJson(const Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.completion_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
-          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}},
-          {"prompt_cache_hit_tokens", usage.cached_tokens},
-          {"prompt_cache_miss_tokens", usage.prompt_tokens - usage.cached_tokens}};
-}
+// A comment, which clients of server-sent events ignore.
+constexpr std::string_view kKeepAlive = ": keep-alive\n\n";
 
-std::string DataLine(const Json& data) { return "data: " + Dump(data) + "\n\n"; }
+void WriteUsage(const Usage& usage, JsonWriter& json) {
+  json.Raw(R"("usage":)")
+      .Raw(Dump({{"prompt_tokens", usage.prompt_tokens},
+                 {"completion_tokens", usage.completion_tokens},
+                 {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+                 {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+                 {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}},
+                 {"prompt_cache_hit_tokens", usage.cached_tokens},
+                 {"prompt_cache_miss_tokens", usage.prompt_tokens - usage.cached_tokens}}));
+}
 
 }  // namespace
 
 std::optional<HttpPart> CompletionWriter::Next() {
-  std::optional<Event> event = call_->Next();
-  if (!event) return std::nullopt;
-  if (std::exchange(began_, true)) return StreamPart(*std::move(event));
-  HttpPart part;
-  if (const auto* error = std::get_if<ResponseError>(&*event)) {
-    part = ErrorResponse(error->status);
-  } else if (call_->options().stream) {
-    part = StreamPart(*std::move(event));
+  if (sent_headers_) {
+    HttpPart part = NextBody();
+    return part.body.empty() ? std::nullopt : std::optional(std::move(part));
+  }
+  std::optional<HttpPart> part = FirstPart();
+  if (part) part->headers.emplace_back("X-Request-Id", call_->id());
+  sent_headers_ = part.has_value();
+  return part;
+}
+
+std::optional<HttpPart> CompletionWriter::FirstPart() {
+  const std::optional<absl::Status> admission = call_->Admission();
+  if (!admission) return std::nullopt;
+  if (!admission->ok()) return ErrorResponse(*admission);
+  if (call_->options().stream) {
+    HttpPart part = NextBody();
     // The last of these keeps nginx from holding events back.
     part.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
                     {"Cache-Control", "no-cache"},
                     {"X-Accel-Buffering", "no"}};
-  } else {
-    part = WholeResponse(*std::move(event));
+    part.keep_alive = kKeepAlive;
+    return part;
   }
-  part.headers.emplace_back("X-Request-Id", call_->id());
+  std::optional<Event> event = call_->Next();
+  if (!event) return std::nullopt;
+  if (const auto* error = std::get_if<ResponseError>(&*event)) return ErrorResponse(error->status);
+  WriteUnstreamed(*std::move(event));
+  HttpPart part = NextBody();
+  part.headers = {{"Content-Type", "application/json"}};
   return part;
 }
 
-HttpPart CompletionWriter::WholeResponse(Event event) {
-  Json choices = Json::array();
-  for (; std::holds_alternative<ChoiceDelta>(event); event = call_->Next().value()) {
-    choices.push_back(Choice(std::get<ChoiceDelta>(event)));
-  }
-  Json response = Envelope(std::move(choices));
-  response["usage"] = UsageJson(std::get<ResponseEnd>(event).usage);
-  return JsonResponse(response);
-}
-
-HttpPart CompletionWriter::StreamPart(Event event) {
+HttpPart CompletionWriter::NextBody() {
+  const bool stream = call_->options().stream;
+  const size_t size = stream ? kMaxStreamPartBytes : kJsonPieceBytes;
   HttpPart part;
-  for (std::optional<Event> next = std::move(event); next; next = call_->Next()) {
-    part.body += ServerSentEvents(*next);
-    part.last = !std::holds_alternative<ChoiceDelta>(*next);
-    if (part.last || part.body.size() >= kMaxStreamPartBytes) break;
+  while (part.body.size() < size) {
+    if (json_.empty()) {
+      std::optional<Event> event = call_->Next();
+      if (!event) break;
+      took_last_event_ = !std::holds_alternative<ChoiceDelta>(*event);
+      stream ? WriteStreamed(*std::move(event)) : WriteUnstreamed(*std::move(event));
+    }
+    json_.MoveTo(part.body, size);
   }
+  part.last = took_last_event_ && json_.empty();
   return part;
 }
 
-std::string CompletionWriter::ServerSentEvents(const Event& event) const {
+void CompletionWriter::WriteStreamed(Event event) {
   if (const auto* error = std::get_if<ResponseError>(&event)) {
-    return DataLine(ErrorJson(HttpStatusOf(error->status), Message(error->status)));
+    json_.Raw("data: ").Raw(Dump(ErrorJson(error->status))).Raw("\n\n");
+    return;
   }
   const bool include_usage = call_->options().include_usage;
-  if (const auto* delta = std::get_if<ChoiceDelta>(&event)) {
-    Json chunk = Envelope(Json::array({Choice(*delta)}));
-    if (include_usage) chunk["usage"] = nullptr;
-    return DataLine(chunk);
+  if (auto* delta = std::get_if<ChoiceDelta>(&event)) {
+    json_.Raw("data: ");
+    WriteEnvelope();
+    WriteChoice(std::move(*delta));
+    json_.Raw(include_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+    return;
   }
-  std::string lines;
   if (include_usage) {
-    Json chunk = Envelope(Json::array());
-    chunk["usage"] = UsageJson(std::get<ResponseEnd>(event).usage);
-    lines = DataLine(chunk);
+    json_.Raw("data: ");
+    WriteEnvelope();
+    WriteUsage(std::get<ResponseEnd>(event).usage, json_.Raw("],"));
+    json_.Raw("}\n\n");
   }
-  return lines + "data: [DONE]\n\n";
+  json_.Raw("data: [DONE]\n\n");
 }
 
-Json CompletionWriter::Envelope(Json choices) const {
-  const ResponseOptions& options = call_->options();
-  const char* chat_object = options.stream ? "chat.completion.chunk" : "chat.completion";
-  // `usage` comes later, and growing an object copies its members.
-  Json envelope = Json::object();
-  envelope.get_ref<Json::object_t&>().reserve(6);
-  envelope["id"] = call_->id();
-  envelope["object"] = chat_ ? chat_object : "text_completion";
-  envelope["created"] = call_->created();
-  envelope["model"] = model_.name;
-  envelope["choices"] = std::move(choices);
-  return envelope;
+void CompletionWriter::WriteUnstreamed(Event event) {
+  if (auto* delta = std::get_if<ChoiceDelta>(&event)) {
+    if (delta->choice == 0) WriteEnvelope();
+    if (delta->choice > 0) json_.Raw(",");
+    return WriteChoice(std::move(*delta));
+  }
+  WriteUsage(std::get<ResponseEnd>(event).usage, json_.Raw("],"));
+  json_.Raw("}");
 }
 
-Json CompletionWriter::Choice(const ChoiceDelta& delta) const {
+void CompletionWriter::WriteEnvelope() {
+  if (envelope_.empty()) {
+    const char* chat_object = call_->options().stream ? "chat.completion.chunk" : "chat.completion";
+    JsonWriter json;
+    json.Raw(R"({"id":)").String(call_->id());
+    json.Raw(R"(,"object":)").String(chat_ ? chat_object : "text_completion");
+    json.Raw(R"(,"created":)").Integer(call_->created());
+    json.Raw(R"(,"model":)").String(model_.name);
+    json.Raw(R"(,"choices":[)").MoveTo(envelope_, SIZE_MAX);
+  }
+  json_.Raw(envelope_);
+}
+
+void CompletionWriter::WriteChoice(ChoiceDelta delta) {
   const ResponseOptions& options = call_->options();
-  Json choice = {{"index", delta.choice}};
+  json_.Raw(R"({"index":)").Integer(delta.choice);
   if (chat_) {
-    choice[options.stream ? "delta" : "message"] =
-        MessageJson(delta.reply, delta.first, options.stream, model_.dialect.reasons);
+    json_.Raw(options.stream ? R"(,"delta":)" : R"(,"message":)");
+    WriteMessage(std::move(delta.reply), delta.first, options.stream, model_.dialect.reasons,
+                 json_);
   } else {
-    choice["text"] = delta.reply.content;
+    json_.Raw(R"(,"text":)").String(std::move(delta.reply.content));
   }
-  choice["finish_reason"] = delta.last() ? Json(FinishReasonName(delta.finish)) : Json();
-  Json& logprobs = choice["logprobs"];
-  if (!options.logprobs) return choice;
-  logprobs =
-      chat_ ? ChatLogprobs(delta, model_.tokenizer) : CompletionLogprobs(delta, model_.tokenizer);
-  return choice;
+  json_.Raw(R"(,"finish_reason":)");
+  delta.last() ? json_.String(FinishReasonName(delta.finish)) : json_.Raw("null");
+  json_.Raw(R"(,"logprobs":)");
+  if (!options.logprobs) {
+    json_.Raw("null");
+  } else if (chat_) {
+    WriteChatLogprobs(std::move(delta.logprobs), model_.tokenizer, json_);
+  } else {
+    WriteCompletionLogprobs(std::move(delta.logprobs), model_.tokenizer, json_);
+  }
+  json_.Raw("}");
 }
 
 }  // namespace tandem::server

@@ -12,6 +12,14 @@ constexpr std::string_view kUnsupported = R"({
   "functions": [[]], "function_call": ["none", "auto"], "web_search_options": [],
   "structured_outputs": [], "guided_json": [],
   "guided_regex": [], "guided_choice": [], "guided_grammar": [],
+  "json_schema": [], "grammar": [""], "regex": [], "ebnf": [], "structural_tag": [],
+  "guided_whitespace_pattern": [], "custom_logit_processor": [], "stop_regex": [[]],
+  "typical_p": [1], "top_a": [0], "tfs_z": [1], "top_n_sigma": [-1, 0], "mirostat": [0],
+  "dry_multiplier": [0], "xtc_probability": [0], "dynatemp_range": [0], "repeat_penalty": [1],
+  "no_repeat_ngram_size": [0], "n_predict": [-1], "max_new_tokens": [], "n_probs": [0],
+  "lora": [[]], "lora_path": [], "no_stop_trim": [false], "return_hidden_states": [false],
+  "include_reasoning": [true], "separate_reasoning": [true], "thinking_budget": [],
+  "thinking_token_budget": [],
   "verbosity": ["medium"],
   "modalities": [["text"]], "audio": [], "prediction": [], "store": [false],
   "suffix": [""], "prompt_logprobs": [], "prompt_embeds": [],
@@ -31,6 +39,9 @@ void RefuseUnsupported(const Field& request) {
     field.Refuse(harmless.empty() ? "is not supported"
                                   : "is not supported, other than as " + Dump(harmless.back()));
   }
+  const Field every_chunk = request["stream_options"]["continuous_usage_stats"];
+  if (every_chunk.Bool().value_or(false))
+    every_chunk.Refuse("is not supported, other than as false");
 }
 
 }  // namespace tandem::server

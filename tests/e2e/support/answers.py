@@ -54,8 +54,12 @@ class Call:
         if self._reply is None:
             self._reply = self._connection.getresponse()
             assert self._reply.status == 200, self._reply.read().decode()
-        data = self._reply.readline().removeprefix(b"data: ").strip()
-        self._reply.readline()
+        # A line that begins with a colon is a comment, such as a keep-alive.
+        line = b":"
+        while line.startswith(b":"):
+            line = self._reply.readline()
+            self._reply.readline()
+        data = line.removeprefix(b"data: ").strip()
         if data == b"[DONE]":
             return False
         chunk = json.loads(data)

@@ -22,6 +22,7 @@ TINY_V3 = ROOT / "tests/data/tiny-v3"
 EXPECTED = [json.loads(line) for line in (TINY_V3 / "expected.jsonl").read_text().splitlines()]
 # With tiny-v3, these fields give an answer that never ends during a test.
 ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
+KEEP_ALIVE = b": keep-alive\n"
 
 
 def expected(question: str) -> dict[str, Any]:
@@ -109,7 +110,9 @@ def error_of(reply: http.client.HTTPResponse, status: int) -> str:
 
 
 def events(reply: http.client.HTTPResponse) -> Iterator[str]:
-    """The data of each server-sent event."""
+    """The data of each server-sent event. Keep-alives are left out."""
     for line in reply:
-        assert line.startswith(b"data: ") and reply.readline() == b"\n"
-        yield line.decode().removeprefix("data: ").removesuffix("\n")
+        assert reply.readline() == b"\n"
+        if line != KEEP_ALIVE:
+            assert line.startswith(b"data: "), line
+            yield line.decode().removeprefix("data: ").removesuffix("\n")

@@ -1,0 +1,79 @@
+#!/usr/bin/env python3
+"""Measures what one greedy client costs a server, which runs under a cap on its memory."""
+
+import contextlib
+import io
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from timer import ROOT, processor
+
+sys.path.append(str(ROOT / "tests/e2e"))
+from support.crowd import GRPC_OPENINGS, HTTP_OPENINGS, cap_memory, crowd
+from support.front_end import FrontEnd
+from support.large_replies import LARGE_REQUESTS, LargeRequest, bulk_cluster
+
+CAP_MIB = 2048
+# Returns a description of the outcome, the peak growth in bytes, and the seconds for which another
+# client waited at most.
+Row = Callable[[], tuple[str, int, float]]
+
+
+def beside_health_checks(front_end: FrontEnd, load: Callable[[], str]) -> tuple[str, int, float]:
+    growth = cap_memory(front_end.router, CAP_MIB)
+    slowest = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(load)
+        while not outcome.done():
+            began = time.monotonic()
+            front_end.get("/health")
+            slowest = max(slowest, time.monotonic() - began)
+            time.sleep(0.02)
+    return outcome.result(), growth(), slowest
+
+
+def large_reply(request: LargeRequest) -> tuple[str, int, float]:
+    with bulk_cluster() as (front_end, workers):
+        request.warm_up(front_end, workers)
+        return beside_health_checks(
+            front_end, lambda: f"a reply of {len(request.reply(front_end)) / 2**20:.1f} MiB"
+        )
+
+
+def idle_connections(port: str, openings: list[bytes]) -> tuple[str, int, float]:
+    def hold() -> str:
+        with crowd(getattr(front_end, port), openings, 1000):
+            time.sleep(2)
+        return "held for 2 s"
+
+    with FrontEnd(prefill=0, decode=0) as front_end:
+        return beside_health_checks(front_end, hold)
+
+
+ROWS: dict[str, Row] = {
+    **{name: partial(large_reply, request) for name, request in LARGE_REQUESTS.items()},
+    "1,000 idle or slow connections to --http": partial(idle_connections, "http", HTTP_OPENINGS),
+    "the same to --grpc": partial(idle_connections, "grpc", GRPC_OPENINGS),
+    "the same to --join": partial(idle_connections, "join", GRPC_OPENINGS),
+}
+
+
+def report(words: list[str]) -> None:
+    """Prints the rows whose names have one of `words`, or else all."""
+    print("| one client's load | outcome | peak growth, MiB | another client's longest wait, ms |")
+    print("|---" * 4 + "|")
+    for name, row in ROWS.items():
+        if words and not any(word in name for word in words):
+            continue
+        # The processes' logs are printed when they end.
+        with contextlib.redirect_stdout(io.StringIO()):
+            outcome, growth, wait = row()
+        print(f"| {name} | {outcome} | {growth / 2**20:.1f} | {1e3 * wait:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    print(f"{processor()}\n")
+    report(sys.argv[1:])
