@@ -1,5 +1,7 @@
 #include "server/frontend/prompt.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -16,9 +18,12 @@ namespace {
 // Over all of a request's prompts. A list of token ids cannot be longer either.
 constexpr size_t kMaxPromptTokens = kMaxJsonValues;
 
-absl::StatusOr<std::vector<Token>> EncodePrompt(std::string_view prompt, bool add_special,
+// `Text` is a std::string for a raw prompt, and a text::MarkedText for a chat.
+template <typename Text>
+absl::StatusOr<std::vector<Token>> EncodePrompt(const Text& prompt, bool add_special,
                                                 const ServedModel& model,
                                                 std::optional<int> context,
+                                                const std::stop_token& stop,
                                                 size_t earlier_tokens = 0) {
   const auto too_long = [&] {
     return ContextLengthExceeded(
@@ -32,8 +37,8 @@ absl::StatusOr<std::vector<Token>> EncodePrompt(std::string_view prompt, bool ad
   // A prompt that is only somewhat too long is counted, so that its client can tell what to cut.
   const size_t counted = context ? size_t{2} * *context : SIZE_MAX;
   const size_t left = kMaxPromptTokens - std::min(earlier_tokens, kMaxPromptTokens);
-  absl::StatusOr<std::vector<Token>> tokens =
-      model.tokenizer.Encode(prompt, add_special, std::min(counted, left));
+  absl::StatusOr<std::vector<Token>> tokens = model.tokenizer.Encode(
+      prompt, add_special, {.max_tokens = std::min(counted, left), .stop = stop});
   if (absl::IsOutOfRange(tokens.status())) {
     return counted <= left
                ? too_long()
@@ -57,20 +62,37 @@ absl::Status CheckReasoningSwitch(const ChatInput& chat, const text::Dialect& di
                          chat.thinking ? "thinking" : "reasoning_effort", *wanted ? "on" : "off");
 }
 
+// A system message may teach the model how to write its reasoning and its calls, so those markers
+// keep their meaning there. The others do not, since it often quotes documents and users.
+void KeepAnswerMarkersInSystemText(const ServedModel& model, Json& messages) {
+  std::vector<std::pair<std::string, std::string>> replacements;
+  for (const auto* markers : {&model.dialect.reasoning_markers, &model.dialect.call_markers}) {
+    for (const Token token : *markers) {
+      const std::string_view marker = model.tokenizer.Bytes(token);
+      replacements.emplace_back(marker, text::AsMarkup(marker));
+    }
+  }
+  for (Json& message : messages) {
+    if (message["role"] != "system") continue;
+    absl::StrReplaceAll(replacements, &message["content"].get_ref<std::string&>());
+  }
+}
+
 absl::StatusOr<TokenizedPrompt> TokenizeChat(GenerateRequest& request, const ServedModel& model,
-                                             std::optional<int> context) {
+                                             std::optional<int> context,
+                                             const std::stop_token& stop) {
   auto& chat = std::get<ChatInput>(request.input);
   ASSIGN_OR_RETURN(Json variables, TakeTemplateVariables(chat, request.tools, model.dialect));
-  ASSIGN_OR_RETURN(const text::ChatPrompt rendered,
-                   RenderConversation(model.chat_template, model.dialect, std::move(variables),
-                                      ContinuationField(chat).has_value()));
+  KeepAnswerMarkersInSystemText(model, variables["messages"]);
+  ASSIGN_OR_RETURN(
+      const text::ChatPrompt rendered,
+      RenderConversation(model.chat_template.ForPrompt(model.tokenizer, stop), model.dialect,
+                         std::move(variables), ContinuationField(chat).has_value()));
   TokenizedPrompt prompt{.opening = rendered.opening};
   RETURN_IF_ERROR(CheckReasoningSwitch(chat, model.dialect, prompt));
   const bool add_special = request.add_special_tokens.value_or(false);
-  ASSIGN_OR_RETURN(
-      prompt.tokens,
-      EncodePrompt(text::MarkedText::Parse(rendered.text, text::Origin::kTemplate).str(),
-                   add_special, model, context));
+  const text::MarkedText marked = text::MarkedText::Parse(rendered.text, text::Origin::kTemplate);
+  ASSIGN_OR_RETURN(prompt.tokens, EncodePrompt(marked, add_special, model, context, stop));
   return prompt;
 }
 
@@ -80,10 +102,9 @@ absl::StatusOr<std::vector<TokenizedPrompt>> TokenizePrompts(GenerateRequest& re
                                                              const ServedModel& model,
                                                              std::optional<int> context,
                                                              const std::stop_token& stop) {
-  if (stop.stop_requested()) return absl::CancelledError("the client hung up");
   std::vector<TokenizedPrompt> prompts;
   if (request.chat() != nullptr) {
-    ASSIGN_OR_RETURN(prompts.emplace_back(), TokenizeChat(request, model, context));
+    ASSIGN_OR_RETURN(prompts.emplace_back(), TokenizeChat(request, model, context, stop));
     return prompts;
   }
   size_t earlier_tokens = 0;
@@ -91,8 +112,8 @@ absl::StatusOr<std::vector<TokenizedPrompt>> TokenizePrompts(GenerateRequest& re
     TokenizedPrompt& prompt = prompts.emplace_back();
     if (std::string* text = std::get_if<std::string>(&raw.content)) {
       prompt.add_special = request.add_special_tokens.value_or(true);
-      ASSIGN_OR_RETURN(prompt.tokens,
-                       EncodePrompt(*text, prompt.add_special, model, context, earlier_tokens));
+      ASSIGN_OR_RETURN(prompt.tokens, EncodePrompt(*text, prompt.add_special, model, context, stop,
+                                                   earlier_tokens));
       prompt.text = std::move(*text);
     } else {
       prompt.tokens = std::get<std::vector<Token>>(std::move(raw.content));

@@ -23,9 +23,10 @@ struct TokenizedPrompt {
   bool add_special = false;
 };
 
-// Renders and tokenizes a validated request's chat, or tokenizes each of its raw prompts. It moves
-// the input's text out of `request`. Text that is far too long for `context` tokens is refused
-// before all of it has been tokenized. Returns Cancelled soon after `stop` is requested.
+// Renders and tokenizes a validated request's chat, or tokenizes each of its raw prompts. In a
+// chat, a control token that the client typed is plain text; in a raw prompt, it is that token. It
+// moves the input's text out of `request`. Text that is far too long for `context` tokens is
+// refused before all of it has been tokenized. Returns Cancelled soon after `stop` is requested.
 absl::StatusOr<std::vector<TokenizedPrompt>> TokenizePrompts(GenerateRequest& request,
                                                              const ServedModel& model,
                                                              std::optional<int> context,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 
 #include <array>
 #include <cstdint>
@@ -44,9 +45,11 @@ class Bpe {
 
   std::optional<Token> Find(std::string_view bytes) const;
 
-  // Appends the piece's tokens, in O(n log n) time. Bytes that have no token are dropped.
-  // The piece must be under 2 GiB.
-  void Encode(std::string_view piece, Scratch& scratch, std::vector<Token>& out) const;
+  // Appends the piece's tokens. Bytes that have no token are dropped. The piece must be under 2
+  // GiB. A long piece is merged in windows of a few KiB, so time is linear and the scratch stays
+  // small. If `go_on` returns false between two windows, the rest of the piece is left out.
+  void Encode(std::string_view piece, Scratch& scratch, std::vector<Token>& out,
+              absl::FunctionRef<bool()> go_on) const;
 
  private:
   struct Entry {
@@ -58,7 +61,12 @@ class Bpe {
     Token merged;
   };
 
+  // Afterwards, the scratch's symbols link the tokens' first bytes.
   void ApplyMerges(std::string_view piece, Scratch& scratch, std::vector<Token>& out) const;
+
+  // Every byte of `piece` must have a token.
+  void MergeInWindows(std::string_view piece, Scratch& scratch, std::vector<Token>& out,
+                      absl::FunctionRef<bool()> go_on) const;
 
   absl::flat_hash_map<std::string, Entry> tokens_;
   absl::flat_hash_map<std::pair<Token, Token>, Merge> merges_;

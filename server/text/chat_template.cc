@@ -1,9 +1,11 @@
 #include "server/text/chat_template.h"
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "server/text/jinja/needle.h"
 #include "server/text/jinja/syntax.h"
 #include "server/text/marked_text.h"
 #include "server/text/tokenizer_config.h"
@@ -12,9 +14,29 @@
 namespace tandem::text {
 namespace {
 
-jinja::Value FromJson(const nlohmann::ordered_json& json, int& depth) {
+// The places in the variables that matter for the origin of a string.
+enum class Place : uint8_t { kVariables, kMessages, kMessage, kAnswer, kTrustedField, kOther };
+
+// A role has been validated, and templates build markers from it, as in `'<|' + role + '|>'`. An
+// earlier answer must give the ids that the model wrote, its <think> and its calls included.
+Place PlaceOfField(Place object, std::string_view key) {
+  if (object == Place::kVariables && key == "messages") return Place::kMessages;
+  const bool trusted =
+      ((object == Place::kMessage || object == Place::kAnswer) && key == "role") ||
+      (object == Place::kAnswer && (key == "content" || key == "reasoning_content"));
+  return trusted ? Place::kTrustedField : Place::kOther;
+}
+
+Place PlaceOfItem(Place list, const nlohmann::ordered_json& item) {
+  if (list != Place::kMessages) return Place::kOther;
+  const auto role = item.find("role");
+  return role != item.end() && *role == "assistant" ? Place::kAnswer : Place::kMessage;
+}
+
+jinja::Value FromJson(const nlohmann::ordered_json& json, Place place, int& depth) {
   if (json.is_string()) {
-    return MarkedText::Parse(json.get_ref<const std::string&>(), Origin::kClient).str();
+    return MarkedText::Parse(json.get_ref<const std::string&>(),
+                             place == Place::kTrustedField ? Origin::kTemplate : Origin::kClient);
   }
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned()) return jinja::Integer{json.get<uint64_t>()};
@@ -25,12 +47,13 @@ jinja::Value FromJson(const nlohmann::ordered_json& json, int& depth) {
   jinja::CheckItems(json.size());
   if (json.is_array()) {
     jinja::List list;
-    for (const auto& item : json) list.Push(FromJson(item, depth));
+    for (const auto& item : json) list.Push(FromJson(item, PlaceOfItem(place, item), depth));
     return list;
   }
   jinja::Dict dict;
   for (const auto& entry : json.items()) {
-    dict.entries.emplace_back(entry.key(), FromJson(entry.value(), depth));
+    dict.entries.emplace_back(MarkedText::Parse(entry.key(), Origin::kClient),
+                              FromJson(entry.value(), PlaceOfField(place, entry.key()), depth));
   }
   return dict;
 }
@@ -41,24 +64,29 @@ absl::Status ToStatus(const jinja::Error& error, std::string_view origin) {
   return InvalidArgument("{}, line {}: {}", origin, error.line, error.what());
 }
 
-absl::StatusOr<jinja::Block> ParseTemplate(std::string_view source, std::string_view origin) {
+struct Template {
+  std::string source;
+  jinja::Block block;
+};
+
+absl::StatusOr<Template> ParseTemplate(std::string_view source, std::string_view origin) {
   source = WithoutBom(source);
   if (const size_t valid = ValidUtf8Bytes(source); valid < source.size()) {
     return InvalidArgument("{} is not valid UTF-8 at byte {}", origin, valid);
   }
   try {
     jinja::ResetWork();
-    return jinja::Parse(source);
+    return Template{std::string(source), jinja::Parse(source)};
   } catch (const jinja::Error& error) {
     return ToStatus(error, origin);
   }
 }
 
-absl::StatusOr<jinja::Block> ReadTemplate(const std::filesystem::path& path) {
+absl::StatusOr<Template> ReadTemplate(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::string source, ReadFile(path));
-  ASSIGN_OR_RETURN(jinja::Block block, ParseTemplate(source, path.string()));
-  if (block.empty()) return InvalidArgument("the chat template {} is empty", path.string());
-  return block;
+  ASSIGN_OR_RETURN(Template parsed, ParseTemplate(source, path.string()));
+  if (parsed.block.empty()) return InvalidArgument("the chat template {} is empty", path.string());
+  return parsed;
 }
 
 }  // namespace
@@ -66,7 +94,7 @@ absl::StatusOr<jinja::Block> ReadTemplate(const std::filesystem::path& path) {
 struct ChatTemplate::Parts {
   std::map<std::string, std::string> special_tokens;
   // By name. transformers takes "tool_use", if it is there, for a request with tools.
-  std::map<std::string, jinja::Block> templates;
+  std::map<std::string, Template> templates;
 };
 
 absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder,
@@ -92,6 +120,19 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& fol
   return ChatTemplate(parts);
 }
 
+bool ChatTemplate::Mentions(std::string_view text) const {
+  return std::ranges::any_of(parts_->templates, [&](const auto& named) {
+    return named.second.source.find(text) != std::string::npos;
+  });
+}
+
+ChatTemplate ChatTemplate::ForPrompt(const Tokenizer& tokenizer, std::stop_token stop) const {
+  ChatTemplate copy(parts_);
+  copy.tokenizer_ = tokenizer;
+  copy.stop_ = std::move(stop);
+  return copy;
+}
+
 absl::StatusOr<std::string> ChatTemplate::Render(const nlohmann::ordered_json& variables) const {
   if (!variables.is_object()) return InvalidArgument("a template's variables must be an object");
   const bool has_tools = variables.contains("tools") && !variables["tools"].is_null();
@@ -102,17 +143,20 @@ absl::StatusOr<std::string> ChatTemplate::Render(const nlohmann::ordered_json& v
         "the model has no chat template; use /v1/completions, or give one with --chat-template");
   }
   try {
-    jinja::ResetWork();
+    jinja::ResetWork(stop_);
+    const jinja::ControlTokenScope scope(tokenizer_ ? &*tokenizer_ : nullptr);
     int depth = 0;
-    jinja::Dict given = *FromJson(variables, depth).Get<jinja::Dict>();
+    jinja::Dict given = *FromJson(variables, Place::kVariables, depth).Get<jinja::Dict>();
     // A look-up takes the first entry of a name, so these are defaults.
     for (const auto& [role, token] : parts_->special_tokens)
       given.entries.emplace_back(role, token);
     given.entries.emplace_back("add_generation_prompt", false);
     given.entries.emplace_back("tools", jinja::None());
     given.entries.emplace_back("documents", jinja::None());
-    return jinja::Render(chosen->second, given);
+    const MarkedText text = jinja::Render(chosen->second.block, given);
+    return tokenizer_ ? text.ToMarkedString() : text.str();
   } catch (const jinja::Error& error) {
+    if (stop_.stop_requested()) return absl::CancelledError("rendering was stopped");
     return ToStatus(error, "chat template");
   }
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "server/text/encoder.h"
 #include "server/text/tokenizer_parts.h"
-#include "server/text/unicode.h"
 #include "server/text/utf8.h"
 
 namespace tandem::text {
@@ -12,60 +12,38 @@ namespace {
 constexpr Token kMaxVocabulary = 1 << 22;
 constexpr size_t kMaxTextBytes = size_t{1} << 28;
 
-// The state of one call to Encode.
-class Encoder {
- public:
-  Encoder(const TokenizerParts& parts, size_t token_limit, std::vector<Token>& ids)
-      : parts_(parts), token_limit_(token_limit), ids_(ids) {}
-
-  absl::Status Encode(std::string_view text) {
-    for (const AddedTokens::Segment& segment : parts_.raw_tokens.Split(text)) {
-      RETURN_IF_ERROR(parts_.nfc ? EncodeNormalized(ToNfc(segment.text))
-                                 : EncodeNormalized(segment.text));
-      if (segment.token) ids_.push_back(*segment.token);
+// An added token may also be in the vocabulary of BPE, where plain text could reach it.
+void FindMergedControlTokens(TokenizerParts& parts) {
+  Bpe::Scratch scratch;
+  for (const auto& [id, token] : parts.added) {
+    if (!IsControlToken(token) || parts.bpe.Find(token.content) != id) continue;
+    std::vector<Token> merged;
+    parts.bpe.Encode(token.content, scratch, merged, [] { return true; });
+    if (merged != std::vector{id}) continue;
+    std::vector<Token>& spelled = parts.merged_control_tokens[id];
+    for (const char byte : token.content) {
+      if (const auto found = parts.bpe.Find(std::string(1, byte))) spelled.push_back(*found);
     }
-    return absl::OkStatus();
   }
+}
 
- private:
-  absl::Status EncodeNormalized(std::string_view text) {
-    for (const AddedTokens::Segment& segment : parts_.normalized_tokens.Split(text)) {
-      RETURN_IF_ERROR(EncodePiece(segment.text, WithStandIns(segment.text), 0));
-      if (segment.token) ids_.push_back(*segment.token);
-    }
-    return absl::OkStatus();
+absl::StatusOr<std::vector<Token>> EncodeText(const TokenizerParts& parts, std::string_view text,
+                                              const MarkedText* source, bool add_special,
+                                              const EncodeLimits& limits) {
+  if (text.size() > kMaxTextBytes) {
+    return InvalidArgument("the text is longer than {} MiB", kMaxTextBytes >> 20);
   }
-
-  // Passes `text` through the splitters from `stage` on. `stand_ins` has the same offsets.
-  absl::Status EncodePiece(std::string_view text, std::string_view stand_ins, size_t stage) {
-    if (stage == parts_.splitters.size()) {
-      if (text.empty()) return absl::OkStatus();
-      if (ids_.size() >= token_limit_) return absl::OutOfRangeError("the text has too many tokens");
-      parts_.bpe.Encode(text, bpe_scratch_, ids_);
-      return absl::OkStatus();
-    }
-    const auto pass_on = [&](size_t begin, size_t end) {
-      if (begin == end) return absl::OkStatus();
-      return EncodePiece(text.substr(begin, end - begin), stand_ins.substr(begin, end - begin),
-                         stage + 1);
-    };
-    const Splitter& splitter = parts_.splitters[stage];
-    const std::string_view subject = splitter.UsesCategories() ? stand_ins : text;
-    for (size_t at = 0; at < text.size();) {
-      ASSIGN_OR_RETURN(const Splitter::Match match, splitter.Next(subject, at, match_scratch_));
-      if (splitter.KeepsGaps()) RETURN_IF_ERROR(pass_on(at, match.begin));
-      RETURN_IF_ERROR(pass_on(match.begin, match.end));
-      at = match.end;
-    }
-    return absl::OkStatus();
+  if (const size_t valid = ValidUtf8Bytes(text); valid < text.size()) {
+    return InvalidArgument("the text is not valid UTF-8 at byte {}", valid);
   }
-
-  const TokenizerParts& parts_;
-  const size_t token_limit_;
-  std::vector<Token>& ids_;
-  MatchScratch match_scratch_;
-  Bpe::Scratch bpe_scratch_;
-};
+  std::vector<Token> ids;
+  if (add_special) ids = parts.prefix;
+  Encoder encoder(parts, limits, ids);
+  RETURN_IF_ERROR(encoder.Encode(text, source));
+  if (add_special) ids.insert(ids.end(), parts.suffix.begin(), parts.suffix.end());
+  RETURN_IF_ERROR(encoder.CheckLimits());
+  return ids;
+}
 
 }  // namespace
 
@@ -90,6 +68,8 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) {
     return NotFound("{} has no tokenizer.json or tiktoken.model", folder.string());
   }
 
+  FindMergedControlTokens(*parts);
+
   Tokenizer tokenizer(parts);
   const auto special = [&](const char* role) {
     const auto found = config.special_tokens.find(role);
@@ -104,18 +84,18 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& folder) {
 }
 
 absl::StatusOr<std::vector<Token>> Tokenizer::Encode(std::string_view text, bool add_special,
-                                                     size_t token_limit) const {
-  if (text.size() > kMaxTextBytes) {
-    return InvalidArgument("the text is longer than {} MiB", kMaxTextBytes >> 20);
-  }
-  if (const size_t valid = ValidUtf8Bytes(text); valid < text.size()) {
-    return InvalidArgument("the text is not valid UTF-8 at byte {}", valid);
-  }
-  std::vector<Token> ids;
-  if (add_special) ids = parts_->prefix;
-  RETURN_IF_ERROR(Encoder(*parts_, token_limit, ids).Encode(text));
-  if (add_special) ids.insert(ids.end(), parts_->suffix.begin(), parts_->suffix.end());
-  return ids;
+                                                     const EncodeLimits& limits) const {
+  return EncodeText(*parts_, text, nullptr, add_special, limits);
+}
+
+absl::StatusOr<std::vector<Token>> Tokenizer::Encode(const MarkedText& text, bool add_special,
+                                                     const EncodeLimits& limits) const {
+  return EncodeText(*parts_, text.str(), &text, add_special, limits);
+}
+
+std::string_view Tokenizer::FindControlToken(std::string_view text) const {
+  const std::string_view raw = parts_->raw_tokens.FindControlToken(text);
+  return raw.empty() ? parts_->normalized_tokens.FindControlToken(text) : raw;
 }
 
 std::string Tokenizer::Decode(std::span<const Token> ids, bool skip_special) const {

@@ -6,16 +6,23 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/status.h"
 #include "base/token.h"
+#include "server/text/marked_text.h"
 
 namespace tandem::text {
 
 struct TokenizerParts;
+
+struct EncodeLimits {
+  size_t max_tokens = SIZE_MAX;
+  std::stop_token stop;
+};
 
 // Immutable, so any number of threads may use one. Copies are cheap and share their tables.
 class Tokenizer {
@@ -26,10 +33,19 @@ class Tokenizer {
 
   // Added tokens in `text`, special ones too, become their ids. `add_special` adds what the
   // checkpoint asks for around a raw prompt, such as BOS; a rendered chat needs none.
-  // InvalidArgument if `text` is not UTF-8. Stops early with OutOfRange if it has produced
-  // `token_limit` ids and there is still text to merge.
+  // InvalidArgument if `text` is not UTF-8, or has over 1 MiB of combining marks in a row to
+  // normalize. Ends early with OutOfRange or Cancelled at its `limits`. Time and memory are linear
+  // in the text.
   absl::StatusOr<std::vector<Token>> Encode(std::string_view text, bool add_special,
-                                            size_t token_limit = SIZE_MAX) const;
+                                            const EncodeLimits& limits = {}) const;
+
+  // The same, but a control token (see added_tokens.h) is encoded as plain text if the client wrote
+  // any byte of it.
+  absl::StatusOr<std::vector<Token>> Encode(const MarkedText& text, bool add_special,
+                                            const EncodeLimits& limits = {}) const;
+
+  // Returns a part of `text` that is a control token, or an empty view if there is none.
+  std::string_view FindControlToken(std::string_view text) const;
 
   // For each of the `ids` that Encode returned, gives the index of the character of `text` in which
   // the token begins. Tokens added by `add_special` map to the start or the end of the text.

@@ -1,6 +1,7 @@
 // Reads tokenizer.json, the format of the `tokenizers` library.
 #include <array>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/files.h"
 #include "server/text/tokenizer_parts.h"
@@ -182,7 +183,7 @@ absl::Status ReadPostProcessor(const Json& component, TokenizerParts& parts) {
 }
 
 absl::Status AddWholeToken(AddedToken token, TokenizerParts& parts) {
-  if (token.normalized && parts.nfc) token.content = ToNfc(token.content);
+  if (token.normalized && parts.nfc) AppendNfc(std::exchange(token.content, ""), token.content);
   RETURN_IF_ERROR(parts.Define(
       token.id, {SymbolsToBytes(token.content).value_or(token.content), token.special}));
   parts.added[token.id] = token;

@@ -15,9 +15,12 @@ std::string Normalized(const TokenizerParts& parts, std::string_view text) {
   if (!parts.nfc) return std::string(text);
   std::string normalized;
   const char* done = text.data();
-  for (const AddedTokens::Segment& segment : parts.raw_tokens.Split(text)) {
+  AddedTokens::Scanner scanner(parts.raw_tokens, text);
+  for (bool more = true; more;) {
+    const AddedTokens::Segment segment = scanner.Next([](std::string_view) { return true; });
+    more = segment.token.has_value();
     if (segment.text.empty()) continue;
-    normalized.append(done, segment.text.data()).append(ToNfc(segment.text));
+    AppendNfc(segment.text, normalized.append(done, segment.text.data()));
     done = segment.text.data() + segment.text.size();
   }
   return normalized.append(done, text.data() + text.size());

@@ -35,6 +35,8 @@ struct TokenizerParts {
   std::vector<Entry> entries;  // Indexed by token id.
   // The added tokens of tokenizer.json. One such as "÷" matches other bytes than it decodes to.
   std::map<Token, AddedToken> added;
+  // The control tokens that BPE can make from plain text, each with the tokens of its bytes.
+  std::map<Token, std::vector<Token>> merged_control_tokens;
   size_t max_token_bytes = 1;
   std::optional<Token> eos;
 };

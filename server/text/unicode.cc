@@ -88,15 +88,22 @@ bool IsWordCharacter(char32_t code) {
          category == UTF8PROC_CATEGORY_PC || FindRange(kOthers, code) != nullptr;
 }
 
-std::string WithStandIns(std::string_view text) {
-  std::string out(text);
+bool IsLetterOrNumber(char32_t code) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(StandIn(code)));
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO) ||
+         (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO);
+}
+
+std::optional<std::string> WithStandIns(std::string_view text) {
+  std::optional<std::string> out;
   // Every newer character takes three bytes or four.
   for (size_t at = 0; (at += BytesBelow(text.substr(at), 0xE0)) < text.size();) {
     const Character next = FirstCharacter(text.substr(at));
     if (const char32_t older = StandIn(next.code); older != next.code) {
       std::string bytes;
       AppendCharacter(older, bytes);
-      out.replace(at, next.bytes, bytes);
+      if (!out) out.emplace(text);
+      out->replace(at, next.bytes, bytes);
     }
     at += next.bytes;
   }
@@ -110,9 +117,7 @@ size_t DecomposedLength(char32_t code) {
   return codes.size();
 }
 
-std::string ToNfc(std::string_view text) {
-  std::string out;
-  out.reserve(text.size());
+void AppendNfc(std::string_view text, std::string& out) {
   std::vector<int32_t> codes;
   while (!text.empty()) {
     // Characters below U+0300 (lead byte 0xCC) change only if a mark follows them.
@@ -135,7 +140,21 @@ std::string ToNfc(std::string_view text) {
     text.remove_prefix(next.bytes);
   }
   AppendComposed(codes, out);
-  return out;
+}
+
+size_t NextNfcBoundary(std::string_view text, size_t from, size_t max_bytes) {
+  for (size_t at = from; at < text.size();) {
+    if (at - from > max_bytes) return std::string_view::npos;
+    const Character next = FirstCharacter(text.substr(at));
+    // Only marks, and Hangul's vowels and final consonants, combine with what is before them.
+    const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(next.code));
+    const bool combines = (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME) ||
+                          (next.code >= 0x1160 && next.code <= 0x11FF);
+    // `from` may lie within a character, whose remaining bytes then read as invalid.
+    if (next.state == Character::kValid && !combines) return at;
+    at += next.bytes;
+  }
+  return text.size();
 }
 
 }  // namespace tandem::text

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "base/files.h"
+#include "server/text/jinja/needle.h"
 #include "server/text/jinja/syntax.h"
 #include "server/text/tokenizer_config.h"
 #include "server/text/utf8.h"
@@ -19,8 +20,9 @@ void AllowLittleWork() {
   jinja::Spend(jinja::kMaxWork - (1 << 20));
 }
 
-jinja::Dict Variables(std::string_view content) {
+jinja::Dict Variables(std::string_view typed) {
   using jinja::Dict, jinja::Integer, jinja::List;
+  const text::MarkedText content(std::string(typed), text::Origin::kClient);
   const Dict numbers{{{"b", Integer{1}}, {"items", List{{2.5, Integer{-3}, jinja::None()}}}}};
   const Dict call{{{"function", Dict{{{"name", "f"}, {"arguments", numbers}}}}}};
   const List messages{{Dict{{{"role", "user"}, {"content", content}}},
@@ -41,8 +43,12 @@ bool RenderTemplate(std::string_view input) {
   try {
     AllowLittleWork();
     const jinja::Block block = jinja::Parse(source);
-    const std::string prompt = jinja::Render(block, Variables(input));
-    TANDEM_CHECK(text::ValidUtf8Bytes(prompt) == prompt.size());
+    static const text::Tokenizer kTinyV3 = text::Tokenizer::Load("tests/data/tiny-v3").value();
+    const jinja::ControlTokenScope scope(&kTinyV3);
+    // The origin changes only between two characters.
+    jinja::Render(block, Variables(input)).ForEachRun([](std::string_view run, text::Origin) {
+      TANDEM_CHECK(text::ValidUtf8Bytes(run) == run.size());
+    });
     return true;
   } catch (const jinja::Error&) {
     return false;
@@ -58,6 +64,7 @@ std::vector<std::string> TemplateSeeds() {
       "{% macro f(i, j=2) %}{{ i * f(i - 1) | int if i else j }}{% endmacro %}{{ f(5) }}",
       "{% set o = namespace(z=0) %}{% for i in range(9,0,-4) %}{% set o.z = o.z+i %}{% endfor %}",
       "{% set a, (b, c) = 1, 'xy' %}{% set x | trim %} a {% endset %}{{ a, x }}",
+      "{{ (s + '<think>' + s).rsplit('<think>'), s.replace('<think>', s), s == '<think>' }}",
       "{% filter title %}{{ s }}{% endfilter %}{% raw %}{{{% endraw %}{# #}",
       R"({{ 'a\n\x41\u00e9\101\U0001f600' ~ 1_000 ~ 1.5E-7, dict(a=1), {'a': (1,)} }})",
       "{{ n[1] // n[2] % 7 ** 2, n[3] / -n[0], s * 2 in [s] * 3, 1 < 2 <= 2, not s }}",
@@ -71,7 +78,7 @@ std::vector<std::string> TemplateSeeds() {
       if (RenderTemplate(seed + kSeparator + "ab")) seeds.push_back(std::move(seed));
     }
   }
-  for (std::string& seed : seeds) seed += kSeparator + std::string(" Él: 'a,b'\r\n你好 12");
+  for (std::string& seed : seeds) seed += kSeparator + std::string(" Él: 'a,b'\r\n你好 <think>12");
   return seeds;
 }
 

@@ -3,6 +3,7 @@
 // first two, it runs on tokenizers that are loaded already.
 // Needs: tandem_text
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_split.h>
 
 #include "server/text/text_stream.h"
 #include "server/text/tokenizer.h"
@@ -70,6 +71,12 @@ bool Tokenize(std::string_view input) {
       const auto ids = tokenizer.Encode(prompt, /*add_special=*/false);
       TANDEM_CHECK(ids.ok() == (text::ValidUtf8Bytes(prompt) == prompt.size()));
       TANDEM_CHECK(!ids.ok() || tokenizer.Decode(*ids) == prompt);
+      if (!ids.ok()) continue;
+      const text::MarkedText typed(std::string(prompt), text::Origin::kClient);
+      const std::vector<Token> plain = tokenizer.Encode(typed, /*add_special=*/false).value();
+      TANDEM_CHECK(tokenizer.Decode(plain, /*skip_special=*/true) == prompt);
+      for (const Token id : plain)
+        TANDEM_CHECK(tokenizer.FindControlToken(tokenizer.Bytes(id)).empty());
     }
     return true;
   }
@@ -79,6 +86,16 @@ bool Tokenize(std::string_view input) {
   if (!ids.ok()) return false;
   for (const Token id : *ids) TANDEM_CHECK(id >= 0 && id < tokenizer->Size());
   CheckStream(*tokenizer, *ids, stop);
+  // The client's text and the template's take turns at each space.
+  text::MarkedText mixed;
+  bool typed = false;
+  for (const absl::string_view word : absl::StrSplit(ToAbsl(prompt), ' ')) {
+    typed = !typed;
+    mixed.Append(std::string(word), typed ? text::Origin::kClient : text::Origin::kTemplate);
+  }
+  for (const Token id : tokenizer->Encode(mixed, /*add_special=*/true).value_or(*ids)) {
+    TANDEM_CHECK(id >= 0 && id < tokenizer->Size());
+  }
   return true;
 }
 

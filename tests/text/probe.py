@@ -43,11 +43,24 @@ class Probe:
         return reply["result"]
 
     def render(self, source: str, variables: dict[str, Any]) -> str:
+        self._load(source)
+        return self("render", variables=variables)
+
+    def encode_chat(self, source: str, variables: dict[str, Any]) -> list[int]:
+        """The ids of a client's conversation, with the tokenizer that was loaded last."""
+        self._load(source)
+        return self("encode_chat", variables=variables)
+
+    def peak_memory(self) -> int:
+        """In bytes."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+    def _load(self, source: str) -> None:
         if source != self._loaded:
             self._source.write_bytes(source.encode())
             self("load_template", folder=self._source.parent)
             self._loaded = source
-        return self("render", variables=variables)
 
     def close(self) -> None:
         self._process.kill()

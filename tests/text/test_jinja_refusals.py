@@ -1,6 +1,8 @@
 """What the template language lacks is refused by name, and what runs away is stopped."""
 
 import pytest
+from jinja2 import TemplateError
+from jinja_reference import render
 from probe import RefusedError
 
 LOOP = "{% for i in range(100000) %}"
@@ -33,6 +35,19 @@ def test_what_is_unsupported_is_named_with_its_line(probe, source, named):
     with pytest.raises(RefusedError, match=r"line 2: .* not supported") as refusal:
         probe.render("first\n" + source, {})
     assert named in str(refusal.value)
+
+
+@pytest.mark.parametrize(("use", "named"), [("| from_json", "filter"), ("is json", "test")])
+def test_an_unknown_name_within_a_condition_fails_only_when_it_is_reached(probe, use, named):
+    source = "{% for x in items %}{% if x %}\n{{ x " + use + " }}{% endif %}.{% endfor %}"
+    assert probe.render(source, {"items": [0]}) == render(source, {"items": [0]})
+    with pytest.raises(RefusedError, match=f"line 2: the {named} .*json is not supported"):
+        probe.render(source, {"items": [1]})
+    unconditional = "{% for x in [] %}{{ x " + use + " }}{% endfor %}"
+    with pytest.raises(TemplateError):
+        render(unconditional, {})
+    with pytest.raises(RefusedError, match=rf"\.jinja, line 1: the {named} .*json"):
+        probe.render(unconditional, {})
 
 
 RUNAWAYS = {

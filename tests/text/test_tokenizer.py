@@ -1,6 +1,7 @@
 """Ids and text equal those of `tokenizers` and `tiktoken`."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from unicodedata import combining
@@ -8,7 +9,7 @@ from unicodedata import combining
 import pytest
 from probe import ROOT, ROUNDS, RefusedError
 from samples import random_texts
-from tokenizers import Regex, Tokenizer, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from vocabularies import NEIGHBOURS, PATTERNS, make_tokenizer, write_kimi
 
 from support.checkpoints import download_smollm
@@ -159,6 +160,68 @@ def test_runs_match_the_reference(probe, tmp_path, name):
     encode = load_encoder(probe, name, tmp_path)
     for unit in ["a", "A", " ", "\n", "7", "!", "你", "\u0301\u0323", " \n", "<"]:
         assert probe("encode", text=unit * 700 + "7") == encode(unit * 700 + "7")
+
+
+def use_merges(probe, folder, merges):
+    """Loads a tokenizer with these merges that splits nothing, and has no token for a space."""
+    tokens = dict.fromkeys([*(symbol for pair in merges for symbol in pair), *map("".join, merges)])
+    reference = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    reference.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    reference.save(str(folder / "tokenizer.json"))
+    probe("load_tokenizer", folder=folder)
+    return reference
+
+
+def test_a_long_piece_is_merged_as_a_whole(probe, tmp_path):
+    """It is merged in windows, which must not show, whatever the order of the merges."""
+    random = Random(13)
+    for _ in range(10 * ROUNDS):
+        tokens, merges = ["a", "b"], [("a", "b")]
+        while len(merges) < 30:
+            pair = (random.choice(tokens), random.choice(tokens))
+            if "".join(pair) not in [*tokens, "ab"]:
+                tokens.append("".join(pair))
+                merges.append(pair)
+        random.shuffle(merges)
+        reference = use_merges(probe, tmp_path, merges)
+        units = random.choices([*tokens, " "], k=8)
+        text = "".join(unit * random.randrange(4000 // len(unit)) for unit in units)
+        text += "".join(random.choices("ab", k=9000))
+        assert probe("encode", text=text) == reference.encode(text).ids
+
+
+def test_a_merge_can_depend_on_text_far_after_it(probe, tmp_path):
+    """Later pairs merge first, so the last letter decides how all the others pair up."""
+    letters = "".join(map(chr, range(33, 127)))
+    reference = use_merges(probe, tmp_path, list(pairwise(letters))[::-1])
+    for start in range(4096 - len(letters), 4096, 7):
+        text = "!" * start + letters
+        assert probe("encode", text=text) == reference.encode(text).ids
+
+
+def test_a_long_text_is_normalized_as_a_whole(probe, tmp_path):
+    reference = load(probe, "qwen", tmp_path)
+    for unit in ["e\u0301\u0323", "\u1100\u1161\u11a8", "\u09c7\u09be"]:
+        for start in range(len(unit.encode())):
+            text = "." * (16376 + start) + unit * 3
+            assert probe("encode", text=text) == reference.encode(text).ids
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "refusal"),
+    [
+        *[("llama3", unit, "over 20000 tokens") for unit in ["a", " ", "7", "<think>"]],
+        *[(name, " ", "over 20000 tokens") for name in ["deepseek-v2", "kimi"]],
+        ("qwen", "a", "over 20000 tokens"),
+        ("qwen", "\u0301\u0323", "over 1 MiB of combining marks in a row"),
+    ],
+)
+def test_a_run_past_the_limit_is_refused_in_little_memory(probe, tmp_path, name, unit, refusal):
+    load_encoder(probe, name, tmp_path)
+    size, before = 4 << 20, probe.peak_memory()
+    with pytest.raises(RefusedError, match=refusal):
+        probe("round_trip", text=unit, times=size // len(unit.encode()), max_tokens=20_000)
+    assert probe.peak_memory() - before < 4 * size
 
 
 RUNS = [

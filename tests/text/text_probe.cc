@@ -39,8 +39,20 @@ absl::StatusOr<Json> RoundTrip(const Tokenizer& tokenizer, const Json& request) 
   const std::string unit = request.at("text");
   std::string text;
   for (int times = request.at("times"); times > 0; --times) text += unit;
-  ASSIGN_OR_RETURN(const auto ids, tokenizer.Encode(text + request.value("end", ""), false));
+  text += request.value("end", "");
+  ASSIGN_OR_RETURN(const auto ids,
+                   tokenizer.Encode(text, false, {request.value("max_tokens", SIZE_MAX)}));
   return Json(tokenizer.Decode(ids).size());
+}
+
+// `runs` is a list of [text, whether a client wrote it].
+MarkedText FromRuns(const Json& runs) {
+  MarkedText text;
+  for (const Json& run : runs) {
+    text.Append(run.at(0).get<std::string>(),
+                run.at(1) == true ? Origin::kClient : Origin::kTemplate);
+  }
+  return text;
 }
 
 class Probe {
@@ -62,6 +74,13 @@ class Probe {
       const std::vector<char> extra = request.value("extra_bytes", std::vector<char>());
       const std::string text = request.value("text", "") + std::string(extra.begin(), extra.end());
       return tokenizer_->Encode(text, request.value("add_special", false));
+    }
+    if (call == "encode_runs") return tokenizer_->Encode(FromRuns(request.at("runs")), false);
+    if (call == "encode_chat") {
+      RETURN_IF_ERROR(template_.status());
+      ASSIGN_OR_RETURN(const std::string prompt,
+                       template_->ForPrompt(*tokenizer_, {}).Render(request.at("variables")));
+      return tokenizer_->Encode(MarkedText::Parse(prompt, Origin::kTemplate), false);
     }
     if (call == "offsets") {
       const std::string text = request.at("text");

@@ -44,15 +44,16 @@ struct Positions {
   int64_t first, count, step;
 };
 
-std::string TakeCharacters(std::string_view text, Positions positions) {
+MarkedText TakeCharacters(const MarkedText& source, Positions positions) {
+  std::string_view text = source.str();
   const bool forward = positions.step > 0;
   int64_t skip = positions.first;
   if (!forward) skip = static_cast<int64_t>(CountCharacters(text)) - 1 - positions.first;
-  std::string out;
+  MarkedText out;
   while (positions.count > 0 && !text.empty()) {
     const size_t bytes = (forward ? FirstCharacter(text) : LastCharacter(text)).bytes;
     if (skip-- == 0) {
-      out += text.substr(forward ? 0 : text.size() - bytes, bytes);
+      out.Append(source, text.substr(forward ? 0 : text.size() - bytes, bytes));
       skip = std::abs(positions.step) - 1;
       --positions.count;
     }
@@ -80,7 +81,7 @@ Value GetItem(const Value& object, const Value& key) {
   const auto length = static_cast<int64_t>(object.Length());
   const int64_t index = key.Index() < 0 ? key.Index() + length : key.Index();
   if (index < 0 || index >= length) return {};
-  if (object.Is<String>()) return TakeCharacters(object.Text(), {index, 1, 1});
+  if (object.Is<String>()) return TakeCharacters(object.Marked(), {index, 1, 1});
   return object.Items()[index];
 }
 
@@ -97,7 +98,7 @@ Value Slice(const Value& object, const Value& start, const Value& stop, const Va
   };
   const int64_t first = place(start, stride > 0 ? low : high);
   const int64_t count = CountSteps(first, place(stop, stride > 0 ? high : low), stride);
-  if (object.Is<String>()) return TakeCharacters(object.Text(), {first, count, stride});
+  if (object.Is<String>()) return TakeCharacters(object.Marked(), {first, count, stride});
   List list{.kind = object.Get<List>()->kind};
   for (int64_t i = 0; i < count; ++i) list.Push(object.Items()[first + i * stride]);
   return list;

@@ -81,9 +81,12 @@ Value CallGlobalFunction(std::string_view name, const Arguments& arguments,
   if (name == "namespace") return &namespaces.emplace_back(Namespace{MakeDict(arguments)});
   if (name == "dict") return MakeDict(arguments);
   if (name == "range") return MakeRange(arguments);
-  if (name == "raise_exception") throw Error(ToText(arguments.Bind("message")[0]), Error::kRaised);
+  if (name == "raise_exception")
+    throw Error(ToText(arguments.Bind("message")[0]).str(), Error::kRaised);
   if (name != "strftime_now") Fail("the function {} is not supported", name);
-  return absl::FormatTime(arguments.Bind("format")[0].Text(), absl::Now(), absl::LocalTimeZone());
+  const auto [format] = arguments.Bind("format");
+  return MarkedText(absl::FormatTime(format.Text(), absl::Now(), absl::LocalTimeZone()),
+                    format.Marked().HasClientText() ? Origin::kClient : Origin::kTemplate);
 }
 
 }  // namespace tandem::text::jinja

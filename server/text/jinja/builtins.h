@@ -39,10 +39,10 @@ struct NamedBuiltin {
 // Null if there is none of that name.
 Builtin FindIn(std::span<const NamedBuiltin> table, std::string_view name);
 Builtin FindListFilter(std::string_view name);
-
-// These refuse by name what is not supported.
 Builtin FindFilter(std::string_view name);
 Builtin FindTest(std::string_view name);
+
+// Refuses by name a method that is not supported.
 Builtin FindMethod(const Value& self, std::string_view name);
 
 // Whether `self.name` is a method.

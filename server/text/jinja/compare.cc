@@ -1,6 +1,7 @@
 // Python's == and <, as value.h declares them.
 #include <algorithm>
 
+#include "server/text/jinja/needle.h"
 #include "server/text/jinja/value.h"
 
 namespace tandem::text::jinja {
@@ -32,10 +33,18 @@ std::optional<bool> CompareScalars(const Value& left, const Value& right, Compar
   return std::nullopt;
 }
 
+// Of two strings with the same bytes: whether a control token in one is plain text in the other.
+bool DifferInControlTokens(const MarkedText& left, const MarkedText& right) {
+  return (right.HasClientText() && !Needle(left).MatchesAt(right, 0)) ||
+         (left.HasClientText() && !Needle(right).MatchesAt(left, 0));
+}
+
 }  // namespace
 
 bool Equal(const Value& left, const Value& right) {
-  if (const auto equal = CompareScalars(left, right, std::equal_to<>())) return *equal;
+  if (const auto equal = CompareScalars(left, right, std::equal_to<>())) {
+    return *equal && !(left.Is<String>() && DifferInControlTokens(left.Marked(), right.Marked()));
+  }
   if (AreLikeLists(left, right)) {
     return std::equal(left.Items().begin(), left.Items().end(), right.Items().begin(),
                       right.Items().end(), Equal);

@@ -37,7 +37,9 @@ Value Renderer::Operate(const Expression& expression) {
   switch (expression.kind) {
     case Expression::kAttribute:
       return GetAttribute(first, expression.name);
-    case Expression::kBuiltin:
+    case Expression::kFilter:
+    case Expression::kTest:
+      if (expression.builtin == nullptr) Refuse(expression);
       return expression.builtin(first, EvaluateArguments(expression));
     case Expression::kNot:
       return !first.Truth();

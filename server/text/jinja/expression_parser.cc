@@ -90,7 +90,7 @@ Expression ExpressionParser::Signed() {
   if (!in_.SeesAny({"-", "+"})) return Postfix();
   const Level level(depth_, kMaxSyntaxDepth);
   const std::string& sign = in_.Take().text;
-  Expression node = Node(Expression::kBuiltin, Signed());
+  Expression node = Node(Expression::kFilter, Signed());
   node.builtin = sign == "-" ? WithSign<-1> : WithSign<1>;
   return node;
 }
@@ -104,16 +104,18 @@ Expression ExpressionParser::Filtered() {
 }
 
 Expression ExpressionParser::Filter(Expression subject) {
-  Expression call = Node(Expression::kBuiltin, std::move(subject));
-  call.builtin = FindFilter(in_.TakeName());
+  Expression call = Node(Expression::kFilter, std::move(subject));
+  call.name = in_.TakeName();
+  call.builtin = FindFilter(call.name);
   if (in_.Accept("(")) return WithArguments(std::move(call));
   return call;
 }
 
 Expression ExpressionParser::Test(Expression subject) {
   const bool negated = in_.Accept("not");
-  Expression call = Node(Expression::kBuiltin, std::move(subject));
-  call.builtin = FindTest(in_.TakeName());
+  Expression call = Node(Expression::kTest, std::move(subject));
+  call.name = in_.TakeName();
+  call.builtin = FindTest(call.name);
   const bool bare_argument = in_.Peek().kind == Lexeme::kSymbol
                                  ? in_.SeesAny({"[", "{"})
                                  : !in_.SeesAny({"else", "or", "and"});

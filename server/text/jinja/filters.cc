@@ -26,6 +26,11 @@ Value SafeFilter(const Value& self, const Arguments& arguments) {
   return String{ToText(self), /*markup=*/true};
 }
 
+Value EscapeFilter(const Value& self, const Arguments& arguments) {
+  const Value text = StringFilter(self, arguments);
+  return String{EscapeHtml(*text.Get<String>()), /*markup=*/true};
+}
+
 template <Case kCase>
 Value CaseFilter(const Value& self, const Arguments& arguments) {
   arguments.Bind();
@@ -49,20 +54,22 @@ Value FormatFilter(const Value& self, const Arguments& arguments) {
 }
 
 // An indentation is a string or a number of spaces.
-std::string Indentation(const Value& width) {
-  return (width.Is<String>() ? width : Calculate("*", " ", width)).Text();
+MarkedText Indentation(const Value& width) {
+  return (width.Is<String>() ? width : Calculate("*", " ", width)).Marked();
 }
 
 Value IndentFilter(const Value& self, const Arguments& arguments) {
   const auto [width, first, blank] = arguments.Bind("width", "first", "blank");
-  const std::string indentation = Indentation(width.Or(Integer{4}));
-  const List lines = SplitLines(self.Text() + "\n");
-  std::string out;
+  const MarkedText indentation = Indentation(width.Or(Integer{4}));
+  MarkedText text = self.Marked();
+  text.Append("\n");
+  const List lines = SplitLines(text);
+  MarkedText out;
   for (const Value& line : lines.items) {
     const bool is_first = &line == lines.items.data();
-    if (!is_first) out += '\n';
+    if (!is_first) Append(out, "\n");
     if (is_first ? first.Truth() : blank.Truth() || line.Truth()) Append(out, indentation);
-    Append(out, line.Text());
+    Append(out, line.Marked());
   }
   return out;
 }
@@ -74,12 +81,12 @@ Value JsonFilter(const Value& self, const Arguments& arguments) {
   JsonStyle style{.ensure_ascii = ascii.Truth(), .sort_keys = sort_keys.Truth()};
   if (!indent.Or(None()).Is<None>()) {
     style.indent = Indentation(indent);
-    style.item_separator = ",";
+    style.item_separator = MarkedText(",");
   }
   if (!separators.Or(None()).Is<None>()) {
     if (separators.Items().size() != 2) Fail("separators must be two strings");
-    style.item_separator = separators.Items()[0].Text();
-    style.key_separator = separators.Items()[1].Text();
+    style.item_separator = separators.Items()[0].Marked();
+    style.key_separator = separators.Items()[1].Marked();
   }
   return ToJson(self, style);
 }
@@ -88,7 +95,7 @@ std::optional<double> ReadNumber(const Value& value) {
   if (value.Is<Undefined>()) Fail("expected a number, not {}", value.Describe());
   double number = 0;
   if (!value.Is<String>()) return value.AsNumber();
-  return absl::SimpleAtod(ToText(value), &number) ? std::optional(number) : std::nullopt;
+  return absl::SimpleAtod(ToText(value).str(), &number) ? std::optional(number) : std::nullopt;
 }
 
 Value FloatFilter(const Value& self, const Arguments& arguments) {
@@ -99,7 +106,7 @@ Value FloatFilter(const Value& self, const Arguments& arguments) {
 Value IntFilter(const Value& self, const Arguments& arguments) {
   const auto [fallback] = arguments.Bind("default");
   if (const std::optional<Integer> integer = self.AsInteger()) return *integer;
-  if (int64_t exact = 0; self.Is<String>() && absl::SimpleAtoi(ToText(self), &exact)) {
+  if (int64_t exact = 0; self.Is<String>() && absl::SimpleAtoi(ToText(self).str(), &exact)) {
     return Integer{exact};
   }
   const std::optional<double> number = ReadNumber(self);
@@ -118,6 +125,8 @@ constexpr auto kFilters = std::to_array<NamedBuiltin>({
     {"capitalize", CaseFilter<Case::kCapitalized>},
     {"d", DefaultFilter},
     {"default", DefaultFilter},
+    {"e", EscapeFilter},
+    {"escape", EscapeFilter},
     {"float", FloatFilter},
     {"format", FormatFilter},
     {"indent", IndentFilter},
@@ -135,10 +144,8 @@ constexpr auto kFilters = std::to_array<NamedBuiltin>({
 }  // namespace
 
 Builtin FindFilter(std::string_view name) {
-  Builtin filter = FindIn(kFilters, name);
-  if (filter == nullptr) filter = FindListFilter(name);
-  if (filter == nullptr) Fail("the filter {} is not supported", name);
-  return filter;
+  const Builtin filter = FindIn(kFilters, name);
+  return filter == nullptr ? FindListFilter(name) : filter;
 }
 
 }  // namespace tandem::text::jinja

@@ -1,9 +1,11 @@
 #include "server/text/jinja/lexer.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "server/text/jinja/strings.h"
 #include "server/text/utf8.h"
 
@@ -161,7 +163,8 @@ class Lexer {
         end = EndOfDigits(exponent);
       }
     }
-    Emit(end == whole ? Lexeme::kInteger : Lexeme::kFloat, Replace(Take(end), "_", "", -1));
+    Emit(end == whole ? Lexeme::kInteger : Lexeme::kFloat,
+         absl::StrReplaceAll(ToAbsl(Take(end)), {{"_", ""}}));
   }
 
   void ReadSymbol() {
@@ -187,7 +190,7 @@ class Lexer {
 }  // namespace
 
 std::vector<Lexeme> Lex(std::string_view source) {
-  std::string text = Replace(Replace(source, "\r\n", "\n", -1), "\r", "\n", -1);
+  std::string text = absl::StrReplaceAll(ToAbsl(source), {{"\r\n", "\n"}, {"\r", "\n"}});
   if (text.ends_with('\n')) text.pop_back();
   return Lexer(text).Run();
 }

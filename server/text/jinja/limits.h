@@ -5,9 +5,12 @@
 
 #include <cstddef>
 #include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include "server/text/marked_text.h"
 
 namespace tandem::text::jinja {
 
@@ -36,14 +39,17 @@ inline constexpr int kMaxRenderDepth = 600;
 inline constexpr size_t kMaxWork = size_t{1} << 29;
 inline constexpr size_t kStep = 64;  // The work of one operation, or of making one value.
 
-// The count belongs to the calling thread, and starts anew with each parse and each render.
-void ResetWork();
+// The count belongs to the calling thread, and starts anew with each parse and each render. Spend
+// also fails soon after `stop` is requested.
+void ResetWork(std::stop_token stop = {});
 void Spend(size_t work);
 
 // These fail rather than pass kMaxTextBytes or kMaxItems.
 void CheckBytes(size_t count);
 void CheckItems(size_t count);
-void Append(std::string& out, std::string_view text);
+void Append(MarkedText& out, std::string_view text, Origin origin = Origin::kTemplate);
+void Append(MarkedText& out, const MarkedText& source, std::string_view part);
+void Append(MarkedText& out, const MarkedText& source);
 
 // Counts one level of recursion during its lifetime, and fails beyond `limit`.
 class Level {

@@ -15,7 +15,8 @@ namespace {
 Value Pick(Value item, const Value& attribute) {
   if (attribute.Or(None()).Is<None>()) return item;
   if (!attribute.Is<String>()) return GetItem(item, attribute);
-  for (const Value& part : Split(attribute.Text(), ".", -1, Side::kLeft).items) {
+  const MarkedText dot(".");
+  for (const Value& part : Split(attribute.Marked(), &dot, -1, Side::kLeft).items) {
     uint32_t index = 0;
     item = GetItem(item, absl::SimpleAtoi(part.Text(), &index) ? Integer{index} : part);
   }
@@ -29,7 +30,7 @@ Keyed WithKeys(const Value& self, const Value& case_sensitive, const Value& attr
   Keyed keyed;
   for (const Value& item : self.Iterate().Items()) {
     Value key = Pick(item, attribute);
-    if (key.Is<String>() && !case_sensitive.Truth()) key = ChangeCase(key.Text(), Case::kLower);
+    if (key.Is<String>() && !case_sensitive.Truth()) key = ChangeCase(key.Marked(), Case::kLower);
     keyed.emplace_back(std::move(key), item);
   }
   return keyed;
@@ -110,12 +111,12 @@ Value ItemsFilter(const Value& self, const Arguments& arguments) {
 
 Value JoinFilter(const Value& self, const Arguments& arguments) {
   const auto [between, attribute] = arguments.Bind("d", "attribute");
-  const std::string text = ToText(between);
-  std::string out;
-  std::string_view separator;
+  const MarkedText separator = ToText(between);
+  MarkedText out;
+  bool first = true;
   for (const Value& item : self.Iterate().Items()) {
-    Append(out, std::exchange(separator, text));
-    Append(out, ToText(Pick(item, attribute)));
+    if (!std::exchange(first, false)) Append(out, separator);
+    AppendText(out, Pick(item, attribute));
   }
   return out;
 }
@@ -139,7 +140,9 @@ Value MapFilter(const Value& self, const Arguments& arguments) {
     }
     return list;
   }
-  const Builtin filter = FindFilter(arguments.positional[0].Text());
+  const std::string& name = arguments.positional[0].Text();
+  const Builtin filter = FindFilter(name);
+  if (filter == nullptr) Fail("the filter {} is not supported", name);
   const Arguments rest = arguments.Skip(1);
   for (const Value& item : self.Iterate().Items()) list.Push(filter(item, rest));
   return list;
@@ -150,8 +153,12 @@ Value SelectFilter(const Value& self, const Arguments& arguments) {
   List list{.kind = List::kGenerator};
   if (!self.Truth()) return list;
   Arguments rest = arguments.Skip(kByAttribute ? 1 : 0);
-  const Builtin test = rest.positional.empty() ? nullptr : FindTest(rest.positional[0].Text());
-  if (test != nullptr) rest = rest.Skip(1);
+  Builtin test = nullptr;
+  if (!rest.positional.empty()) {
+    test = FindTest(rest.positional[0].Text());
+    if (test == nullptr) Fail("the test {} is not supported", rest.positional[0].Text());
+    rest = rest.Skip(1);
+  }
   for (const Value& item : self.Iterate().Items()) {
     const Value subject = kByAttribute ? Pick(item, arguments.positional[0]) : item;
     if ((test == nullptr ? subject : test(subject, rest)).Truth() == kKeep) list.Push(item);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "server/text/jinja/builtins.h"
+#include "server/text/jinja/needle.h"
 #include "server/text/jinja/print.h"
 #include "server/text/jinja/strings.h"
 #include "server/text/utf8.h"
@@ -16,22 +17,24 @@ std::optional<std::string_view> TextUnlessNone(const Value& value) {
 
 template <Side kSide>
 Value StripMethod(const Value& self, const Arguments& arguments) {
-  return Strip(self.Text(), kSide, TextUnlessNone(arguments.Bind("chars")[0]));
+  return self.Marked().Part(Strip(self.Text(), kSide, TextUnlessNone(arguments.Bind("chars")[0])));
 }
 
 template <Side kSide>
 Value SplitMethod(const Value& self, const Arguments& arguments) {
   const auto [separator, limit] = arguments.Bind("sep", "maxsplit");
-  return Split(self.Text(), TextUnlessNone(separator), limit.Or(Integer{-1}).Index(), kSide);
+  return Split(self.Marked(), TextUnlessNone(separator) ? &separator.Marked() : nullptr,
+               limit.Or(Integer{-1}).Index(), kSide);
 }
 
 template <Side kSide>
 Value HasAffix(const Value& self, const Arguments& arguments) {
   const auto [affix] = arguments.Bind("");
   const auto has = [&](const Value& each) {
-    Spend(kStep + each.Text().size());
-    return kSide == Side::kLeft ? self.Text().starts_with(each.Text())
-                                : self.Text().ends_with(each.Text());
+    Spend(kStep);
+    const Needle needle(each.Marked());
+    return kSide == Side::kLeft ? needle.MatchesAt(self.Marked(), 0)
+                                : needle.MatchesBefore(self.Marked(), self.Text().size());
   };
   if (!affix.Is<List>() || affix.Get<List>()->kind != List::kTuple) return has(affix);
   return std::any_of(affix.Items().begin(), affix.Items().end(), has);
@@ -41,28 +44,29 @@ template <Side kSide>
 Value RemoveAffix(const Value& self, const Arguments& arguments) {
   if (!HasAffix<kSide>(self, arguments).Truth()) return self;
   const size_t bytes = arguments.Bind("")[0].Text().size();
-  return self.Text().substr(kSide == Side::kLeft ? bytes : 0, self.Text().size() - bytes);
+  const std::string_view text = self.Text();
+  return self.Marked().Part(text.substr(kSide == Side::kLeft ? bytes : 0, text.size() - bytes));
 }
 
 template <Case kCase>
 Value CaseMethod(const Value& self, const Arguments& arguments) {
   arguments.Bind();
-  return ChangeCase(self.Text(), kCase);
+  return ChangeCase(self.Marked(), kCase);
 }
 
 Value SplitLinesMethod(const Value& self, const Arguments& arguments) {
   arguments.Bind();
-  return SplitLines(self.Text());
+  return SplitLines(self.Marked());
 }
 
 Value ReplaceMethod(const Value& self, const Arguments& arguments) {
   const auto [old, with, limit] = arguments.Bind("", "", "");
-  return Replace(self.Text(), old.Text(), with.Text(), limit.Or(Integer{-1}).Index());
+  return Replace(self.Marked(), old.Marked(), with.Marked(), limit.Or(Integer{-1}).Index());
 }
 
 Value FindText(const Value& self, const Arguments& arguments) {
   const std::string_view text = self.Text();
-  const size_t at = Search(text, arguments.Bind("")[0].Text());
+  const size_t at = Needle(arguments.Bind("")[0].Marked()).FindIn(self.Marked());
   return at == std::string::npos ? Integer{-1} : Integer{CountCharacters(text.substr(0, at))};
 }
 
@@ -70,18 +74,19 @@ Value CountText(const Value& self, const Arguments& arguments) {
   const auto [part] = arguments.Bind("");
   if (part.Text().empty()) return Integer{self.Length()} + 1;
   Integer count = 0;
-  for (size_t at = 0; (at = Search(self.Text(), part.Text(), at)) != std::string::npos; ++count) {
+  const Needle needle(part.Marked());
+  for (size_t at = 0; (at = needle.FindIn(self.Marked(), at)) != std::string::npos; ++count) {
     at += part.Text().size();
   }
   return count;
 }
 
 Value JoinMethod(const Value& self, const Arguments& arguments) {
-  std::string out;
-  std::string_view separator;
+  MarkedText out;
+  bool first = true;
   for (const Value& item : arguments.Bind("")[0].Iterate().Items()) {
-    Append(out, std::exchange(separator, self.Text()));
-    Append(out, item.Text());
+    if (!std::exchange(first, false)) Append(out, self.Marked());
+    Append(out, item.Marked());
   }
   return out;
 }
@@ -99,20 +104,24 @@ const Value& FormatField(std::string_view field, const Arguments& arguments, siz
 }
 
 Value FormatMethod(const Value& self, const Arguments& arguments) {
-  std::string out;
+  MarkedText out;
   std::string_view rest = self.Text();
   for (size_t at = 0, next = 0; (at = rest.find_first_of("{}")) != std::string::npos;) {
     Spend(kStep);
-    Append(out, rest.substr(0, at));
+    Append(out, self.Marked(), rest.substr(0, at));
     rest.remove_prefix(at);
     const bool doubled = rest.starts_with("{{") || rest.starts_with("}}");
     const size_t end = doubled ? 1 : rest.find('}');
     if (end == 0 || end == std::string::npos) Fail("a brace in the format has no partner");
-    Append(out, doubled ? std::string(1, rest[0])
-                        : ToText(FormatField(rest.substr(1, end - 1), arguments, next)));
+    if (doubled) {
+      Append(out, self.Marked(), rest.substr(0, 1));
+    } else {
+      AppendText(out, FormatField(rest.substr(1, end - 1), arguments, next));
+    }
     rest.remove_prefix(end + 1);
   }
-  return out.append(rest);
+  Append(out, self.Marked(), rest);
+  return out;
 }
 
 constexpr auto kStringMethods = std::to_array<NamedBuiltin>({

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "server/text/jinja/needle.h"
 #include "server/text/jinja/print.h"
 #include "server/text/jinja/strings.h"
 
@@ -59,21 +60,15 @@ Value CalculateIntegers(std::string_view op, Integer a, Integer b) {
 }
 
 Value AddStrings(const String& left, const String& right) {
-  const bool markup = left.markup || right.markup;
-  std::string sum;
+  String sum{.markup = left.markup || right.markup};
   for (const String* side : {&left, &right}) {
-    if (side->markup || !markup) {
-      Append(sum, side->text);
-      continue;
+    if (sum.markup) {
+      Append(sum.text, EscapeHtml(*side));
+    } else {
+      Append(sum.text, side->text);
     }
-    std::string text = side->text;
-    for (const auto& [old, with] :
-         {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
-      text = Replace(text, old, with, -1);
-    }
-    Append(sum, text);
   }
-  return String{std::move(sum), markup};
+  return sum;
 }
 
 bool IsListOrTuple(const Value& value) {
@@ -84,8 +79,8 @@ Value Repeat(const Value& value, int64_t times) {
   const size_t size = value.Is<String>() ? value.Text().size() : value.Items().size();
   if (size == 0) return value;
   if (value.Is<String>()) {
-    std::string text;
-    for (int64_t i = 0; i < times; ++i) Append(text, value.Text());
+    MarkedText text;
+    for (int64_t i = 0; i < times; ++i) Append(text, value.Marked());
     return text;
   }
   List list{.kind = value.Get<List>()->kind};
@@ -96,7 +91,9 @@ Value Repeat(const Value& value, int64_t times) {
 }
 
 bool Contains(const Value& container, const Value& item) {
-  if (container.Is<String>()) return Search(container.Text(), item.Text()) != std::string::npos;
+  if (container.Is<String>()) {
+    return Needle(item.Marked()).FindIn(container.Marked()) != std::string::npos;
+  }
   if (const auto* dict = container.Get<Dict>()) return dict->Find(item.AsKey()) != nullptr;
   const Value list = container.Iterate();
   return std::any_of(list.Items().begin(), list.Items().end(),
@@ -106,7 +103,11 @@ bool Contains(const Value& container, const Value& item) {
 }  // namespace
 
 Value Calculate(std::string_view op, const Value& left, const Value& right) {
-  if (op == "~") return ToText(left) + ToText(right);
+  if (op == "~") {
+    MarkedText joined = ToText(left);
+    AppendText(joined, right);
+    return joined;
+  }
   if (op == "+" && left.Is<String>() && right.Is<String>()) {
     return AddStrings(*left.Get<String>(), *right.Get<String>());
   }
@@ -132,7 +133,7 @@ Value Calculate(std::string_view op, const Value& left, const Value& right) {
     // Python treats any subscriptable operand as a mapping of named values, which may go unused.
     const bool table = !tuple && (right.Is<List>() || right.Is<Dict>() || right.Is<Undefined>());
     if (table && Search(left.Text(), "%") == std::string::npos) return left;
-    return FormatPercent(left.Text(), tuple ? right.Items() : std::vector{right});
+    return FormatPercent(left.Marked(), tuple ? right.Items() : std::vector{right});
   }
   Fail("cannot apply {} to {} and {}", op, left.Describe(), right.Describe());
 }

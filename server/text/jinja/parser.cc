@@ -1,4 +1,7 @@
 // Reads a template's statements.
+#include <algorithm>
+#include <array>
+
 #include "server/text/jinja/expression_parser.h"
 #include "server/text/jinja/syntax.h"
 
@@ -12,6 +15,34 @@ bool IsAssignable(const Expression& target) {
   return target.kind == Expression::kVariable || target.kind == Expression::kTuple ||
          (target.kind == Expression::kAttribute &&
           target.operands[0].kind == Expression::kVariable);
+}
+
+// Whether Jinja has this filter or test, which is not supported here.
+bool JinjaHas(const Expression& call) {
+  constexpr auto kFilterNames = std::to_array<std::string_view>(
+      {"attr", "batch", "center", "filesizeformat", "forceescape", "groupby", "pprint", "random",
+       "round", "slice", "striptags", "truncate", "urlencode", "urlize", "wordcount", "wordwrap",
+       "xmlattr"});
+  constexpr auto kTestNames =
+      std::to_array<std::string_view>({"escaped", "filter", "lower", "test", "upper"});
+  return call.kind == Expression::kFilter ? std::ranges::count(kFilterNames, call.name) > 0
+                                          : std::ranges::count(kTestNames, call.name) > 0;
+}
+
+// Jinja refuses a template that names an unknown filter or test, unless that is within a condition.
+void RefuseUnknownNames(const Expression& expression) {
+  if (expression.kind == Expression::kConditional) return;
+  const bool call = expression.kind == Expression::kFilter || expression.kind == Expression::kTest;
+  if (call && expression.builtin == nullptr && !JinjaHas(expression)) Refuse(expression);
+  for (const Expression& operand : expression.operands) RefuseUnknownNames(operand);
+}
+
+void RefuseUnknownNames(const Block& block) {
+  for (const Statement& statement : block) {
+    if (statement.kind == Statement::kIf) continue;
+    for (const Expression& expression : statement.expressions) RefuseUnknownNames(expression);
+    for (const Block& inner : statement.blocks) RefuseUnknownNames(inner);
+  }
 }
 
 class Parser {
@@ -156,6 +187,15 @@ class Parser {
 
 }  // namespace
 
-Block Parse(std::string_view source) { return Parser(source).Run(); }
+Block Parse(std::string_view source) {
+  Block block = Parser(source).Run();
+  RefuseUnknownNames(block);
+  return block;
+}
+
+void Refuse(const Expression& call) {
+  const char* kind = call.kind == Expression::kFilter ? "filter" : "test";
+  throw Error(fmt::format("the {} {} is not supported", kind, call.name), call.line);
+}
 
 }  // namespace tandem::text::jinja

@@ -86,10 +86,6 @@ constexpr auto kTests = std::to_array<NamedBuiltin>({
 
 }  // namespace
 
-Builtin FindTest(std::string_view name) {
-  const Builtin test = FindIn(kTests, name);
-  if (test == nullptr) Fail("the test {} is not supported", name);
-  return test;
-}
+Builtin FindTest(std::string_view name) { return FindIn(kTests, name); }
 
 }  // namespace tandem::text::jinja

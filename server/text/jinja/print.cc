@@ -3,7 +3,6 @@
 #include <utf8proc.h>
 
 #include "server/text/jinja/strings.h"
-#include "server/text/utf8.h"
 
 namespace tandem::text::jinja {
 namespace {
@@ -13,24 +12,18 @@ bool IsPrintable(char32_t code) {
   return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-void AppendQuoted(std::string_view text, std::string& out) {
-  const auto has = [&](char quote) { return text.find(quote) != std::string_view::npos; };
-  const char quote = has('\'') && !has('"') ? '"' : '\'';
-  out += quote;
-  while (!text.empty()) {
-    const Character next = FirstCharacter(text);
-    if (const size_t at = std::string_view("\t\n\r\\").find(text[0]); at != std::string::npos) {
-      out += {'\\', "tnr\\"[at]};
-    } else if (text[0] == quote) {
-      out += {'\\', quote};
-    } else if (IsPrintable(next.code)) {
-      Append(out, text.substr(0, next.bytes));
-    } else {
-      Append(out, HexEscape(next.code));
+void AppendQuoted(const MarkedText& text, MarkedText& out) {
+  const auto has = [&](char quote) { return text.str().find(quote) != std::string::npos; };
+  const std::string quote = has('\'') && !has('"') ? "\"" : "'";
+  Append(out, quote);
+  AppendMapped(out, text, [&](char32_t code, std::string_view bytes) {
+    if (const size_t at = std::string_view("\t\n\r\\").find(bytes[0]); at != std::string::npos) {
+      return std::string{'\\', "tnr\\"[at]};
     }
-    text.remove_prefix(next.bytes);
-  }
-  out += quote;
+    if (bytes == quote) return "\\" + quote;
+    return IsPrintable(code) ? std::string(bytes) : HexEscape(code);
+  });
+  Append(out, quote);
 }
 
 std::string ScalarText(const Value& value) {
@@ -44,30 +37,30 @@ std::string ScalarText(const Value& value) {
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
-void AppendRepr(const Value& value, std::string& out) {
+void AppendRepr(const Value& value, MarkedText& out) {
   Spend(kStep);
   const auto* list = value.Get<List>();
   const char* separator = "";
   if (list != nullptr && list->kind <= List::kTuple) {
     const bool tuple = list->kind == List::kTuple;
-    out += tuple ? '(' : '[';
+    Append(out, tuple ? "(" : "[");
     for (const Value& item : list->items) {
-      out += std::exchange(separator, ", ");
+      Append(out, std::exchange(separator, ", "));
       AppendRepr(item, out);
     }
-    if (tuple && list->items.size() == 1) out += ',';
+    if (tuple && list->items.size() == 1) Append(out, ",");
     Append(out, tuple ? ")" : "]");
   } else if (const auto* dict = value.Get<Dict>()) {
-    out += '{';
+    Append(out, "{");
     for (const auto& [key, item] : dict->entries) {
-      out += std::exchange(separator, ", ");
+      Append(out, std::exchange(separator, ", "));
       AppendRepr(key, out);
-      out += ": ";
+      Append(out, ": ");
       AppendRepr(item, out);
     }
     Append(out, "}");
   } else if (value.Is<String>()) {
-    AppendQuoted(value.Text(), out);
+    AppendQuoted(value.Marked(), out);
   } else {
     Append(out, value.Is<Undefined>() ? "Undefined" : ScalarText(value));
   }
@@ -75,35 +68,41 @@ void AppendRepr(const Value& value, std::string& out) {
 
 }  // namespace
 
-std::string ToText(const Value& value) {
-  std::string text;
-  if (value.Is<String>()) {
-    text = value.Text();
-  } else if (!value.Is<Undefined>()) {
-    AppendRepr(value, text);
-  }
-  Spend(text.size());
+MarkedText ToText(const Value& value) {
+  MarkedText text;
+  AppendText(text, value);
   return text;
 }
 
-std::string FormatPercent(std::string_view format, const std::vector<Value>& values) {
-  std::string out;
+void AppendText(MarkedText& out, const Value& value) {
+  const size_t before = out.Bytes();
+  if (value.Is<String>()) {
+    Append(out, value.Marked());
+  } else if (!value.Is<Undefined>()) {
+    AppendRepr(value, out);
+  }
+  Spend(out.Bytes() - before);
+}
+
+MarkedText FormatPercent(const MarkedText& format, const std::vector<Value>& values) {
+  std::string_view rest = format.str();
+  MarkedText out;
   size_t used = 0;
-  for (size_t at = 0; (at = format.find('%')) != std::string_view::npos;) {
-    Append(out, format.substr(0, at));
-    const std::string_view field = format.substr(at, 2);
-    format.remove_prefix(at + field.size());
+  for (size_t at = 0; (at = rest.find('%')) != std::string_view::npos;) {
+    Append(out, format, rest.substr(0, at));
+    const std::string_view field = rest.substr(at, 2);
+    rest.remove_prefix(at + field.size());
     if (field == "%%") {
-      out += '%';
+      Append(out, format, field.substr(1));
       continue;
     }
     if (field != "%s" && field != "%d") Fail("formats other than %s and %d are not supported");
     if (used == values.size()) Fail("the format has more fields than values");
     const Value& value = values[used++];
-    Append(out, ToText(field == "%d" ? Value(Integer{value.Index()}) : value));
+    AppendText(out, field == "%d" ? Value(Integer{value.Index()}) : value);
   }
   if (used < values.size()) Fail("the format has fewer fields than values");
-  Append(out, format);
+  Append(out, format, rest);
   return out;
 }
 

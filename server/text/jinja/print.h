@@ -2,27 +2,27 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <string_view>
+#include <vector>
 
 #include "server/text/jinja/value.h"
 
 namespace tandem::text::jinja {
 
 // str(value). An undefined value gives nothing.
-std::string ToText(const Value& value);
+MarkedText ToText(const Value& value);
+void AppendText(MarkedText& out, const Value& value);
 
 // The arguments of json.dumps.
 struct JsonStyle {
   bool ensure_ascii = false;
   bool sort_keys = false;
-  std::optional<std::string> indent;
-  std::string item_separator = ", ";
-  std::string key_separator = ": ";
+  std::optional<MarkedText> indent;
+  MarkedText item_separator{", "};
+  MarkedText key_separator{": "};
 };
-std::string ToJson(const Value& value, const JsonStyle& style);
+MarkedText ToJson(const Value& value, const JsonStyle& style);
 
 // `format % values`, for %s, %d and %%.
-std::string FormatPercent(std::string_view format, const std::vector<Value>& values);
+MarkedText FormatPercent(const MarkedText& format, const std::vector<Value>& values);
 
 }  // namespace tandem::text::jinja

@@ -10,7 +10,7 @@ namespace {
 
 class JsonWriter {
  public:
-  JsonWriter(const JsonStyle& style, std::string& out) : style_(style), out_(out) {}
+  JsonWriter(const JsonStyle& style, MarkedText& out) : style_(style), out_(out) {}
 
   void Write(const Value& value) {
     Spend(kStep);
@@ -20,7 +20,7 @@ class JsonWriter {
     } else if (const auto* dict = value.Get<Dict>()) {
       WriteDict(dict->entries);
     } else if (value.Is<String>()) {
-      WriteString(value.Text());
+      WriteString(value.Marked());
     } else {
       Append(out_, Scalar(value));
     }
@@ -33,7 +33,7 @@ class JsonWriter {
     const std::optional<double> number = value.AsNumber();
     if (!number) Fail("cannot write {} as JSON", value.Describe());
     if (std::isinf(*number)) return *number < 0 ? "-Infinity" : "Infinity";
-    return std::isnan(*number) ? "NaN" : ToText(value);
+    return std::isnan(*number) ? "NaN" : ToText(value).str();
   }
 
   void WriteDict(std::vector<std::pair<Value, Value>> entries) {
@@ -42,7 +42,8 @@ class JsonWriter {
                        [](const auto& a, const auto& b) { return Less(a.first, b.first); });
     }
     WriteEach("{", entries, "}", [&](const std::pair<Value, Value>& entry) {
-      WriteString(entry.first.Is<String>() ? entry.first.Text() : Scalar(entry.first));
+      WriteString(entry.first.Is<String>() ? entry.first.Marked()
+                                           : MarkedText(Scalar(entry.first)));
       Append(out_, style_.key_separator);
       Write(entry.second);
     });
@@ -63,40 +64,52 @@ class JsonWriter {
 
   void BreakLine() {
     if (!style_.indent) return;
-    out_ += '\n';
+    Append(out_, "\n");
     for (int i = 0; i < level_; ++i) Append(out_, *style_.indent);
   }
 
-  void WriteString(std::string_view text) {
-    out_ += '"';
-    while (!text.empty()) {
-      const Character next = FirstCharacter(text);
-      const auto code = static_cast<uint32_t>(next.code);
-      const size_t escape = std::string_view("\"\\\b\f\n\r\t").find(text[0]);
-      if (escape != std::string_view::npos) {
-        out_ += {'\\', "\"\\bfnrt"[escape]};
-      } else if (code >= ' ' && (code <= '~' || !style_.ensure_ascii)) {
-        Append(out_, text.substr(0, next.bytes));
-      } else if (code <= 0xFFFF) {
-        Append(out_, fmt::format("\\u{:04x}", code));
-      } else {
-        Append(out_,
-               fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF)));
+  void WriteString(const MarkedText& text) {
+    Append(out_, "\"");
+    text.ForEachRun([&](std::string_view run, Origin origin) {
+      while (!run.empty()) {
+        size_t bytes =
+            std::ranges::find_if(run, [&](char byte) { return IsEscaped(byte); }) - run.begin();
+        if (bytes > 0) {
+          Append(out_, run.substr(0, bytes), origin);
+        } else {
+          const Character next = FirstCharacter(run);
+          Append(out_, Escape(next.code), origin);
+          bytes = next.bytes;
+        }
+        Spend(bytes);
+        run.remove_prefix(bytes);
       }
-      text.remove_prefix(next.bytes);
-    }
+    });
     Append(out_, "\"");
   }
 
+  bool IsEscaped(char byte) const {
+    const auto code = static_cast<uint8_t>(byte);
+    return code < ' ' || code == '"' || code == '\\' || (code > '~' && style_.ensure_ascii);
+  }
+
+  static std::string Escape(char32_t character) {
+    const size_t at = std::u32string_view(U"\"\\\b\f\n\r\t").find(character);
+    if (at != std::u32string_view::npos) return {'\\', "\"\\bfnrt"[at]};
+    const auto code = static_cast<uint32_t>(character);
+    if (code <= 0xFFFF) return fmt::format("\\u{:04x}", code);
+    return fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF));
+  }
+
   const JsonStyle& style_;
-  std::string& out_;
+  MarkedText& out_;
   int level_ = 0;
 };
 
 }  // namespace
 
-std::string ToJson(const Value& value, const JsonStyle& style) {
-  std::string out;
+MarkedText ToJson(const Value& value, const JsonStyle& style) {
+  MarkedText out;
   JsonWriter(style, out).Write(value);
   return out;
 }

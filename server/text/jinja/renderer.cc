@@ -10,14 +10,14 @@ Renderer::InnerScope::InnerScope(Renderer& renderer, std::shared_ptr<Scope> oute
   renderer.scope_ = std::make_shared<Scope>(Scope{std::move(outer)});
 }
 
-std::string Renderer::Capture(const Block& block) {
+MarkedText Renderer::Capture(const Block& block) {
   const InnerScope scope(*this, scope_);
-  std::string out;
+  MarkedText out;
   Run(block, out);
   return out;
 }
 
-Renderer::Flow Renderer::Run(const Block& block, std::string& out) {
+Renderer::Flow Renderer::Run(const Block& block, MarkedText& out) {
   const Level level(depth_, kMaxRenderDepth);
   for (const Statement& statement : block) {
     if (const Flow flow = Run(statement, out); flow != Flow::kNext) return flow;
@@ -25,12 +25,12 @@ Renderer::Flow Renderer::Run(const Block& block, std::string& out) {
   return Flow::kNext;
 }
 
-Renderer::Flow Renderer::Run(const Statement& statement, std::string& out) {
+Renderer::Flow Renderer::Run(const Statement& statement, MarkedText& out) {
   line_ = statement.line;
   Spend(kStep);
   switch (statement.kind) {
     case Statement::kPrint:
-      Append(out, ToText(ValueOf(statement)));
+      AppendText(out, ValueOf(statement));
       break;
     case Statement::kSet:
       Assign(statement.expressions[0], ValueOf(statement));
@@ -55,7 +55,7 @@ Value Renderer::ValueOf(const Statement& statement) {
   return Evaluate(statement.expressions.back());
 }
 
-Renderer::Flow Renderer::RunIf(const Statement& statement, std::string& out) {
+Renderer::Flow Renderer::RunIf(const Statement& statement, MarkedText& out) {
   for (size_t i = 0; i < statement.blocks.size(); ++i) {
     if (i == statement.expressions.size() || Evaluate(statement.expressions[i]).Truth()) {
       return Run(statement.blocks[i], out);
@@ -64,7 +64,7 @@ Renderer::Flow Renderer::RunIf(const Statement& statement, std::string& out) {
   return Flow::kNext;
 }
 
-Renderer::Flow Renderer::RunFor(const Statement& statement, std::string& out) {
+Renderer::Flow Renderer::RunFor(const Statement& statement, MarkedText& out) {
   const Expression& target = statement.expressions[0];
   Value items = Evaluate(statement.expressions[1]).Iterate();
   if (statement.expressions.size() > 2) {
@@ -123,7 +123,7 @@ Value Renderer::CallMacro(const Function& function, const Arguments& arguments) 
   return Capture(macro.blocks[0]);
 }
 
-std::string Render(const Block& block, const Dict& variables) {
+MarkedText Render(const Block& block, const Dict& variables) {
   Renderer renderer(variables);
   try {
     return renderer.Capture(block);

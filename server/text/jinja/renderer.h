@@ -23,7 +23,7 @@ class Renderer {
   explicit Renderer(const Dict& variables) : variables_(variables) {}
 
   // Runs `block` in a new scope, and returns its output.
-  std::string Capture(const Block& block);
+  MarkedText Capture(const Block& block);
 
   // The line that is being run.
   int Line() const { return line_; }
@@ -45,10 +45,10 @@ class Renderer {
   };
 
   // Statements, in renderer.cc.
-  Flow Run(const Block& block, std::string& out);
-  Flow Run(const Statement& statement, std::string& out);
-  Flow RunIf(const Statement& statement, std::string& out);
-  Flow RunFor(const Statement& statement, std::string& out);
+  Flow Run(const Block& block, MarkedText& out);
+  Flow Run(const Statement& statement, MarkedText& out);
+  Flow RunIf(const Statement& statement, MarkedText& out);
+  Flow RunFor(const Statement& statement, MarkedText& out);
   Value ValueOf(const Statement& statement);
   void Assign(const Expression& target, const Value& value);
   Value CallMacro(const Function& function, const Arguments& arguments);

@@ -3,8 +3,10 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstring>
+#include <array>
+#include <utility>
 
+#include "server/text/jinja/needle.h"
 #include "server/text/unicode.h"
 #include "server/text/utf8.h"
 
@@ -24,15 +26,17 @@ std::string_view OuterWord(std::string_view text, Side side) {
   return side == Side::kLeft ? text.substr(0, text.size() - rest.size()) : text.substr(rest.size());
 }
 
-// The text before the first separator, or after the last.
-std::string_view OuterField(std::string_view text, std::string_view separator, Side side) {
-  if (side == Side::kLeft) return text.substr(0, Search(text, separator));
-  for (size_t end = text.size(); end >= separator.size(); --end) {
-    if (text[end - 1] != separator.back()) continue;
-    Spend(separator.size());
-    if (text.substr(0, end).ends_with(separator)) return text.substr(end);
+// The part of `rest` before its first separator, or after its last. `rest` is the end of `text` for
+// Side::kLeft, and the beginning for Side::kRight.
+std::string_view OuterField(const MarkedText& text, std::string_view rest, const Needle& separator,
+                            Side side) {
+  if (side == Side::kLeft) {
+    const size_t from = text.size() - rest.size();
+    const size_t at = separator.FindIn(text, from);
+    return at == kNowhere ? rest : rest.substr(0, at - from);
   }
-  return text;
+  const size_t at = separator.FindLastIn(text, rest.size());
+  return at == kNowhere ? rest : rest.substr(at + separator.size());
 }
 
 bool HasCase(char32_t code) {
@@ -72,82 +76,95 @@ std::string_view Strip(std::string_view text, Side side,
   return text;
 }
 
-size_t Search(std::string_view text, std::string_view part, size_t from) {
-  const auto* found = static_cast<const char*>(
-      memmem(text.data() + from, text.size() - from, part.data(), part.size()));
-  const size_t at = found == nullptr ? kNowhere : found - text.data();
-  Spend(std::min(at, text.size()) - from + std::min(part.size(), text.size()));
-  return at;
-}
-
-List Split(std::string_view text, std::optional<std::string_view> separator, int64_t limit,
-           Side side) {
-  if (separator && separator->empty()) Fail("the separator is empty");
+List Split(const MarkedText& text, const MarkedText* separator, int64_t limit, Side side) {
+  std::optional<Needle> needle;
+  if (separator != nullptr) needle.emplace(*separator);
+  if (needle && needle->size() == 0) Fail("the separator is empty");
   List parts;
-  for (;; --limit) {
-    if (!separator) text = Strip(text, side);
-    if (!separator && text.empty()) break;
-    std::string_view part = text;
-    if (limit != 0) part = separator ? OuterField(text, *separator, side) : OuterWord(text, side);
-    parts.Push(part);
-    if (part.size() == text.size()) break;
-    const size_t taken = part.size() + separator.value_or("").size();
-    text = text.substr(side == Side::kLeft ? taken : 0, text.size() - taken);
+  for (std::string_view rest = text.str();; --limit) {
+    if (!needle) rest = Strip(rest, side);
+    if (!needle && rest.empty()) break;
+    std::string_view part = rest;
+    if (limit != 0) part = needle ? OuterField(text, rest, *needle, side) : OuterWord(rest, side);
+    parts.Push(text.Part(part));
+    if (part.size() == rest.size()) break;
+    const size_t taken = part.size() + (needle ? needle->size() : 0);
+    rest = rest.substr(side == Side::kLeft ? taken : 0, rest.size() - taken);
   }
   if (side == Side::kRight) std::reverse(parts.items.begin(), parts.items.end());
   return parts;
 }
 
-List SplitLines(std::string_view text) {
+List SplitLines(const MarkedText& text) {
   constexpr std::u32string_view kBreaks = U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029";
+  const std::string_view bytes = text.str();
   List lines;
   size_t begin = 0;
-  for (size_t at = 0; at < text.size();) {
-    const Character next = FirstCharacter(text.substr(at));
+  for (size_t at = 0; at < bytes.size();) {
+    const Character next = FirstCharacter(bytes.substr(at));
     const size_t end = at;
-    at += text.substr(at).starts_with("\r\n") ? 2 : next.bytes;
+    at += bytes.substr(at).starts_with("\r\n") ? 2 : next.bytes;
     if (kBreaks.find(next.code) == kNowhere) continue;
-    lines.Push(text.substr(begin, end - begin));
+    lines.Push(text.Part(bytes.substr(begin, end - begin)));
     begin = at;
   }
-  if (begin < text.size()) lines.Push(text.substr(begin));
+  if (begin < bytes.size()) lines.Push(text.Part(bytes.substr(begin)));
   return lines;
 }
 
-std::string Replace(std::string_view text, std::string_view old, std::string_view with,
-                    int64_t limit) {
-  std::string out;
-  for (; limit != 0; --limit) {
-    const size_t at = Search(text, old);
+MarkedText Replace(const MarkedText& text, const MarkedText& old, const MarkedText& with,
+                   int64_t limit) {
+  const Needle needle(old);
+  const std::string_view bytes = text.str();
+  MarkedText out;
+  size_t done = 0;
+  for (size_t from = 0; limit != 0 && from <= bytes.size(); --limit) {
+    const size_t at = needle.FindIn(text, from);
     if (at == kNowhere) break;
-    Append(out, text.substr(0, at));
+    Append(out, text, bytes.substr(done, at - done));
     Append(out, with);
-    text.remove_prefix(at + old.size());
-    if (!old.empty()) continue;
+    from = done = at + old.size();
     // An empty string is found before each character, and at the end.
-    if (text.empty()) break;
-    const size_t bytes = FirstCharacter(text).bytes;
-    Append(out, text.substr(0, bytes));
-    text.remove_prefix(bytes);
+    if (old.size() == 0) from += at < bytes.size() ? FirstCharacter(bytes.substr(at)).bytes : 1;
   }
-  Append(out, text);
+  Append(out, text, bytes.substr(done));
   return out;
 }
 
-std::string ChangeCase(std::string_view text, Case to) {
-  const bool as_title = to == Case::kCapitalized || to == Case::kTitle;
-  std::string out;
-  for (bool raise = to != Case::kLower; !text.empty();) {
-    const Character next = FirstCharacter(text);
-    const auto map = !raise ? utf8proc_tolower : as_title ? utf8proc_totitle : utf8proc_toupper;
-    if (raise && next.code == U'ß') {
-      out += as_title ? "Ss" : "SS";
-    } else {
-      AppendCharacter(map(static_cast<int32_t>(next.code)), out);
+void AppendMapped(MarkedText& out, const MarkedText& text, CharacterMap convert) {
+  text.ForEachRun([&](std::string_view run, Origin origin) {
+    while (!run.empty()) {
+      const Character next = FirstCharacter(run);
+      Spend(next.bytes);
+      Append(out, convert(next.code, run.substr(0, next.bytes)), origin);
+      run.remove_prefix(next.bytes);
     }
-    raise = RaisesNext(next.code, to);
-    text.remove_prefix(next.bytes);
-  }
+  });
+}
+
+MarkedText EscapeHtml(const String& string) {
+  if (string.markup) return string.text;
+  MarkedText out;
+  AppendMapped(out, string.text, [](char32_t /*code*/, std::string_view bytes) {
+    constexpr std::array kEntities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+    const size_t at = std::string_view("&<>'\"").find(bytes[0]);
+    return std::string(at == kNowhere ? bytes : kEntities.at(at));
+  });
+  return out;
+}
+
+MarkedText ChangeCase(const MarkedText& text, Case to) {
+  const bool as_title = to == Case::kCapitalized || to == Case::kTitle;
+  bool raise_next = to != Case::kLower;
+  MarkedText out;
+  AppendMapped(out, text, [&](char32_t code, std::string_view /*bytes*/) {
+    const bool raise = std::exchange(raise_next, RaisesNext(code, to));
+    if (raise && code == U'ß') return std::string(as_title ? "Ss" : "SS");
+    const auto map = !raise ? utf8proc_tolower : as_title ? utf8proc_totitle : utf8proc_toupper;
+    std::string changed;
+    AppendCharacter(map(static_cast<int32_t>(code)), changed);
+    return changed;
+  });
   return out;
 }
 

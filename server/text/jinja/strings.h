@@ -1,6 +1,8 @@
 // Python's operations on strings, on UTF-8.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -19,15 +21,20 @@ enum class Side : uint8_t { kLeft, kRight, kBoth };
 std::string_view Strip(std::string_view text, Side side,
                        std::optional<std::string_view> characters = std::nullopt);
 
-// Like string_view::find, but in linear time.
-size_t Search(std::string_view text, std::string_view part, size_t from = 0);
+// A null `separator` splits at white space. A negative `limit` means no limit. With Side::kRight,
+// splits are counted from the end.
+List Split(const MarkedText& text, const MarkedText* separator, int64_t limit, Side side);
+List SplitLines(const MarkedText& text);
+MarkedText Replace(const MarkedText& text, const MarkedText& old, const MarkedText& with,
+                   int64_t limit);
 
-// A negative `limit` means no limit. With Side::kRight, splits are counted from the end.
-List Split(std::string_view text, std::optional<std::string_view> separator, int64_t limit,
-           Side side);
-List SplitLines(std::string_view text);
-std::string Replace(std::string_view text, std::string_view old, std::string_view with,
-                    int64_t limit);
+// Replaces each character, given as its code and its bytes, by what `convert` returns for it. The
+// result has the character's origin.
+using CharacterMap = absl::FunctionRef<std::string(char32_t code, std::string_view bytes)>;
+void AppendMapped(MarkedText& out, const MarkedText& text, CharacterMap convert);
+
+// Escapes `string` for HTML, unless it is markup already.
+MarkedText EscapeHtml(const String& string);
 
 enum class Case : uint8_t {
   kLower,
@@ -36,7 +43,7 @@ enum class Case : uint8_t {
   kTitle,       // str.title: a word starts after any character that has no case.
   kJinjaTitle,  // The filter: a word starts after a space, a hyphen or an opening bracket.
 };
-std::string ChangeCase(std::string_view text, Case to);
+MarkedText ChangeCase(const MarkedText& text, Case to);
 
 // \xe9, \u4f60 or \U0001f600.
 std::string HexEscape(char32_t code);

@@ -22,7 +22,8 @@ struct Expression {
     kItem,         // The object and the key.
     kSlice,        // The object, start, stop and step.
     kCall,         // The function and the arguments.
-    kBuiltin,      // A filter or test: its subject and the arguments.
+    kFilter,       // The subject and the arguments. A sign is a filter too.
+    kTest,         // The subject and the arguments.
     kNot,          // One.
     kAnd,          // Two.
     kOr,           // Two.
@@ -33,11 +34,11 @@ struct Expression {
   };
 
   Kind kind = kLiteral;
-  std::string name;  // The name of a variable, attribute or operator.
+  std::string name;  // The name of a variable, attribute, operator, filter or test.
   std::vector<Expression> operands;
   std::vector<std::string> labels;  // The last arguments' keywords, or a comparison's operators.
   Value literal;
-  Builtin builtin = nullptr;
+  Builtin builtin = nullptr;  // Null for a filter or test that is not supported.
   int line = 0;
   int height = 0;  // The height of this subtree.
 };
@@ -65,10 +66,14 @@ struct Statement {
   std::vector<std::string> parameters;
 };
 
-// Throws Error, also for a tag, filter or test that is not supported.
+// Throws Error, also for a tag that is not supported. A filter or test that is not supported fails
+// here only if Jinja would refuse it too, and otherwise when it is reached.
 Block Parse(std::string_view source);
 
+// Throws the Error for a filter or test that is not supported.
+[[noreturn]] void Refuse(const Expression& call);
+
 // Throws Error. `variables` has strings for keys.
-std::string Render(const Block& block, const Dict& variables);
+MarkedText Render(const Block& block, const Dict& variables);
 
 }  // namespace tandem::text::jinja

@@ -14,7 +14,7 @@ Value& Value::operator=(Value&& other) noexcept = default;
 Value::~Value() = default;
 
 Value::Value(String string) {
-  Spend(kStep + string.text.size());
+  Spend(kStep + string.text.Bytes());
   CheckBytes(string.text.size());
   data_ = std::make_shared<const String>(std::move(string));
 }
@@ -50,7 +50,7 @@ void Value::Contain(const Value& inner) {
 
 bool Value::Truth() const {
   if (const std::optional<double> number = AsNumber()) return *number != 0;
-  if (const auto* string = Get<String>()) return !string->text.empty();
+  if (const auto* string = Get<String>()) return !string->text.str().empty();
   if (const auto* list = Get<List>()) return list->kind == List::kGenerator || !list->items.empty();
   if (const auto* dict = Get<Dict>()) return !dict->entries.empty();
   return !Is<Undefined>() && !Is<None>();
@@ -68,7 +68,7 @@ std::optional<double> Value::AsNumber() const {
   return std::nullopt;
 }
 
-const std::string& Value::Text() const {
+const MarkedText& Value::Marked() const {
   const auto* string = Get<String>();
   if (string == nullptr) Fail("expected a string, not {}", Describe());
   return string->text;
@@ -97,9 +97,9 @@ Value Value::Iterate() const {
   } else if (const auto* dict = Get<Dict>()) {
     for (const auto& entry : dict->entries) result.Push(entry.first);
   } else if (const auto* string = Get<String>()) {
-    for (std::string_view rest = string->text; !rest.empty();) {
+    for (std::string_view rest = string->text.str(); !rest.empty();) {
       const size_t bytes = FirstCharacter(rest).bytes;
-      result.Push(rest.substr(0, bytes));
+      result.Push(string->text.Part(rest.substr(0, bytes)));
       rest.remove_prefix(bytes);
     }
   } else if (!Is<Undefined>()) {
@@ -122,7 +122,7 @@ std::vector<Value> Value::Items() && {
 size_t Value::Length() const {
   if (const auto* string = Get<String>()) {
     Spend(string->text.size());
-    return CountCharacters(string->text);
+    return CountCharacters(string->text.str());
   }
   if (const auto* dict = Get<Dict>()) return dict->entries.size();
   if (Is<Undefined>()) return 0;
@@ -149,7 +149,7 @@ void List::Push(Value item) {
 }
 
 const Value* Dict::Find(const Value& key) const {
-  if (const auto* string = key.Get<String>()) return FindName(string->text);
+  if (const auto* string = key.Get<String>()) return FindName(string->text.str());
   for (const auto& entry : entries) {
     if (Equal(entry.first, key)) return &entry.second;
   }
@@ -161,7 +161,7 @@ const Value* Dict::FindName(std::string_view key) const {
     const auto* string = entry.first.Get<String>();
     const bool candidate = string != nullptr && string->text.size() == key.size();
     Spend(1 + (candidate ? key.size() : 0));
-    if (candidate && string->text == key) return &entry.second;
+    if (candidate && string->text.str() == key) return &entry.second;
   }
   return nullptr;
 }

@@ -23,7 +23,7 @@ struct Undefined {
 };
 struct None {};
 struct String {
-  std::string text;
+  MarkedText text;      // Every operation keeps the origin of the bytes that it copies or converts.
   bool markup = false;  // Went through `safe`, so `+` escapes the other side for HTML.
 };
 struct List;
@@ -48,7 +48,9 @@ class Value {
   template <std::same_as<double> Double>
   Value(Double number) : data_(number) {}
   Value(Integer number) : data_(number) {}
-  Value(std::string text) : Value(String{std::move(text)}) {}
+  Value(MarkedText text) : Value(String{std::move(text)}) {}
+  // Text of the template's own. For a part of another string, use MarkedText::Part.
+  Value(std::string text) : Value(MarkedText(std::move(text))) {}
   Value(std::string_view text) : Value(std::string(text)) {}
   Value(const char* text) : Value(std::string(text)) {}
   Value(String string);
@@ -86,7 +88,8 @@ class Value {
   std::optional<double> AsNumber() const;
 
   // These fail on any other type.
-  const std::string& Text() const;
+  const MarkedText& Marked() const;
+  const std::string& Text() const { return Marked().str(); }
   int64_t Index() const;  // An integer, clamped to ±2^62.
   Value AsKey() const;    // Anything but a list or a dict.
 
