@@ -1,6 +1,8 @@
 #include "server/text/marked_text.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 namespace tandem::text {
 namespace {
@@ -69,7 +71,7 @@ std::string MarkedText::ToMarkedString() const {
 }
 
 bool MarkedText::HasClientText(size_t begin, size_t end) const {
-  const auto range = RangeFrom(begin);
+  const Range* range = RangeFrom(begin);
   return begin < end && range != client_.end() && range->begin < end;
 }
 
@@ -82,8 +84,8 @@ void MarkedText::Append(const MarkedText& source, std::string_view part) {
   if (part.empty()) return;
   const size_t begin = part.data() - source.text_.data();
   const size_t end = begin + part.size();
-  for (auto range = source.RangeFrom(begin); range != source.client_.end() && range->begin < end;
-       ++range) {
+  for (const Range* range = source.RangeFrom(begin);
+       range != source.client_.end() && range->begin < end; ++range) {
     AddRange(size() + std::max<size_t>(range->begin, begin) - begin,
              size() + std::min<size_t>(range->end, end) - begin);
   }
@@ -96,7 +98,7 @@ MarkedText MarkedText::Part(std::string_view part) const {
   return result;
 }
 
-std::vector<MarkedText::Range>::const_iterator MarkedText::RangeFrom(size_t at) const {
+const MarkedText::Range* MarkedText::RangeFrom(size_t at) const {
   return std::partition_point(client_.begin(), client_.end(),
                               [&](const Range& range) { return range.end <= at; });
 }

@@ -6,11 +6,11 @@
 // are bytes that UTF-8 never uses, so no client can send one.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 namespace tandem::text {
 
@@ -69,11 +69,12 @@ class MarkedText {
   };
 
   // The first range that ends after the byte `at`.
-  std::vector<Range>::const_iterator RangeFrom(size_t at) const;
+  const Range* RangeFrom(size_t at) const;
   void AddRange(size_t begin, size_t end);
 
   std::string text_;
-  std::vector<Range> client_;  // In order. None is empty, and no two touch.
+  // In order. None is empty, and no two touch.
+  absl::InlinedVector<Range, 2> client_;
 };
 
 }  // namespace tandem::text

@@ -25,10 +25,12 @@ char32_t StandIn(char32_t code) {
   return range == nullptr ? code : range->stand_in;
 }
 
-// Returns the offset of the first byte that is at least `lead`, or the size of `text`.
+// Returns the offset of the first byte that is at least `lead`, or the size of `text`. `lead` is
+// not ASCII.
 size_t BytesBelow(std::string_view text, uint8_t lead) {
+  if (text.empty() || static_cast<uint8_t>(text[0]) >= lead) return 0;
   const auto high = [&](char byte) { return static_cast<uint8_t>(byte) >= lead; };
-  return std::find_if(text.begin(), text.end(), high) - text.begin();
+  return std::find_if(text.begin() + AsciiBytes(text), text.end(), high) - text.begin();
 }
 
 int CombiningClass(int32_t code) { return utf8proc_get_property(code)->combining_class; }

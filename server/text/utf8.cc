@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 namespace tandem::text {
@@ -73,11 +74,21 @@ size_t CountCharacters(std::string_view text) {
   return count;
 }
 
+size_t AsciiBytes(std::string_view text) {
+  size_t at = 0;
+  for (uint64_t word = 0; at + sizeof(word) <= text.size(); at += sizeof(word)) {
+    std::memcpy(&word, text.data() + at, sizeof(word));
+    if ((word & 0x8080808080808080) != 0) break;
+  }
+  while (at < text.size() && static_cast<uint8_t>(text[at]) < 0x80) ++at;
+  return at;
+}
+
 size_t ValidUtf8Bytes(std::string_view text) {
   size_t at = 0;
   while (at < text.size()) {
     if (static_cast<uint8_t>(text[at]) < 0x80) {
-      ++at;
+      at += AsciiBytes(text.substr(at));
       continue;
     }
     int32_t code = 0;

@@ -28,6 +28,9 @@ std::string_view WithoutBom(std::string_view text);
 
 size_t CountCharacters(std::string_view text);
 
+// Returns the length of the longest prefix that is ASCII.
+size_t AsciiBytes(std::string_view text);
+
 // Returns the length of the longest prefix that is valid UTF-8.
 size_t ValidUtf8Bytes(std::string_view text);
 
