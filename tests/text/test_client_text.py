@@ -90,6 +90,7 @@ class KimiReference(Reference):
 
 
 def load(probe, name, folder, markers=MARKERS):
+    reference: Reference
     if name == "kimi":
         reference = KimiReference(folder, list(dict.fromkeys([*markers, "<think>"])))
     else:
@@ -263,7 +264,9 @@ def test_merging_cannot_reach_a_control_token(probe, tmp_path):
     """These special tokens are in the vocabulary of BPE too, and no pattern cuts them apart."""
     for ignore_merges, special in product([False, True], ["US", "<>"]):
         vocabulary = {symbol: byte for byte, symbol in SYMBOLS.items()} | {special: 256}
-        tokenizer = Tokenizer(models.BPE(vocabulary, [tuple(special)], ignore_merges=ignore_merges))
+        tokenizer = Tokenizer(
+            models.BPE(vocabulary, [(special[0], special[1])], ignore_merges=ignore_merges)
+        )
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.add_special_tokens([special])
         tokenizer.save(str(tmp_path / "tokenizer.json"))

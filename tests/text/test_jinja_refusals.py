@@ -1,5 +1,7 @@
 """What the template language lacks is refused by name, and what runs away is stopped."""
 
+import re
+
 import pytest
 from jinja2 import TemplateError
 from jinja_reference import render
@@ -10,31 +12,41 @@ END = "{% endfor %}"
 STATE = "{% set ns = namespace(x='x', y=[1]) %}"
 
 
-@pytest.mark.parametrize(
-    ("source", "named"),
-    [
-        ("{% include 'other' %}", "the tag include"),
-        ("{% import 'other' as x %}", "the tag import"),
-        ("{% call f() %}{% endcall %}", "the tag call"),
-        ("{% for x in [] recursive %}{% endfor %}", "recursive loops"),
-        ("{{ 'a' | wordwrap }}", "the filter wordwrap"),
-        ("{{ ['a'] | map('urlize') | list }}", "the filter urlize"),
-        ("{{ 'a' is escaped }}", "the test escaped"),
-        ("{{ 'a'.zfill(3) }}", "the method zfill of a string"),
-        ("{{ [].append(3) }}", "the method append of a list"),
-        ("{{ lipsum() }}", "the function lipsum"),
-        ("{{ '1' | int(base=2) }}", "the argument base"),
-        ("{{ range(*[1]) }}", "unpacking arguments"),
-        ("{{ '%5.2f' % 1 }}", "formats other than %s and %d"),
-        ("{{ '{:>3}'.format(1) }}", "the format field {:>3}"),
-        ("{{ range(3) }}", "printing a range"),
-        ("{% set x = [1] | select %}{{ x | list }}{{ x | list }}", "reading a generator twice"),
-    ],
-)
+UNSUPPORTED = [
+    ("{% include 'other' %}", "the tag include"),
+    ("{% import 'other' as x %}", "the tag import"),
+    ("{% with x = 1 %}{{ x }}{% endwith %}", "the tag with"),
+    ("{{ dict(a=1, **{}) }}", "unpacking arguments"),
+    ("{% call f() %}{% endcall %}", "the tag call"),
+    ("{% for x in [] recursive %}{% endfor %}", "recursive loops"),
+    ("{{ 'a' | wordwrap }}", "the filter wordwrap"),
+    ("{{ ['a'] | map('urlize') | list }}", "the filter urlize"),
+    ("{{ 'a' is escaped }}", "the test escaped"),
+    ("{{ 'a'.zfill(3) }}", "the method zfill of a string"),
+    ("{{ [].append(3) }}", "the method append of a list"),
+    ("{{ lipsum() }}", "the function lipsum"),
+    ("{{ '1' | int(base=2) }}", "the argument base"),
+    ("{{ range(*[1]) }}", "unpacking arguments"),
+    ("{{ '%5.2f' % 1 }}", "formats other than %s and %d"),
+    ("{{ '{:>3}'.format(1) }}", "the format field {:>3}"),
+    ("{{ range(3) }}", "printing a range"),
+    ("{% set x = [1] | select %}{{ x | list }}{{ x | list }}", "reading a generator twice"),
+]
+
+
+@pytest.mark.parametrize(("source", "named"), UNSUPPORTED)
 def test_what_is_unsupported_is_named_with_its_line(probe, source, named):
     with pytest.raises(RefusedError, match=r"line 2: .* not supported") as refusal:
         probe.render("first\n" + source, {})
     assert named in str(refusal.value)
+
+
+def test_what_is_unsupported_fails_only_the_render_that_reaches_it(probe):
+    for unsupported, named in UNSUPPORTED:
+        source = "a{% for _ in items %}" + unsupported + "{% endfor %}b"
+        assert probe.render(source, {"items": []}) == render(source, {"items": []})
+        with pytest.raises(RefusedError, match=re.escape(named)):
+            probe.render(source, {"items": [1]})
 
 
 @pytest.mark.parametrize(("use", "named"), [("| from_json", "filter"), ("is json", "test")])

@@ -41,6 +41,8 @@ Value Renderer::Operate(const Expression& expression) {
     case Expression::kTest:
       if (expression.builtin == nullptr) Refuse(expression);
       return expression.builtin(first, EvaluateArguments(expression));
+    case Expression::kUnpacked:
+      Fail("unpacking arguments with * is not supported");
     case Expression::kNot:
       return !first.Truth();
     case Expression::kAnd:

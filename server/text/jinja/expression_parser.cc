@@ -130,12 +130,12 @@ Expression ExpressionParser::Test(Expression subject) {
 
 Expression ExpressionParser::WithArguments(Expression call) {
   while (!in_.Accept(")")) {
-    if (in_.SeesAny({"*", "**"})) Fail("unpacking arguments with * is not supported");
-    if (in_.Sees("=", 1) || !call.labels.empty()) {
+    const bool unpacked = in_.Accept("*") || in_.Accept("**");
+    if (!unpacked && (in_.Sees("=", 1) || !call.labels.empty())) {
       call.labels.push_back(in_.TakeName());
       in_.Expect("=");
     }
-    Adopt(call, Conditional());
+    Adopt(call, unpacked ? Node(Expression::kUnpacked, Conditional()) : Conditional());
     if (!in_.Sees(")")) in_.Expect(",");
   }
   return call;

@@ -115,8 +115,21 @@ class Parser {
     } else if (tag.starts_with("end") || tag == "else" || tag == "elif") {
       Fail("unexpected {}", tag);
     } else {
-      Fail("the tag {} is not supported", tag);
+      UnsupportedTag(tag, statement);
     }
+  }
+
+  // Skips one of Jinja's other tags, with its body.
+  void UnsupportedTag(const std::string& tag, Statement& statement) {
+    statement.kind = Statement::kUnsupported;
+    statement.name = fmt::format("the tag {} is not supported", tag);
+    const bool has_body = tag == "autoescape" || tag == "block" || tag == "call" || tag == "with";
+    if (!has_body && tag != "extends" && tag != "from" && tag != "import" && tag != "include" &&
+        tag != "print") {
+      Fail("{}", statement.name);
+    }
+    while (in_.Peek().kind != Lexeme::kEnd && !in_.Sees("%}")) in_.Take();
+    if (has_body) Body(statement, {"end" + tag});
   }
 
   void If(Statement& statement) {
@@ -141,7 +154,10 @@ class Parser {
     in_.Expect("in");
     statement.expressions.push_back(expressions_.Tuple(&ExpressionParser::Or));
     if (in_.Accept("if")) statement.expressions.push_back(expressions_.Conditional());
-    if (in_.Sees("recursive")) Fail("recursive loops are not supported");
+    if (in_.Accept("recursive")) {
+      statement.kind = Statement::kUnsupported;
+      statement.name = "recursive loops are not supported";
+    }
     const bool in_loop = std::exchange(in_loop_, true);
     const std::string next = Body(statement, {"endfor", "else"});
     in_loop_ = in_loop;
@@ -190,6 +206,9 @@ class Parser {
 Block Parse(std::string_view source) {
   Block block = Parser(source).Run();
   RefuseUnknownNames(block);
+  for (const Statement& statement : block) {
+    if (statement.kind == Statement::kUnsupported) throw Error(statement.name, statement.line);
+  }
   return block;
 }
 

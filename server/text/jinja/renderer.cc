@@ -46,6 +46,8 @@ Renderer::Flow Renderer::Run(const Statement& statement, MarkedText& out) {
       return Flow::kBreak;
     case Statement::kContinue:
       return Flow::kContinue;
+    case Statement::kUnsupported:
+      Fail("{}", statement.name);
   }
   return Flow::kNext;
 }

@@ -31,6 +31,7 @@ struct Expression {
     kComparison,   // Two or more, as in a < b < c.
     kConditional,  // The condition, and the values for true and false.
     kCaptured,     // None: the output of the enclosing set or filter block.
+    kUnpacked,     // One: an argument after * or **, which fails if it is reached.
   };
 
   Kind kind = kLiteral;
@@ -56,6 +57,7 @@ struct Statement {
     kMacro,  // The parameters' defaults; the body.
     kBreak,
     kContinue,
+    kUnsupported,  // Valid Jinja that fails if it is reached. `name` is the error's message.
   };
 
   Kind kind;
@@ -66,8 +68,8 @@ struct Statement {
   std::vector<std::string> parameters;
 };
 
-// Throws Error, also for a tag that is not supported. A filter or test that is not supported fails
-// here only if Jinja would refuse it too, and otherwise when it is reached.
+// Throws Error for what Jinja would refuse too, and for an unsupported tag that every render would
+// reach. Anything else that is not supported fails when it is reached.
 Block Parse(std::string_view source);
 
 // Throws the Error for a filter or test that is not supported.
