@@ -5,13 +5,14 @@ tandem_library(grammar GLOB grammar/*.cc USES tandem_json)
 set_target_properties(tandem_grammar PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
-tandem_library(server GLOB *.cc api/*.cc api/*/*.cc frontend/*.cc lifecycle/*.cc net/*.cc
-  USES tandem_access tandem_grammar tandem_scheduler tandem_proto ${GRPC_REFLECTION} Boost::headers
-       PkgConfig::prometheus)
+tandem_library(net GLOB net/*.cc
+  USES tandem_access tandem_json tandem_proto ${GRPC_REFLECTION} Boost::headers)
+tandem_library(server GLOB *.cc api/*.cc api/*/*.cc frontend/*.cc lifecycle/*.cc
+  USES tandem_net tandem_grammar tandem_scheduler PkgConfig::prometheus)
 
 # Most of the compile time goes into the templates of a few libraries. So the unity batches follow
 # those libraries, and each is compiled once. A later line overrides an earlier one.
-set_target_properties(tandem_server PROPERTIES UNITY_BUILD_MODE GROUP)
+set_target_properties(tandem_net tandem_server PROPERTIES UNITY_BUILD_MODE GROUP)
 function(server_batch name)
   tandem_sources(sources ${ARGN})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})

@@ -1,19 +1,17 @@
 #include "worker/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
 #include <bit>
-#include <exception>
 #include <mutex>
 #include <utility>
 
 #include "proto/work.h"
-#include "transport/socket.h"
 
 namespace tandem::worker {
 
@@ -24,7 +22,7 @@ struct Metrics::Series {
   auto Add(Builder builder, const std::string& name, const std::string& help, const Args&... args) {
     return &builder.Name("tandem_rank_" + name)
                 .Help(help)
-                .Register(*registry)
+                .Register(registry)
                 .Add({{"pool", pool}}, args...);
   }
   prometheus::Gauge* Gauge(const std::string& name, const std::string& help);
@@ -35,12 +33,12 @@ struct Metrics::Series {
         .Name("tandem_rank_" + name)
         .Help(help)
         .Labels({{"pool", pool}})
-        .Register(*registry);
+        .Register(registry);
   }
   prometheus::Histogram* StepSeconds();
 
   std::string pool;
-  std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
+  prometheus::Registry registry;
   prometheus::Gauge* weight_bytes = Gauge("weight_bytes", "Memory that the weights take.");
   prometheus::Gauge* pages_total = Gauge("kv_pages", "KV pages of 64 tokens.");
   prometheus::Gauge* pages_used = Gauge("kv_pages_used", "KV pages that requests hold.");
@@ -72,7 +70,6 @@ struct Metrics::Series {
       Counter("exposed_communication_seconds_total", "Time spent waiting for other ranks' rows.");
   std::mutex work_mutex;
   cluster::Work work;
-  std::unique_ptr<prometheus::Exposer> exposer;
 };
 
 prometheus::Gauge* Metrics::Series::Gauge(const std::string& name, const std::string& help) {
@@ -96,22 +93,9 @@ Metrics::Metrics(const std::string& pool) : series_(std::make_unique<Series>(poo
 }
 Metrics::~Metrics() = default;
 
-absl::StatusOr<Address> Metrics::Expose(const Address& address) {
-  ASSIGN_OR_RETURN(const std::vector<Address> resolved, transport::Resolve(address));
-  Address bound = resolved.front();
-  try {
-    series_->exposer = std::make_unique<prometheus::Exposer>(bound.ToString());
-  } catch (const std::exception& error) {
-    // The library does not say why, but the system does when asked for the same address.
-    RETURN_IF_ERROR(transport::ListenTcp(bound).status());
-    return Unavailable("cannot listen on {}: {}", bound.ToString(), error.what());
-  }
-  series_->exposer->RegisterCollectable(series_->registry);
-  bound.port = series_->exposer->GetListeningPorts().front();
-  return bound;
+std::string Metrics::Render() const {
+  return prometheus::TextSerializer().Serialize(series_->registry.Collect());
 }
-
-void Metrics::MarkReady() { series_->exposer->RegisterCollectable({}, "/ready"); }
 
 void Metrics::SetCapacity(int kv_pages, uint64_t weight_bytes) {
   series_->pages_total->Set(kv_pages);

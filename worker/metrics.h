@@ -7,8 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "base/address.h"
-#include "base/status.h"
 #include "engine/unit/options.h"
 #include "tandem/cluster/worker.pb.h"
 
@@ -33,10 +31,8 @@ class Metrics {
   explicit Metrics(const std::string& pool);
   ~Metrics();
 
-  // Serves them over HTTP until this is destroyed, and returns the address with its port.
-  absl::StatusOr<Address> Expose(const Address& address);
-  // From now on /ready at that address answers 200 instead of 404. Only after Expose.
-  void MarkReady();
+  // In Prometheus' text format.
+  std::string Render() const;
 
   void SetCapacity(int kv_pages, uint64_t weight_bytes);
   // Reads only the pages and the numbers of requests.

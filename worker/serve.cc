@@ -8,6 +8,7 @@
 #include "kernels/host/machine.h"
 #include "transport/kv/link.h"
 #include "worker/device_id.h"
+#include "worker/metrics_server.h"
 #include "worker/prefix_cache.h"
 #include "worker/router_set.h"
 #include "worker/startup.h"
@@ -75,7 +76,7 @@ WorkerOptions OptionsOfRank(WorkerOptions options, cluster::Pool pool, Membershi
 
 // `unit` is null for a rank that is alone.
 absl::Status ServeRank(const WorkerOptions& options, const ServiceSpec& spec, const std::string& id,
-                       Metrics& metrics, const Address& metrics_address, Membership* unit) {
+                       Metrics& metrics, MetricsServer& metrics_server, Membership* unit) {
   // The other ranks may be waiting for this one, so after an error it exits without cleaning up.
   const auto checked = [unit](absl::Status status) {
     if (unit != nullptr && !status.ok()) unit->Fail(status);
@@ -93,14 +94,14 @@ absl::Status ServeRank(const WorkerOptions& options, const ServiceSpec& spec, co
 
   const auto on_first_join = [&] {
     if (unit != nullptr) unit->BeginServing();
-    metrics.MarkReady();
-    if (options.on_ready) options.on_ready(id, metrics_address);
+    metrics_server.MarkReady();
+    if (options.on_ready) options.on_ready(id, metrics_server.address());
   };
   StepLoop loop(context, **service, on_first_join, options.engine.unit.group);
   const RouterSet routers(
       unit != nullptr ? std::vector{unit->leader()} : options.routers,
       unit != nullptr ? unit->dialer() : Dialer::ForRouters(options.credentials),
-      MakeHello(id, spec.pool, context, metrics_address), loop.Events(), options.timeouts);
+      MakeHello(id, spec.pool, context, metrics_server.address()), loop.Events(), options.timeouts);
   RETURN_IF_ERROR(checked(loop.Run(options.drain)));
   if (unit != nullptr) unit->EndServing();
   return absl::OkStatus();
@@ -135,15 +136,15 @@ absl::Status Serve(const WorkerOptions& options, const ServiceSpec& spec) {
   if (options.gpu) kernels::UseGpu(*options.gpu);
   const std::string pool = spec.pool == cluster::POOL_PREFILL ? "prefill" : "decode";
   Metrics metrics(pool);
-  const absl::StatusOr<Address> metrics_address = metrics.Expose(options.metrics);
-  RETURN_IF_ERROR(Annotate(metrics_address.status(), "--metrics"));
+  const auto metrics_server = MetricsServer::Start(options, metrics);
+  RETURN_IF_ERROR(Annotate(metrics_server.status(), "--metrics"));
 
   std::unique_ptr<Membership> unit;
   if (options.ranks > 1) {
     ASSIGN_OR_RETURN(unit, Membership::Join(options, pool));
   }
   return ServeRank(OptionsOfRank(options, spec.pool, unit.get()), spec,
-                   unit ? unit->roster().unit_id() : NewWorkerId(pool), metrics, *metrics_address,
+                   unit ? unit->roster().unit_id() : NewWorkerId(pool), metrics, **metrics_server,
                    unit.get());
 }
 

@@ -114,7 +114,9 @@ absl::Status ServeUntilStopped(const Settings& settings, const RouterAddresses& 
 absl::Status RunUp(const Settings& settings) {
   RETURN_IF_ERROR(CheckUnits(settings));
   // Check the credentials before a download that may take hours.
-  RETURN_IF_ERROR(access::Credentials::Load(settings.access).status());
+  server::RouterOptions router_options = settings.router;
+  ASSIGN_OR_RETURN(router_options.credentials, access::Credentials::Load(settings.access));
+  RETURN_IF_ERROR(server::CheckAccess(router_options));
   const bool has_workers = settings.prefill_units + settings.decode_units > 0;
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    FindModel(settings.model, has_workers ? FilesFor(settings.worker.engine)
