@@ -163,7 +163,6 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Start(const RouterOptions& optio
     return InvalidArgument("the router needs the model's vocab_size and max_positions");
   }
   RETURN_IF_ERROR(CheckAccess(options));
-  RaiseDescriptorLimit();
   ASSIGN_OR_RETURN(const ServedModel model, ServedModel::Load(options));
   auto router = std::make_unique<RunningRouter>(options, NewRouterId(), model);
   RETURN_IF_ERROR(router->Listen());

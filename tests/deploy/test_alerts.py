@@ -119,3 +119,14 @@ def test_alerts_fire_for_their_release_alone(source, tmp_path):
     absent = {"job": "tandem-router"} | ({"release": "serving/llm"} if source == "chart" else {})
     tests.append({"interval": "1m", "promql_expr_test": [firing("NoRouter", 2, absent)]})
     run_tests(tmp_path, rules, tests)
+
+
+def test_a_cost_without_prices_is_no_loss(tmp_path):
+    _, minute, series = CASES["LosingMoney"]
+    costs = {name: values for name, values in series.items() if "revenue" not in name}
+    test = {
+        "interval": "1m",
+        "input_series": inputs(costs, "serving/llm", True, minute),
+        "promql_expr_test": [firing("LosingMoney", minute)],
+    }
+    run_tests(tmp_path, yaml.safe_load(ALERTS.read_text()), [test])

@@ -81,6 +81,6 @@ def test_an_upgrade_keeps_the_secrets(api):
 
     api.helm("install", *release)
     secrets, _ = state()
-    assert len({*secrets.values()}) == 2
+    assert len({*secrets.values()}) == 3
     api.helm("upgrade", *release, values={"router": {"replicas": 5}})
     assert state() == (secrets, 5)

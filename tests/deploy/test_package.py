@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import socket
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from containers import answers, expect_answer
 from programs import attempt, call
 
 from support.front_end import TINY_V3
-from support.process import BUILD, ROOT, Process, only_error, run, wait_for
+from support.process import BUILD, ROOT, TIMEOUT, Process, only_error, run, wait_for
 from support.units import held_port
 
 UNITS = ["tandem-up", "tandem-router", "tandem-prefill@0", "tandem-decode@0"]
@@ -113,3 +114,15 @@ def test_the_units_commands_serve_and_stop(prefix, units):
         wait_for(lambda: answers(f"http://{front_end['http']}/ready"), "both pools")
         expect_answer(prefix, front_end["grpc"], {})
         assert [service.stop() for service in services] == [0] * len(units)
+
+
+def test_a_workers_rank_feeds_the_watchdog_of_its_unit(prefix):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, held_port() as join:
+        systemd.bind("")
+        systemd.settimeout(TIMEOUT)
+        # systemd names the unit's main process, which is not the rank.
+        env = {"WATCHDOG_PID": "1", "WATCHDOG_USEC": "1000000"}
+        env["NOTIFY_SOCKET"] = "@" + systemd.getsockname()[1:].decode()
+        env |= {"TANDEM_MODEL": str(TINY_V3), "TANDEM_THREADS": "1", "TANDEM_ROUTER": join}
+        with start_unit(prefix, "tandem-decode@0", env):
+            assert systemd.recv(100) == b"WATCHDOG=1"
