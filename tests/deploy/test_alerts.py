@@ -126,7 +126,7 @@ def test_a_cost_without_prices_is_no_loss(tmp_path):
     costs = {name: values for name, values in series.items() if "revenue" not in name}
     test = {
         "interval": "1m",
-        "input_series": inputs(costs, "serving/llm", True, minute),
+        "input_series": [*inputs(costs, "serving/llm", True, minute)],
         "promql_expr_test": [firing("LosingMoney", minute)],
     }
     run_tests(tmp_path, yaml.safe_load(ALERTS.read_text()), [test])

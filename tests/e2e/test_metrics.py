@@ -1,7 +1,10 @@
 """The router's metrics, as Prometheus' own parser reads them."""
 
 import re
+import time
+from contextlib import closing
 
+from support.answers import random_request
 from support.front_end import ENDLESS, EXPECTED, FrontEnd, ask
 from support.process import ROOT, wait_for
 
@@ -62,6 +65,27 @@ def test_gauges_follow_a_request():
         front_end.await_metric("vllm:kv_cache_usage_perc", 0)
         front_end.send("/v1/chat/completions", ask("Hi"))
         front_end.await_metric("vllm:num_requests_waiting", 1)
+
+
+def test_a_prompt_that_is_being_computed_is_running_and_not_waiting():
+    # With a step for each token, a prompt lasts for many heartbeats.
+    with FrontEnd(worker_flags=["--chunk-tokens", 1, "--prefix-cache", "off"]) as front_end:
+
+        def gauges_before_the_first_token():
+            first_tokens = front_end.metrics()["tandem_time_to_first_token_seconds_count"]
+            with closing(front_end.send("/v1/completions", random_request(0, 4000, 2))):
+                while True:
+                    metrics = front_end.metrics()
+                    # If this test was held up until then, it tries again.
+                    if metrics["tandem_time_to_first_token_seconds_count"] > first_tokens:
+                        return None
+                    if metrics["vllm:num_requests_running"]:
+                        return metrics
+                    time.sleep(0.01)
+
+        metrics = wait_for(gauges_before_the_first_token, "a prompt to count as running")
+    assert metrics["vllm:num_requests_waiting"] == metrics["tandem_requests_waiting"] == 0
+    assert metrics["vllm:num_requests_running"] == metrics["tandem_requests_running"] == 1
 
 
 def test_drafts_are_counted_and_some_of_a_hot_story_are_rejected():
