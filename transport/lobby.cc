@@ -14,9 +14,12 @@ namespace {
 
 constexpr std::chrono::seconds kRefusalLogPeriod{10};
 
-// An IPv6 zone is left out, since it may be spelled as a name or as a number.
+// Libraries differ in how they spell an IPv6 zone and an IPv4-mapped address, so the key has no
+// zone, and plain IPv4.
 std::string PeerKey(const Address& peer) {
-  return Address{peer.host.substr(0, peer.host.find('%')), peer.port}.ToString();
+  std::string host = peer.host.substr(0, peer.host.find('%'));
+  if (host.find('.') != std::string::npos) host.erase(0, host.rfind(':') + 1);
+  return Address{host, peer.port}.ToString();
 }
 
 }  // namespace

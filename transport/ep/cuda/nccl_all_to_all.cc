@@ -22,9 +22,14 @@ using kernels::cuda::OpenLibrary;
   F(ncclCommAbort) F(ncclMemAlloc) F(ncclMemFree) F(ncclCommWindowRegister) F(ncclDevCommCreate)
 // clang-format on
 
-// NCCL's RAS service would listen on the network for the process's whole life, and admit anyone.
 // This runs before main, since the environment must not change once there are threads.
-[[gnu::constructor]] void TurnNcclRasOff() { setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0); }
+[[gnu::constructor]] void CloseNcclDefaults() {
+  // The RAS service would listen on the network for the process's whole life, and admit anyone.
+  setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
+  // With this, a constant would replace the random number that NCCL's peers must send. It is not
+  // needed, since the ranks share NCCL's id over the mesh.
+  unsetenv("NCCL_COMM_ID");
+}
 
 struct NcclFunctions {
   TANDEM_NCCL_FUNCTIONS(TANDEM_DECLARE_FUNCTION)
