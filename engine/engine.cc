@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/config/families.h"
 #include "engine/config/read_layers.h"
 #include "engine/kv_budget.h"
 #include "engine/model_identity.h"
@@ -39,7 +38,8 @@ absl::StatusOr<std::unique_ptr<Weights>> OpenWeights(const EngineOptions& option
   return options.random_weights ? Weights::Random(config) : Weights::Open(options.model);
 }
 
-// `config` must outlive the result.
+// `config` must outlive the result. The fingerprint finds most changes early, and the balancer's
+// checksums find the others.
 Balancer::Reopen Reopener(const EngineOptions& options, const ModelConfig& config,
                           const Weights& loaded) {
   return [options, &config, fingerprint = loaded.Fingerprint()] {
@@ -92,8 +92,12 @@ class DeviceEngine final : public Engine {
     std::optional<MtpWeights> mtp;
   };
 
-  absl::StatusOr<LoadPlan> PlanLoad(const EngineOptions& options, const Weights& weights,
-                                    kernels::KvDtype kv_dtype);
+  absl::StatusOr<LoadPlan> PlanLoad(const EngineOptions& options, kernels::KvDtype kv_dtype) const;
+  // Completes `info_.identity`, and returns the name that Identity::fingerprint describes.
+  absl::StatusOr<std::string> IdentifyWeights(const EngineOptions& options, const Weights& weights);
+  void ShareWeights(const std::string& name, LoadPlan& plan);
+  absl::Status FillInfo(const EngineOptions& options, const Weights& weights,
+                        const std::string& name);
   absl::StatusOr<LoadedWeights> LoadWeights(const EngineOptions& options, WeightLoader& loader,
                                             bool with_mtp) const;
 
@@ -112,22 +116,57 @@ class DeviceEngine final : public Engine {
 };
 
 absl::StatusOr<LoadPlan> DeviceEngine::PlanLoad(const EngineOptions& options,
-                                                const Weights& weights, kernels::KvDtype kv_dtype) {
-  const kernels::DeviceInfo& device = device_->info();
-  LoadPlan plan{.kv_dtype = kv_dtype, .share_experts = !Unit::IsNeeded(options.unit, config_)};
+                                                kernels::KvDtype kv_dtype) const {
+  LoadPlan plan{.kv_dtype = kv_dtype,
+                .share_experts = !Unit::IsNeeded(options.unit, config_),
+                .checksum_experts = Unit::Rebalances(options.unit)};
   ASSIGN_OR_RETURN(plan.local_experts, Unit::InitialExperts(options.unit, config_));
-  ASSIGN_OR_RETURN(plan.quantization, ChooseQuantization(options.weights, device));
-  if (!options.share_weights || !device.has_packed_formats) return plan;
+  ASSIGN_OR_RETURN(plan.quantization, ChooseQuantization(options.weights, device_->info()));
+  return plan;
+}
+
+absl::StatusOr<std::string> DeviceEngine::IdentifyWeights(const EngineOptions& options,
+                                                          const Weights& weights) {
+  ASSIGN_OR_RETURN(info_.identity.weights, weights.Digest({}));
+  const std::string fingerprint = ModelFingerprint(config_, weights);
+  info_.fingerprint = WithQuantization(fingerprint, options);
+  std::string name = WithQuantization(ExactName(fingerprint, info_.identity), options);
+  // The ranks compared their models when they met, but a file may have been replaced since.
+  if (options.unit.group != nullptr) {
+    RETURN_IF_ERROR(CheckRanksAgree(*options.unit.group, name, info_.identity));
+  }
+  return name;
+}
+
+void DeviceEngine::ShareWeights(const std::string& name, LoadPlan& plan) {
   auto shared = SharedWeights::Open(
-      weights, fmt::format("{} {} {}", ModelFingerprint(options, config_, weights),
-                           device.arithmetic, plan.share_experts));
+      fmt::format("{} {} {}", name, device_->info().arithmetic, plan.share_experts));
   if (!shared.ok()) {
     spdlog::warn("keeping its own copy of the weights: {}", Message(shared.status()));
-    return plan;
+    return;
   }
   shared_weights_ = *std::move(shared);
   plan.shared = &shared_weights_->arena();
-  return plan;
+}
+
+absl::Status DeviceEngine::FillInfo(const EngineOptions& options, const Weights& weights,
+                                    const std::string& name) {
+  const kernels::DeviceInfo& device = device_->info();
+  const auto origin = [&](const std::string& model) {
+    return fmt::format("{} {}{}", model, device.arithmetic,
+                       unit_ && unit_->dispatches_fp8() ? " fp8-dispatch" : "");
+  };
+  info_.architecture = config_.model_type;
+  info_.device = device.description;
+  info_.vocab_size = config_.vocab_size;
+  info_.max_positions = config_.max_positions;
+  info_.kv_origin = origin(name);
+  info_.asynchronous = device.is_gpu;
+  if (unit_) info_.unit = unit_->description();
+  if (!options.digest_weights) return absl::OkStatus();
+  ASSIGN_OR_RETURN(info_.checkpoint, NamesOf(config_, weights, info_.identity));
+  info_.format1_kv_origin = origin(WithQuantization(info_.checkpoint.format1, options));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<DeviceEngine::LoadedWeights> DeviceEngine::LoadWeights(const EngineOptions& options,
@@ -147,7 +186,9 @@ absl::StatusOr<DeviceEngine::LoadedWeights> DeviceEngine::LoadWeights(const Engi
 }
 
 absl::Status DeviceEngine::Open(const EngineOptions& options) {
-  ASSIGN_OR_RETURN(config_, ReadModelConfig(options.model));
+  ASSIGN_OR_RETURN(IdentifiedConfig model, ReadIdentifiedConfig(options.model));
+  config_ = std::move(model.config);
+  info_.identity = std::move(model.identity);
   ASSIGN_OR_RETURN(const kernels::KvDtype kv_dtype, ChooseKvDtype(config_, options.kv_dtype));
   ASSIGN_OR_RETURN(device_, kernels::OpenDevice(options.device, options.isa, options.threads));
   if (device_->info().has_packed_formats) cpu_sharing_table_ = ShareCores(*device_);
@@ -157,7 +198,9 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
     spdlog::warn("the checkpoint has more layers than the {} of config.json", layers);
   }
 
-  ASSIGN_OR_RETURN(LoadPlan plan, PlanLoad(options, *weights, kv_dtype));
+  ASSIGN_OR_RETURN(LoadPlan plan, PlanLoad(options, kv_dtype));
+  ASSIGN_OR_RETURN(const std::string name, IdentifyWeights(options, *weights));
+  if (options.share_weights && device_->info().has_packed_formats) ShareWeights(name, plan);
   WeightLoader loader(config_, *weights, *device_, std::move(plan), experts_);
   const bool with_mtp = options.mtp && MtpWeights::AreIn(*weights, config_);
   const uint64_t free = device_->memory().Usage().free;
@@ -189,28 +232,19 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
                            *device_));
   runner_->SetKvCache(*kv_);
 
-  ASSIGN_OR_RETURN(std::string kv_origin,
-                   KvOrigin(options, config_, *weights, device_->info().arithmetic,
-                            unit_ && unit_->dispatches_fp8()));
-  info_ = {.architecture = config_.model_type,
-           .device = device_->info().description,
-           .vocab_size = config_.vocab_size,
-           .max_positions = config_.max_positions,
-           .weight_bytes = loader.bytes(),
-           .fingerprint = ModelFingerprint(options, config_, *weights),
-           .kv_origin = std::move(kv_origin),
-           .asynchronous = device_->info().is_gpu,
-           .unit = unit_ ? unit_->description() : ""};
-  return absl::OkStatus();
+  info_.weight_bytes = loader.bytes();
+  return FillInfo(options, *weights, name);
 }
 
 }  // namespace
 
 absl::StatusOr<Identity> Engine::Identify(const EngineOptions& options) {
-  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(options.model));
+  ASSIGN_OR_RETURN(const IdentifiedCheckpoint model,
+                   OpenCheckpoint(options.model, options.random_weights));
+  const ModelConfig& config = model.config;
   ASSIGN_OR_RETURN(const kernels::KvDtype kv_dtype, ChooseKvDtype(config, options.kv_dtype));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Weights> weights, OpenWeights(options, config));
-  return Identity{ModelFingerprint(options, config, *weights),
+  const std::string name = ExactName(ModelFingerprint(config, *model.weights), model.identity);
+  return Identity{WithQuantization(name, options),
                   CacheLayout(config.CacheGroups(kv_dtype, /*with_mtp=*/false)).format(),
                   kernels::WantsGpu(options.device, options.isa)};
 }

@@ -42,7 +42,7 @@ struct EngineOptions {
   int max_sequences = 64;
   // Loads the model's MTP layer as the drafter, if it has one.
   bool mtp = false;
-  // Reads the weights in full for ModelInfo::kv_origin, for KV that outlives the process.
+  // Reads the weights for ModelInfo::checkpoint and `format1_kv_origin`, which a disk cache needs.
   bool digest_weights = false;
   // Called during Load with the share of the weights that is loaded, from 0 to 1.
   std::function<void(double)> progress;
@@ -52,9 +52,20 @@ struct EngineOptions {
 // What the ranks of a unit must have in common, as far as it follows from the model and the
 // machine.
 struct Identity {
+  // It covers config.json, every byte of the weights, and --weights.
   std::string fingerprint;
   std::string kv_format;
   bool on_gpu = false;
+};
+
+// How a disk cache names a checkpoint. docs/caching.md defines both names.
+struct CheckpointNames {
+  // It covers config.json and every byte of the weights.
+  std::string exact;
+  // The name in the keys of entries that have no owner.
+  std::string format1;
+  // False if the routed experts exceed 32 GiB, so that other checkpoints may have the same name.
+  bool format1_covers_all_weights = false;
 };
 
 struct ModelInfo {
@@ -65,11 +76,15 @@ struct ModelInfo {
   int max_positions = 0;
   uint64_t weight_bytes = 0;
   ModelIdentity identity;
-  // Equal for two engines that loaded the same configuration and weights, with or without MTP.
+  // Equal for two engines that read the configuration alike and have the same --weights, with or
+  // without MTP. It covers only samples of the weights.
   std::string fingerprint;
   // The model and the arithmetic that make its KV, such as "5c0f…-9b21 cpu avx2". Engines with the
   // same origin and layout give a prompt the same pages.
   std::string kv_origin;
+  // Only with `digest_weights`: the checkpoint's names, and the origin under its format 1 name.
+  CheckpointNames checkpoint;
+  std::string format1_kv_origin;
   // Whether Launch returns while the device still works, as on a GPU. On a CPU the launching thread
   // is one of those that compute, so the step is over by then.
   bool asynchronous = false;
@@ -84,7 +99,7 @@ class Engine {
   // The error names the file, tensor, setting or flag that is at fault.
   static absl::StatusOr<std::unique_ptr<Engine>> Load(const EngineOptions& options);
 
-  // It is quick, since it reads only samples of the weights.
+  // Like Load, it hashes the weights unless their digests are known, which can take minutes.
   static absl::StatusOr<Identity> Identify(const EngineOptions& options);
 
   virtual ~Engine() = default;

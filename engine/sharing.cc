@@ -18,17 +18,9 @@ absl::StatusOr<std::string> Version(const std::filesystem::path& path) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SharedWeights>> SharedWeights::Open(const Weights& weights,
-                                                                   std::string settings) {
-  std::set<std::filesystem::path> files = weights.Files();
-  files.insert("/proc/self/exe");
-  // Sorted, so that it does not matter by which path an engine came to the files.
-  std::set<std::string> versions;
-  for (const std::filesystem::path& file : files) {
-    ASSIGN_OR_RETURN(std::string version, Version(file));
-    versions.insert(std::move(version));
-  }
-  for (const std::string& version : versions) settings += version;
+absl::StatusOr<std::unique_ptr<SharedWeights>> SharedWeights::Open(std::string settings) {
+  ASSIGN_OR_RETURN(const std::string program, Version("/proc/self/exe"));
+  settings += program;
   const uint64_t hash = XXH3_64bits(settings.data(), settings.size());
   ASSIGN_OR_RETURN(auto file,
                    transport::SharedMemoryFile::Open(fmt::format("tandem-weights-{:016x}", hash)));

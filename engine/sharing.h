@@ -4,7 +4,6 @@
 #include <memory>
 #include <string>
 
-#include "engine/checkpoint/weights.h"
 #include "kernels/device.h"
 #include "kernels/host/shared_arena.h"
 #include "transport/shared_memory_file.h"
@@ -14,11 +13,10 @@ namespace tandem::engine {
 // The memory in which a machine's engines keep one copy of a model's matrices.
 class SharedWeights {
  public:
-  // Engines share if they run the same program file, read the same unchanged files, and give the
-  // same `settings`. Those must cover all that decides what is loaded, apart from the MTP layer,
-  // which comes last.
-  static absl::StatusOr<std::unique_ptr<SharedWeights>> Open(const Weights& weights,
-                                                             std::string settings);
+  // Engines share if they run the same program file and give the same `settings`. Those must cover
+  // all that decides what is loaded, the model's identity included, apart from the MTP layer, which
+  // comes last.
+  static absl::StatusOr<std::unique_ptr<SharedWeights>> Open(std::string settings);
 
   explicit SharedWeights(std::unique_ptr<transport::SharedMemoryFile> file)
       : file_(std::move(file)), arena_(file_->get()) {}

@@ -48,6 +48,8 @@ struct PrefillRequest : worker::Request {
   // under one more key, which follows the first `full_page_keys` keys.
   bool has_siblings = false;
   int full_page_keys = 0;
+  // After a migration, the disk may have its full pages under these keys instead.
+  std::vector<engine::PageKey> alias_keys;
   // The time of its admission, which is the disk cache's time of last use for its pages.
   std::filesystem::file_time_type last_used;
 

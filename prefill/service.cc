@@ -242,32 +242,11 @@ class PrefillService final : public worker::Service {
 };
 
 // Returns null if there is no --disk-cache.
-absl::StatusOr<std::unique_ptr<DiskTier>> OpenDiskTier(const worker::ServiceContext& context) {
-  const worker::WorkerOptions& options = context.options;
-  if (!options.cache.disk) return nullptr;
-  if (!context.engine.kv().layout().supports_prefix_caching()) {
-    return InvalidArgument(
-        "--disk-cache needs a model whose prefixes can be cached, and {} keeps state for each "
-        "sequence",
-        context.engine.info().architecture);
-  }
-  worker::Metrics& metrics = context.metrics;
-  return DiskTier::Open(
-      {.folder = *options.cache.disk,
-       .max_bytes = options.cache.disk_size.value_or(worker::kDefaultDiskCacheSize),
-       .max_step_tokens = options.chunk_tokens,
-       .read_timeout = options.timeouts.disk_read,
-       .kv_origin = context.engine.info().kv_origin,
-       .on_write = [&metrics] { metrics.CountDiskWrite(); },
-       .on_error = [&metrics] { metrics.CountDiskError(); }},
-      context.engine.kv(), context.inbox);
-}
-
 absl::StatusOr<std::unique_ptr<worker::Service>> OpenService(
     const worker::ServiceContext& context) {
   const engine::KvCache& kv = context.engine.kv();
   ASSIGN_OR_RETURN(auto links, worker::OpenKvLinks(context.options, kv, transport::Side::kSender));
-  ASSIGN_OR_RETURN(auto disk, OpenDiskTier(context));
+  ASSIGN_OR_RETURN(auto disk, TieredCache::OpenDisk(context));
   return std::make_unique<PrefillService>(
       context, std::make_unique<transport::KvSender>(kv.memory(), std::move(links)),
       std::move(disk));

@@ -20,7 +20,38 @@ std::span<const engine::PageKey> WantedKeys(const PrefillRequest& request) {
                               : worker::ReusableKeys(request.keys, request.prefill_length);
 }
 
+// The aliases of the request's pages from `begin` to `end`, or none if it has none.
+std::span<const engine::PageKey> AliasKeys(const PrefillRequest& request, size_t begin,
+                                           size_t end) {
+  if (request.alias_keys.size() < end) return {};
+  return std::span(request.alias_keys).first(end).subspan(begin);
+}
+
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<DiskTier>> TieredCache::OpenDisk(
+    const worker::ServiceContext& context) {
+  const worker::WorkerOptions& options = context.options;
+  const engine::ModelInfo& model = context.engine.info();
+  if (!options.cache.disk) return nullptr;
+  if (!context.engine.kv().layout().supports_prefix_caching()) {
+    return InvalidArgument(
+        "--disk-cache needs a model whose prefixes can be cached, and {} keeps state for each "
+        "sequence",
+        model.architecture);
+  }
+  const UnownedEntries unowned = UnownedEntries::Find(*options.cache.disk, model.checkpoint);
+  worker::Metrics& metrics = context.metrics;
+  return DiskTier::Open({.folder = *options.cache.disk,
+                         .max_bytes = options.cache.disk_size,
+                         .max_step_tokens = options.chunk_tokens,
+                         .read_timeout = options.timeouts.disk_read,
+                         .unowned = unowned,
+                         .kv_origin = unowned.in_use ? model.format1_kv_origin : model.kv_origin,
+                         .on_write = [&metrics] { metrics.CountDiskWrite(); },
+                         .on_error = [&metrics] { metrics.CountDiskError(); }},
+                        context.engine.kv(), context.inbox);
+}
 
 TieredCache::TieredCache(const worker::ServiceContext& context, std::unique_ptr<DiskTier> disk)
     : context_(context),
@@ -37,6 +68,11 @@ TieredCache::TieredCache(const worker::ServiceContext& context, std::unique_ptr<
 
 TieredCache::~TieredCache() { pool_.OnEvict(nullptr); }
 
+engine::PageKey TieredCache::UnownedRoot(std::string_view salt) const {
+  return worker::RootKey(context_.engine.info().format1_kv_origin, context_.engine.kv().layout(),
+                         salt);
+}
+
 void TieredCache::AssignKeys(PrefillRequest& request, const cluster::Sequence& message) const {
   const std::span<const Token> prompt = request.sequence.prompt();
   // This id is the same for all choices of one prompt. A resumed answer has left its siblings.
@@ -46,7 +82,11 @@ void TieredCache::AssignKeys(PrefillRequest& request, const cluster::Sequence& m
   const auto siblings_bytes = std::as_bytes(std::span(&siblings, 1));
 
   const std::string scope = CacheNamespace(message.cache_owner(), message.cache_salt());
-  engine::PageKey root = memory_.Root(scope);
+  const bool unowned = disk_ && disk_->unowned().in_use && message.cache_owner().empty();
+  engine::PageKey root = unowned ? UnownedRoot(message.cache_salt()) : memory_.Root(scope);
+  if (disk_ && disk_->unowned().heir == message.cache_owner()) {
+    request.alias_keys = memory_.Keys(request, UnownedRoot(message.cache_salt()));
+  }
   // With the cache off, only the prompt's other choices may find its pages.
   if (!memory_.enabled()) root = worker::ChainKey(root, siblings_bytes);
   memory_.AssignKeys(request, root);
@@ -101,12 +141,17 @@ void TieredCache::Admit(PrefillRequest& request, engine::PageLease matched,
 
   const int in_memory = request.cached_pages;
   request.last_used = CacheFolder::Time::clock::now();
-  disk_->Refresh(std::span(request.keys).first(in_memory), request.last_used);
+  RefreshOnDisk(request);
   const auto keys = worker::ReusableKeys(WantedKeys(request), request.prefill_length);
   if (in_memory >= std::ssize(keys)) return;
   request.disk_load = disk_->reader().Begin(
       keys.subspan(in_memory), request.lease.pages().first(keys.size()).subspan(in_memory),
-      std::move(loaded));
+      std::move(loaded), AliasKeys(request, in_memory, keys.size()));
+}
+
+void TieredCache::RefreshOnDisk(const PrefillRequest& request) {
+  disk_->Refresh(std::span(request.keys).first(request.cached_pages), request.last_used,
+                 AliasKeys(request, 0, request.cached_pages));
 }
 
 absl::Status TieredCache::CopyPage(engine::PageId from, engine::PageId to) {
@@ -121,7 +166,7 @@ void TieredCache::OnLoaded(PrefillRequest& request, int pages) {
   Insert(request, request.cached_pages + pages);
   request.cache_hit_tokens = request.computed = request.cached_pages * kPageTokens;
   context_.metrics.CountCacheHit("disk", pages * kPageTokens);
-  disk_->Refresh(std::span(request.keys).first(request.cached_pages), request.last_used);
+  RefreshOnDisk(request);
 }
 
 void TieredCache::OnComputed(PrefillRequest& request, int tokens) {
@@ -151,7 +196,9 @@ void TieredCache::DropPending(std::span<const engine::PageKey> keys) {
 
 void TieredCache::Discard(const PrefillRequest& request) {
   memory_.Discard(request);
-  if (disk_) disk_->Discard(request.keys);
+  if (!disk_) return;
+  disk_->Discard(request.keys);
+  disk_->Discard(request.alias_keys);
 }
 
 void TieredCache::OnCached(engine::PageId page, PageTag tag) {

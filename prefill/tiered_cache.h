@@ -18,6 +18,9 @@ namespace tandem::prefill {
 // calls it.
 class TieredCache {
  public:
+  // Returns null without --disk-cache.
+  static absl::StatusOr<std::unique_ptr<DiskTier>> OpenDisk(const worker::ServiceContext& context);
+
   // `disk` may be null.
   TieredCache(const worker::ServiceContext& context, std::unique_ptr<DiskTier> disk);
   TieredCache(const TieredCache&) = delete;
@@ -54,6 +57,10 @@ class TieredCache {
   worker::KvEventPublisher& publisher() { return publisher_; }
 
  private:
+  // The parent of the first key of the entries that have this salt and no owner.
+  engine::PageKey UnownedRoot(std::string_view salt) const;
+  // Marks the request's cached pages as used on the disk.
+  void RefreshOnDisk(const PrefillRequest& request);
   // Caches the request's first `pages` pages in memory. Returns the indexes of the new ones.
   std::vector<int> Insert(PrefillRequest& request, int pages);
   void DropPending(std::span<const engine::PageKey> keys);

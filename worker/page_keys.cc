@@ -13,9 +13,9 @@ engine::PageKey ChainKey(const engine::PageKey& parent, std::span<const std::byt
 }
 
 engine::PageKey RootKey(std::string_view kv_origin, const CacheLayout& layout,
-                        std::string_view salt) {
+                        std::string_view cache_namespace) {
   const std::string text =
-      fmt::format("{}\n{}\n{}\n{}", kv_origin, layout.format(), layout.size(), salt);
+      fmt::format("{}\n{}\n{}\n{}", kv_origin, layout.format(), layout.size(), cache_namespace);
   return ChainKey({}, std::as_bytes(std::span(text)));
 }
 

@@ -15,10 +15,10 @@ namespace tandem::worker {
 // SHA-256 of `parent` followed by `bytes`.
 engine::PageKey ChainKey(const engine::PageKey& parent, std::span<const std::byte> bytes);
 
-// The parent of the first page's key, for all prompts with this salt. `kv_origin` is
-// engine::ModelInfo::kv_origin.
+// The parent of the first page's key, for all prompts in a namespace from CacheNamespace.
+// `kv_origin` is one of engine::ModelInfo's origins.
 engine::PageKey RootKey(std::string_view kv_origin, const CacheLayout& layout,
-                        std::string_view salt);
+                        std::string_view cache_namespace);
 
 // Returns a key for each page whose KV the prompt alone determines. A drafter's KV also depends on
 // the `lookahead_tokens` tokens after the page, so the key covers them too. It is 0 without one.

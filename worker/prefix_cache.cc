@@ -9,14 +9,15 @@ namespace tandem::worker {
 PrefixCache::PrefixCache(const ServiceContext& context)
     : context_(context), pool_(context.engine.kv().pool()) {}
 
-engine::PageKey PrefixCache::Root(std::string_view salt) const {
-  return RootKey(context_.engine.info().kv_origin, context_.engine.kv().layout(), salt);
+engine::PageKey PrefixCache::Root(std::string_view cache_namespace) const {
+  return RootKey(context_.engine.info().kv_origin, context_.engine.kv().layout(), cache_namespace);
 }
 
-void PrefixCache::AssignKeys(Request& request, const engine::PageKey& root) const {
+std::vector<engine::PageKey> PrefixCache::Keys(const Request& request,
+                                               const engine::PageKey& root) const {
   const engine::Drafter* drafter = context_.engine.drafter();
-  request.keys = PageKeys(root, request.sequence.prompt(),
-                          drafter != nullptr ? drafter->lookahead_tokens() : 0);
+  return PageKeys(root, request.sequence.prompt(),
+                  drafter != nullptr ? drafter->lookahead_tokens() : 0);
 }
 
 engine::PageLease PrefixCache::Match(const Request& request) {

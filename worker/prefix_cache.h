@@ -22,10 +22,13 @@ class PrefixCache {
   // Whether that is so, and --prefix-cache is on.
   bool enabled() const { return supported() && context_.options.cache.enabled; }
 
-  // The parent of the first key of every prompt with this salt.
-  engine::PageKey Root(std::string_view salt) const;
-  // Sets the request's keys: one for each page whose KV its prompt determines.
-  void AssignKeys(Request& request, const engine::PageKey& root) const;
+  // The parent of the first key of every prompt in a namespace from CacheNamespace.
+  engine::PageKey Root(std::string_view cache_namespace) const;
+  // One key for each page whose KV the request's prompt determines.
+  std::vector<engine::PageKey> Keys(const Request& request, const engine::PageKey& root) const;
+  void AssignKeys(Request& request, const engine::PageKey& root) const {
+    request.keys = Keys(request, root);
+  }
 
   // The cached pages that the request could begin with. They never include its last page.
   engine::PageLease Match(const Request& request);

@@ -91,6 +91,10 @@ absl::StatusOr<std::unique_ptr<engine::Engine>> StartEngine(const WorkerOptions&
                model.architecture, has_drafter ? " with its MTP layer" : "", stopwatch.seconds(),
                model.device, static_cast<double>(model.weight_bytes) / (1 << 20),
                engine->kv().layout().format(), int64_t{kPageTokens} * engine->kv().pool().total());
+  const ModelIdentity& identity = model.identity;
+  spdlog::info("the model's digests: config {:.16}, tokenizer {:.16}, weights {:.16}",
+               identity.config, identity.tokenizer.empty() ? "none" : identity.tokenizer,
+               identity.weights);
   if (!model.unit.empty()) spdlog::info("{}", model.unit);
   return engine;
 }

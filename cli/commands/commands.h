@@ -30,5 +30,9 @@ absl::Status RunStatus(const Settings& settings);
 absl::Status RunBench(const Settings& settings);
 absl::Status RunPlan(const Settings& settings);
 absl::Status RunSelfCheck(const Settings& settings);
+absl::Status RunIdentify(const Settings& settings);
+absl::Status RunMigrateCache(const Settings& settings);
+
+absl::Status CheckMigrationFlags(const Settings& settings);
 
 }  // namespace tandem::cli

@@ -6,7 +6,8 @@
 namespace tandem::cli {
 
 absl::Status RunPlan(const Settings& settings) {
-  ASSIGN_OR_RETURN(const std::filesystem::path config, FindModelConfig(settings.model));
+  ASSIGN_OR_RETURN(const std::filesystem::path config,
+                   FindModelConfig(settings.model, settings.revision));
   ASSIGN_OR_RETURN(
       const planner::Report report,
       planner::RunPlanner(settings.plan, settings.router.prices, settings.model, config));

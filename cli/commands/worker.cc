@@ -28,7 +28,8 @@ absl::Status RunWorker(const Settings& settings,
                        absl::Status (*serve)(const worker::WorkerOptions&)) {
   worker::WorkerOptions options = settings.worker;
   ASSIGN_OR_RETURN(options.credentials, access::Credentials::Load(settings.access));
-  ASSIGN_OR_RETURN(options.engine.model, FindModel(settings.model, FilesFor(options.engine)));
+  ASSIGN_OR_RETURN(options.engine.model,
+                   FindModel(settings.model, FilesFor(options.engine), settings.revision));
 
   std::atomic<bool> joined = false;
   options.on_ready = [&joined](const std::string& id, const Address& metrics) {

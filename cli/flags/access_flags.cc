@@ -8,7 +8,7 @@ namespace tandem::cli {
 std::vector<Flag> AccessFlags() {
   constexpr Scopes kAnyEnd = kRouter | kWorker | kClient;
   return {
-      {"api-key", kRouter | kClient, kSecretValue,
+      {"api-key", kRouter | kClient | kMigration, kSecretValue,
        "Clients' keys, separated by commas; 'NAME: SECRET' names one (none)",
        TANDEM_SET(access.api_keys, access::ApiKeys::Parse(text))},
       {"cluster-token", kAnyEnd, kSecretValue,

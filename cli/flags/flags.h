@@ -35,6 +35,8 @@ inline constexpr Scopes kAssumption = 1 << 14;
 inline constexpr Scopes kPrices = 1 << 15;
 // --timeouts, which every command that waits for a peer takes.
 inline constexpr Scopes kTimeouts = 1 << 16;
+// The flags of `migrate-cache`.
+inline constexpr Scopes kMigration = 1 << 17;
 
 // A flag with this `value` is a secret, and never appears on a child process's command line.
 inline constexpr std::string_view kSecretValue = "SECRET[,...]";

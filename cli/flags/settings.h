@@ -36,12 +36,21 @@ struct ChatOptions {
   std::optional<int64_t> seed;
 };
 
+// Who gets a disk cache's unowned entries. With neither, it is the one key of --api-key.
+struct MigrationOptions {
+  // As access::OwnerOfName returns it.
+  std::optional<std::string> owner;
+  bool no_owner = false;
+};
+
 struct Settings {
   tools::ClientOptions client() const { return {server, access, timeouts.connect}; }
 
   // A folder or a Hugging Face name. The commands resolve it, and put the folder into `router` and
   // `worker`.
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
+  // A branch, tag or commit of a Hugging Face name. If it is empty, that is the main branch.
+  std::string revision;
   std::string log_level = "info";
   server::RouterOptions router;
   worker::WorkerOptions worker;
@@ -56,6 +65,7 @@ struct Settings {
   // The router that clients call.
   Address server = server::RouterOptions().grpc;
   ChatOptions chat;
+  MigrationOptions migration;
   loadgen::Options bench;
   planner::Options plan;
   bool json = false;

@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "cli/system/process.h"
+#include "engine/checkpoint/hub_records.h"
 #include "engine/config/families.h"
 
 namespace tandem::cli {
@@ -85,11 +86,17 @@ absl::StatusOr<fs::path> Download(const std::string& model, const std::vector<st
   return fs::path(std::string(absl::StripAsciiWhitespace(client->out())));
 }
 
+absl::StatusOr<fs::path> DownloadConfig(const std::string& model, const std::string& revision) {
+  std::vector<std::string> what = {"config.json"};
+  if (!revision.empty()) what.push_back("--revision=" + revision);
+  return Download(model, what);
+}
+
 // config.json is fetched first and pins the commit for all other files, so that a model that is
 // republished meanwhile is not mixed from two commits. The cache names each snapshot's folder after
 // its commit.
-absl::StatusOr<fs::path> FetchSmallFiles(const std::string& model) {
-  ASSIGN_OR_RETURN(const fs::path config, Download(model, {"config.json"}));
+absl::StatusOr<fs::path> FetchSmallFiles(const std::string& model, const std::string& revision) {
+  ASSIGN_OR_RETURN(const fs::path config, DownloadConfig(model, revision));
   std::vector<std::string> what = {"--revision", config.parent_path().filename()};
   for (const char* file : kSmallFiles) what.insert(what.end(), {"--include", file});
   return Download(model, what);
@@ -100,10 +107,19 @@ absl::Status NotOnHub(const std::string& model, const absl::Status& cause) {
                   model, Message(cause));
 }
 
-absl::StatusOr<fs::path> FetchFromHub(const std::string& model, ModelFiles files) {
+// A folder has only one version, so a revision can only confirm it.
+absl::Status CheckFolderIsRevision(const fs::path& folder, const std::string& revision) {
+  if (revision.empty() || revision == engine::HubRevision(folder)) return absl::OkStatus();
+  return InvalidArgument("--revision needs a Hugging Face name as --model, but '{}' is a folder",
+                         folder.string());
+}
+
+absl::StatusOr<fs::path> FetchFromHub(const std::string& model, ModelFiles files,
+                                      const std::string& revision) {
   spdlog::info("looking up {} on Hugging Face", model);
-  absl::StatusOr<fs::path> folder = FetchSmallFiles(model);
+  absl::StatusOr<fs::path> folder = FetchSmallFiles(model, revision);
   if (!folder.ok()) return NotOnHub(model, folder.status());
+  spdlog::info("using the commit {} of {}", folder->filename().string(), model);
   // A file appears in the cache only when it is complete.
   if (files == ModelFiles::kWithoutWeights || fs::exists(*folder / "model.safetensors")) {
     return folder;
@@ -122,26 +138,33 @@ absl::StatusOr<fs::path> FetchFromHub(const std::string& model, ModelFiles files
 
 }  // namespace
 
-absl::StatusOr<fs::path> FindModel(const std::string& model, ModelFiles files) {
+absl::StatusOr<fs::path> FindModel(const std::string& model, ModelFiles files,
+                                   const std::string& revision) {
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
-  if (fs::is_directory(status)) return fs::path(model);
+  if (fs::is_directory(status)) {
+    RETURN_IF_ERROR(CheckFolderIsRevision(model, revision));
+    return fs::path(model);
+  }
   if (fs::exists(status)) {
     return InvalidArgument("the model '{}' is a file; give the folder that has config.json", model);
   }
   if (!IsHubName(model)) {
     return NotFound("cannot open the model folder '{}': {}", model, error.message());
   }
-  return FetchFromHub(model, files);
+  return FetchFromHub(model, files, revision);
 }
 
-absl::StatusOr<fs::path> FindModelConfig(const std::string& model) {
+absl::StatusOr<fs::path> FindModelConfig(const std::string& model, const std::string& revision) {
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
-  if (fs::is_directory(status)) return fs::path(model) / "config.json";
+  if (fs::is_directory(status)) {
+    RETURN_IF_ERROR(CheckFolderIsRevision(model, revision));
+    return fs::path(model) / "config.json";
+  }
   if (fs::exists(status) || model.ends_with(".json") || !IsHubName(model)) return fs::path(model);
   spdlog::info("looking up {} on Hugging Face", model);
-  absl::StatusOr<fs::path> config = Download(model, {"config.json"});
+  absl::StatusOr<fs::path> config = DownloadConfig(model, revision);
   return config.ok() ? config : NotOnHub(model, config.status());
 }
 

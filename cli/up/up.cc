@@ -118,9 +118,11 @@ absl::Status RunUp(const Settings& settings) {
   ASSIGN_OR_RETURN(router_options.credentials, access::Credentials::Load(settings.access));
   RETURN_IF_ERROR(server::CheckAccess(router_options));
   const bool has_workers = settings.prefill_units + settings.decode_units > 0;
-  ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                   FindModel(settings.model, has_workers ? FilesFor(settings.worker.engine)
-                                                         : ModelFiles::kWithoutWeights));
+  ASSIGN_OR_RETURN(
+      const std::filesystem::path folder,
+      FindModel(settings.model,
+                has_workers ? FilesFor(settings.worker.engine) : ModelFiles::kWithoutWeights,
+                settings.revision));
   ASSIGN_OR_RETURN(StopSignals signals, StopSignals::Catch());
   Supervisor supervisor(std::move(signals));
   Child& router = supervisor.AddGroup().children.emplace_back(

@@ -1,11 +1,6 @@
 #include "engine/checkpoint/safetensors.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -18,31 +13,18 @@ constexpr uint64_t kLengthBytes = 8;
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
-absl::StatusOr<uint64_t> FileSize(const std::filesystem::path& path) {
-  std::error_code error;
-  const uint64_t size = std::filesystem::file_size(path, error);
-  if (error) return NotFound("cannot read {}: {}", path.string(), error.message());
-  return size;
-}
-
-absl::Status CheckReaches(const std::filesystem::path& path, uint64_t needed) {
-  ASSIGN_OR_RETURN(const uint64_t size, FileSize(path));
-  if (size >= needed) return absl::OkStatus();
-  return DataLoss("{} is cut off: it has {} bytes and needs {}; download it again", path.string(),
-                  size, needed);
-}
-
-absl::StatusOr<uint64_t> ReadHeaderLength(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const auto bytes, MapBytes(path, 0, kLengthBytes));
-  if (std::memcmp(bytes.get(), "version ", kLengthBytes) == 0) {
+absl::StatusOr<uint64_t> ReadHeaderLength(const CheckpointFile& file) {
+  const std::filesystem::path& path = file.path();
+  uint64_t length = 0;
+  RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span<uint64_t>(&length, 1))));
+  if (std::memcmp(&length, "version ", kLengthBytes) == 0) {
     return DataLoss("{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
                     path.string());
   }
-  uint64_t length = 0;
-  std::memcpy(&length, bytes.get(), kLengthBytes);
   if (length == 0 || length > kMaxHeaderBytes) {
     return DataLoss("{} is not a safetensors file", path.string());
   }
+  RETURN_IF_ERROR(file.CheckReaches(kLengthBytes + length));
   return length;
 }
 
@@ -86,15 +68,16 @@ absl::StatusOr<TensorEntry> ReadEntry(const nlohmann::json& tensor, uint64_t dat
 
 }  // namespace
 
-absl::StatusOr<TensorEntries> ReadSafetensorsHeader(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const uint64_t length, ReadHeaderLength(path));
-  ASSIGN_OR_RETURN(const auto bytes, MapBytes(path, kLengthBytes, length));
-  const auto* text = reinterpret_cast<const char*>(bytes.get());
-  const auto header = nlohmann::json::parse(text, text + length, nullptr, false);
+absl::StatusOr<TensorEntries> ReadSafetensorsHeader(
+    const std::shared_ptr<const CheckpointFile>& file) {
+  const std::filesystem::path& path = file->path();
+  ASSIGN_OR_RETURN(const uint64_t length, ReadHeaderLength(*file));
+  std::string text(length, '\0');
+  RETURN_IF_ERROR(file->Read(kLengthBytes, std::as_writable_bytes(std::span(text))));
+  const auto header = nlohmann::json::parse(text, nullptr, false);
   if (!header.is_object()) {
     return DataLoss("{} is not a safetensors file: its header is no JSON object", path.string());
   }
-  const auto file = std::make_shared<const std::filesystem::path>(path);
   TensorEntries entries;
   uint64_t end = 0;
   for (const auto& [name, tensor] : header.items()) {
@@ -107,24 +90,8 @@ absl::StatusOr<TensorEntries> ReadSafetensorsHeader(const std::filesystem::path&
     end = std::max(end, entry->offset + entry->size);
     entries.emplace(name, *std::move(entry));
   }
-  RETURN_IF_ERROR(CheckReaches(path, end));
+  RETURN_IF_ERROR(file->CheckReaches(end));
   return entries;
-}
-
-absl::StatusOr<std::shared_ptr<const std::byte>> MapBytes(const std::filesystem::path& path,
-                                                          uint64_t offset, uint64_t size) {
-  // Touching a mapping past the end of its file would kill the process.
-  RETURN_IF_ERROR(CheckReaches(path, offset + size));
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return NotFound("cannot read {}: {}", path.string(), ErrnoText(errno));
-  const uint64_t lead = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-  void* const start = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file,
-                           static_cast<off_t>(offset - lead));
-  const int error = errno;
-  close(file);
-  if (start == MAP_FAILED) return Unavailable("cannot map {}: {}", path.string(), ErrnoText(error));
-  return std::shared_ptr<const std::byte>(static_cast<const std::byte*>(start) + lead,
-                                          [=](const std::byte*) { munmap(start, lead + size); });
 }
 
 }  // namespace tandem::engine

@@ -1,9 +1,7 @@
 // One safetensors file: the length of a JSON header in 8 bytes, the header, and the tensors' bytes.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,12 +9,13 @@
 #include <vector>
 
 #include "base/status.h"
+#include "engine/checkpoint/checkpoint_file.h"
 #include "kernels/host_matrix.h"
 
 namespace tandem::engine {
 
 struct TensorEntry {
-  std::shared_ptr<const std::filesystem::path> file;
+  std::shared_ptr<const CheckpointFile> file;
   // As the file spells it, in quotes.
   std::string dtype;
   // Unset for a dtype that tandem does not compute with. Otherwise `size` fits it and the shape.
@@ -30,10 +29,7 @@ struct TensorEntry {
 using TensorEntries = std::map<std::string, TensorEntry>;
 
 // Reads the header, and checks that the file is as long as it says. The error names the file.
-absl::StatusOr<TensorEntries> ReadSafetensorsHeader(const std::filesystem::path& path);
-
-// Maps `size` bytes of a file until the last copy of the pointer is gone. `size` is not 0.
-absl::StatusOr<std::shared_ptr<const std::byte>> MapBytes(const std::filesystem::path& path,
-                                                          uint64_t offset, uint64_t size);
+absl::StatusOr<TensorEntries> ReadSafetensorsHeader(
+    const std::shared_ptr<const CheckpointFile>& file);
 
 }  // namespace tandem::engine

@@ -1,7 +1,9 @@
 // Weights::Open: finds a folder's shards, and hands out tensors of the expected shapes.
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -17,7 +19,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::StatusOr<TensorEntries> ReadShards(const fs::path& index_path) {
+using CheckpointFiles = std::vector<std::shared_ptr<const CheckpointFile>>;
+
+// Adds the file to `files`.
+absl::StatusOr<TensorEntries> ReadShard(const fs::path& path, CheckpointFiles& files) {
+  ASSIGN_OR_RETURN(files.emplace_back(), CheckpointFile::Open(path));
+  return ReadSafetensorsHeader(files.back());
+}
+
+absl::StatusOr<TensorEntries> ReadShards(const fs::path& index_path, CheckpointFiles& files) {
+  ASSIGN_OR_RETURN(files.emplace_back(), CheckpointFile::Open(index_path));
   ASSIGN_OR_RETURN(nlohmann::json index, ReadJsonObject(index_path));
   const nlohmann::json& weight_map = index["weight_map"];
   if (!weight_map.is_object()) return InvalidArgument("{} has no weight_map", index_path.string());
@@ -31,7 +42,7 @@ absl::StatusOr<TensorEntries> ReadShards(const fs::path& index_path) {
     }
     const fs::path path = index_path.parent_path() / file;
     if (!shards.contains(file)) {
-      ASSIGN_OR_RETURN(shards[file], ReadSafetensorsHeader(path));
+      ASSIGN_OR_RETURN(shards[file], ReadShard(path, files));
     }
     auto entry = shards[file].extract(name);
     if (!entry) {
@@ -63,7 +74,7 @@ absl::Status NoWeightsIn(const fs::path& folder) {
                   folder.string(), hint);
 }
 
-absl::StatusOr<TensorEntries> ReadEntries(const fs::path& folder) {
+absl::StatusOr<TensorEntries> ReadEntries(const fs::path& folder, CheckpointFiles& files) {
   // A link whose target is gone counts as there, so that the error names it.
   const auto is_there = [](const fs::path& path) {
     std::error_code error;
@@ -71,8 +82,8 @@ absl::StatusOr<TensorEntries> ReadEntries(const fs::path& folder) {
   };
   const fs::path single = folder / "model.safetensors";
   const fs::path index = folder / "model.safetensors.index.json";
-  if (is_there(single)) return ReadSafetensorsHeader(single);
-  if (is_there(index)) return ReadShards(index);
+  if (is_there(single)) return ReadShard(single, files);
+  if (is_there(index)) return ReadShards(index, files);
   return NoWeightsIn(folder);
 }
 
@@ -81,10 +92,42 @@ bool HasFp8Nan(std::span<const std::byte> codes) {
          memchr(codes.data(), 0xFF, codes.size()) != nullptr;
 }
 
+// The memory that tensors are read into. Most are dropped before the next is read, so one buffer
+// is used again and again, which saves the page faults.
+class TensorBuffers {
+ public:
+  absl::StatusOr<std::shared_ptr<std::byte>> Take(size_t bytes) {
+    const bool unused = kept_.use_count() <= 1;
+    if (unused && kept_ && bytes <= kept_bytes_) return kept_;
+    if (unused) kept_.reset();
+    void* const start =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) {
+      return Unavailable("cannot get {} MiB to read it into: {}", bytes >> 20, ErrnoText(errno));
+    }
+    madvise(start, bytes, MADV_HUGEPAGE);
+    std::shared_ptr<std::byte> buffer(static_cast<std::byte*>(start),
+                                      [bytes](std::byte* memory) { munmap(memory, bytes); });
+    if (unused && bytes <= kMaxKeptBytes) {
+      kept_ = buffer;
+      kept_bytes_ = bytes;
+    }
+    return buffer;
+  }
+
+ private:
+  static constexpr size_t kMaxKeptBytes = size_t{32} << 20;
+
+  std::shared_ptr<std::byte> kept_;
+  size_t kept_bytes_ = 0;
+};
+
 class StoredWeights final : public Weights {
  public:
-  StoredWeights(fs::path folder, TensorEntries entries, std::string fingerprint)
+  StoredWeights(fs::path folder, CheckpointFiles files, TensorEntries entries,
+                std::string fingerprint)
       : folder_(std::move(folder)),
+        files_(std::move(files)),
         entries_(std::move(entries)),
         fingerprint_(std::move(fingerprint)) {}
 
@@ -92,7 +135,7 @@ class StoredWeights final : public Weights {
 
   absl::StatusOr<StoredMatrix> Matrix(const std::string& name, int rows, int cols,
                                       StackIndex stack) override {
-    ASSIGN_OR_RETURN(StoredMatrix matrix, Map(name, {rows, cols}, stack));
+    ASSIGN_OR_RETURN(StoredMatrix matrix, Read(name, {rows, cols}, stack));
     const kernels::HostMatrix& view = matrix.view;
     // The kernels would take FP8's NaN for a number.
     if (view.format == kernels::WeightFormat::kFp8 && HasFp8Nan({view.data, view.value_bytes()})) {
@@ -124,22 +167,21 @@ class StoredWeights final : public Weights {
 
   std::string Fingerprint() const override { return fingerprint_; }
 
-  absl::StatusOr<std::string> Digest() const override { return DigestOf(entries_); }
-
-  std::set<fs::path> Files() const override {
-    std::set<fs::path> files;
-    for (const auto& [name, entry] : entries_) files.insert(*entry.file);
-    return files;
+  absl::StatusOr<std::string> Digest(const DigestOptions& options) const override {
+    ASSIGN_OR_RETURN(const DigestsByName digests, FileDigests(files_, options));
+    return CombinedDigest(digests);
   }
+
+  absl::StatusOr<Format1Hash> Format1Digest() const override { return Format1DigestOf(entries_); }
 
  private:
   std::string Where(const std::string& name) const {
-    return fmt::format("tensor {} in {}", name, entries_.at(name).file->string());
+    return fmt::format("tensor {} in {}", name, entries_.at(name).file->path().string());
   }
 
   // `shape` is that of one matrix, or of a vector, which comes as one row.
-  absl::StatusOr<StoredMatrix> Map(const std::string& name, const std::vector<int>& shape,
-                                   StackIndex stack) const {
+  absl::StatusOr<StoredMatrix> Read(const std::string& name, const std::vector<int>& shape,
+                                    StackIndex stack) {
     if (!Has(name)) {
       return NotFound("the checkpoint in {} has no tensor {}", folder_.string(), name);
     }
@@ -155,15 +197,16 @@ class StoredWeights final : public Weights {
                              fmt::join(entry.shape, ", "), fmt::join(expected, ", "));
     }
     const uint64_t size = entry.size / std::max(stack.count, 1);
-    ASSIGN_OR_RETURN(const auto bytes,
-                     MapBytes(*entry.file, entry.offset + stack.index * size, size));
+    const absl::StatusOr<std::shared_ptr<std::byte>> bytes = buffers_.Take(size);
+    if (!bytes.ok()) return Annotate(bytes.status(), Where(name));
+    RETURN_IF_ERROR(entry.file->Read(entry.offset + stack.index * size, {bytes->get(), size}));
     const int rows = shape.size() == 2 ? shape.front() : 1;
-    return StoredMatrix{{*entry.format, rows, shape.back(), bytes.get()}, bytes};
+    return StoredMatrix{{*entry.format, rows, shape.back(), bytes->get()}, *bytes};
   }
 
   absl::StatusOr<std::vector<float>> Floats(const std::string& name, const std::vector<int>& shape,
-                                            StackIndex stack) const {
-    ASSIGN_OR_RETURN(const StoredMatrix stored, Map(name, shape, stack));
+                                            StackIndex stack) {
+    ASSIGN_OR_RETURN(const StoredMatrix stored, Read(name, shape, stack));
     const kernels::HostMatrix& view = stored.view;
     if (view.info().has_scales()) {
       return InvalidArgument("{} is {}, but it must be BF16, F16 or F32", Where(name),
@@ -178,16 +221,20 @@ class StoredWeights final : public Weights {
   }
 
   fs::path folder_;
+  CheckpointFiles files_;
   TensorEntries entries_;
   std::string fingerprint_;
+  TensorBuffers buffers_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Weights>> Weights::Open(const fs::path& folder) {
-  ASSIGN_OR_RETURN(TensorEntries entries, ReadEntries(folder));
+  CheckpointFiles files;
+  ASSIGN_OR_RETURN(TensorEntries entries, ReadEntries(folder, files));
   ASSIGN_OR_RETURN(std::string fingerprint, FingerprintOf(entries));
-  return std::make_unique<StoredWeights>(folder, std::move(entries), std::move(fingerprint));
+  return std::make_unique<StoredWeights>(folder, std::move(files), std::move(entries),
+                                         std::move(fingerprint));
 }
 
 }  // namespace tandem::engine

@@ -3,17 +3,19 @@
 
 #include <filesystem>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
+#include "base/model_identity.h"
 #include "base/status.h"
+#include "engine/checkpoint/file_digests.h"
 #include "engine/config/model_config.h"
 #include "kernels/host_matrix.h"
 
 namespace tandem::engine {
 
-// A matrix that takes memory only as long as this object or a copy of it lives.
+// A matrix in the process's own memory, which stays valid as long as this object or a copy of it
+// lives.
 struct StoredMatrix {
   kernels::HostMatrix view;
   std::shared_ptr<const void> owner;
@@ -28,7 +30,13 @@ struct StackIndex {
   std::string_view scales;
 };
 
-// Not thread-safe.
+struct Format1Hash {
+  std::string text;
+  bool covers_all_weights = true;
+};
+
+// Whatever it returns comes from the files as they were when they were opened. If one has changed
+// since, reading from it is an error. Not thread-safe.
 class Weights {
  public:
   // The safetensors files in `folder`, single or sharded. Checks every file's header and length.
@@ -56,11 +64,13 @@ class Weights {
   // Differs between checkpoints whose tensors differ in name, shape or sampled content. It does not
   // depend on what was asked for, and it is quick.
   virtual std::string Fingerprint() const = 0;
-  // A hash of all the content. If the routed experts are too large to read on every rank, it takes
-  // only the beginning of each of their tensors, which for FP8 scales is the whole tensor.
-  virtual absl::StatusOr<std::string> Digest() const { return Fingerprint(); }
-  // The files that hold the tensors.
-  virtual std::set<std::filesystem::path> Files() const { return {}; }
+  // ModelIdentity::weights, which covers every byte of the files.
+  virtual absl::StatusOr<std::string> Digest(const DigestOptions& /*options*/) const {
+    return std::string(kRandomWeights);
+  }
+  // The hash by which format 1 of the disk cache names the weights. If the routed experts exceed
+  // 32 GiB, it covers only the first 4 KiB of each of their tensors.
+  virtual absl::StatusOr<Format1Hash> Format1Digest() const { return Format1Hash{Fingerprint()}; }
 };
 
 }  // namespace tandem::engine

@@ -37,6 +37,8 @@ struct LayerExperts {
   ExpertSource source;
   // This rank's physical experts. The balancer replaces them between steps.
   std::vector<kernels::Mlp> local;
+  // With LoadPlan::checksum_experts: the checksum of each expert that was first in `local`.
+  std::vector<uint64_t> loaded_checksums;
   // Only in a unit.
   kernels::ExpertMap map;
 };

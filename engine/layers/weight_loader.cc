@@ -1,5 +1,7 @@
 #include "engine/layers/weight_loader.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 
 namespace tandem::engine {
@@ -33,6 +35,12 @@ absl::StatusOr<kernels::Matrix> PackFor(kernels::Device& device, const HostMatri
 absl::Status CheckOneFormat(const kernels::Mlp& mlp, const std::string& name) {
   if (mlp.gate.format == mlp.up.format && mlp.down.format == mlp.up.format) return absl::OkStatus();
   return Unimplemented("the three matrices of {} differ in dtype", name);
+}
+
+uint64_t ChainChecksum(uint64_t checksum, const HostMatrix& matrix) {
+  checksum = XXH3_64bits_withSeed(&matrix.format, sizeof(matrix.format), checksum);
+  checksum = XXH3_64bits_withSeed(matrix.data, matrix.value_bytes(), checksum);
+  return XXH3_64bits_withSeed(matrix.scales, matrix.scale_bytes(), checksum);
 }
 
 }  // namespace
@@ -113,11 +121,14 @@ const MoeTensors& WeightLoader::SpellingOf(const MoeConfig& config,
   return found != config.tensors.end() ? *found : config.tensors.front();
 }
 
-absl::StatusOr<kernels::Mlp> WeightLoader::Expert(const ExpertSource& source, int expert) {
+absl::StatusOr<kernels::Mlp> WeightLoader::Expert(const ExpertSource& source, int expert,
+                                                  uint64_t* checksum) {
   kernels::Mlp mlp;
+  if (checksum != nullptr) *checksum = 0;
   for (const auto matrix : kMlpMatrices) {
     ASSIGN_OR_RETURN(const StoredMatrix stored, source.Read(weights_, expert, matrix));
     Count(stored.view);
+    if (checksum != nullptr) *checksum = ChainChecksum(*checksum, stored.view);
     ASSIGN_OR_RETURN(mlp.*matrix, PackFor(device_, stored.view, plan_.quantization,
                                           plan_.share_experts ? plan_.shared : nullptr));
   }
@@ -129,7 +140,8 @@ absl::StatusOr<const LayerExperts*> WeightLoader::Experts(ExpertSource source) {
   LayerExperts& layer =
       experts_.emplace_back(LayerExperts{static_cast<int>(experts_.size()), std::move(source)});
   for (const int expert : plan_.local_experts) {
-    ASSIGN_OR_RETURN(layer.local.emplace_back(), Expert(layer.source, expert));
+    uint64_t* checksum = plan_.checksum_experts ? &layer.loaded_checksums.emplace_back() : nullptr;
+    ASSIGN_OR_RETURN(layer.local.emplace_back(), Expert(layer.source, expert, checksum));
     if (layer.local.back().up.format != layer.local.front().up.format) {
       return Unimplemented("{} differs in dtype from the layer's first expert",
                            layer.source.Describe(expert));
@@ -139,9 +151,12 @@ absl::StatusOr<const LayerExperts*> WeightLoader::Experts(ExpertSource source) {
 }
 
 absl::Status ReloadExpert(Weights& weights, kernels::Device& device, Quantization quantization,
-                          const ExpertSource& source, int expert, const kernels::Mlp& target) {
+                          const ExpertSource& source, int expert, uint64_t checksum,
+                          const kernels::Mlp& target) {
+  uint64_t found = 0;
   for (const auto matrix : kMlpMatrices) {
     ASSIGN_OR_RETURN(const StoredMatrix stored, source.Read(weights, expert, matrix));
+    found = ChainChecksum(found, stored.view);
     kernels::OwnedMatrix converted;
     const HostMatrix host = ForDevice(device, stored.view, converted);
     if (device.linear().PackedFormat(host.format, quantization) != (target.*matrix).format) {
@@ -150,7 +165,8 @@ absl::Status ReloadExpert(Weights& weights, kernels::Device& device, Quantizatio
     }
     RETURN_IF_ERROR(device.linear().Repack(host, target.*matrix));
   }
-  return absl::OkStatus();
+  if (found == checksum) return absl::OkStatus();
+  return DataLoss("{} has changed since it was loaded", source.Describe(expert));
 }
 
 }  // namespace tandem::engine

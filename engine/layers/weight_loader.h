@@ -18,6 +18,8 @@ struct LoadPlan {
   kernels::SharedArena* shared = nullptr;
   // The ranks of a unit hold different experts and overwrite them, so they share only the rest.
   bool share_experts = false;
+  // For a unit that will read experts again, and must then find the same bytes.
+  bool checksum_experts = false;
 };
 
 // Brings a checkpoint's tensors onto a device. A `module` is a tensor's name without ".weight", and
@@ -67,7 +69,9 @@ class WeightLoader {
 
   // The first of the family's spellings whose experts the checkpoint has, or else the first.
   const MoeTensors& SpellingOf(const MoeConfig& config, const std::string& prefix) const;
-  absl::StatusOr<kernels::Mlp> Expert(const ExpertSource& source, int expert);
+  // If `checksum` is given, it gets a hash of the expert as the checkpoint stores it.
+  absl::StatusOr<kernels::Mlp> Expert(const ExpertSource& source, int expert,
+                                      uint64_t* checksum = nullptr);
   // Loads this rank's experts of a layer.
   absl::StatusOr<const LayerExperts*> Experts(ExpertSource source);
 
@@ -84,9 +88,10 @@ class WeightLoader {
 };
 
 // Overwrites `target`, which no step may be using, with another of the layer's experts. It may run
-// on another thread while the device works.
+// on another thread while the device works. It returns DataLoss unless the expert has the
+// `checksum` that WeightLoader::Expert gave it. After an error, `target` must not be used.
 absl::Status ReloadExpert(Weights& weights, kernels::Device& device,
                           kernels::Quantization quantization, const ExpertSource& source,
-                          int expert, const kernels::Mlp& target);
+                          int expert, uint64_t checksum, const kernels::Mlp& target);
 
 }  // namespace tandem::engine

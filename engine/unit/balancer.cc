@@ -66,7 +66,28 @@ Balancer::State Balancer::state() {
   return state_;
 }
 
+absl::Status Balancer::GatherChecksums(ep::ProcessGroup& group) {
+  std::vector<uint64_t> own;
+  for (const Layer& layer : layers_) {
+    TANDEM_CHECK(std::ssize(layer.experts->loaded_checksums) == layout_.slots_per_rank);
+    std::ranges::copy(layer.experts->loaded_checksums, std::back_inserter(own));
+  }
+  // [ranks, layers, slots_per_rank]
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> all, ep::AllGatherList<uint64_t>(group, own));
+  const size_t slots = layout_.slots_per_rank;
+  for (size_t index = 0; index < layers_.size(); ++index) {
+    Layer& layer = layers_[index];
+    layer.checksums.resize(layout_.experts);
+    for (size_t slot = 0; slot < layer.placement.size(); ++slot) {
+      layer.checksums[layer.placement[slot]] =
+          all[slot / slots * own.size() + index * slots + slot % slots];
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Balancer::Begin(ep::ProcessGroup& group) {
+  if (layers_.front().checksums.empty()) RETURN_IF_ERROR(GatherChecksums(group));
   loads_.QueueDownload();
   RETURN_IF_ERROR(device_.stream().Synchronize());
   const std::vector<uint32_t> own = loads_.TakeIncrements();
@@ -108,8 +129,8 @@ absl::Status Balancer::ReadNextMove() {
       move.local.push_back(experts.local[kept - unclaimed.begin()]);
       continue;
     }
-    RETURN_IF_ERROR(
-        ReloadExpert(*weights_, device_, quantization_, experts.source, expert, *spare));
+    RETURN_IF_ERROR(ReloadExpert(*weights_, device_, quantization_, experts.source, expert,
+                                 move.layer->checksums[expert], *spare));
     move.local.push_back(*spare++);
   }
   return absl::OkStatus();

@@ -17,16 +17,18 @@ namespace tandem::engine {
 // The expert-parallel load balancer (EPLB). It knows where each layer's experts are, and moves them
 // while the unit serves. All ranks make the same plan from the same loads. Then, one layer at a
 // time, each reads its new experts into spare memory on another thread, and all switch between two
-// steps.
+// steps. An expert that is read again must have the checksum that it had when the unit loaded it.
+// If one does not, no rank switches, so files that have changed never reach an answer.
 class Balancer {
  public:
-  // Opens the checkpoint again, and fails if it is no longer the one that was loaded.
+  // Opens the checkpoint again.
   using Reopen = std::function<absl::StatusOr<std::unique_ptr<Weights>>()>;
 
   // The unit's state is the largest of its ranks' states.
   enum class State : int32_t { kIdle, kReady, kOver, kBusy };
 
   // The loader has placed its experts evenly. Without `reopen`, they stay where they are.
+  // With it, the loader's plan must have `checksum_experts`.
   static absl::StatusOr<std::unique_ptr<Balancer>> Open(WeightLoader& loader,
                                                         const scheduler::ExpertLayout& layout,
                                                         int rank, Reopen reopen);
@@ -49,6 +51,8 @@ class Balancer {
     std::span<int32_t> map;
     // The tokens for each expert. Older ones count half as much with each rebalance.
     std::vector<double> loads;
+    // Each expert's checksum. It is empty until the first rebalance.
+    std::vector<uint64_t> checksums;
   };
   struct Move {
     Layer* layer;
@@ -67,6 +71,8 @@ class Balancer {
 
   std::span<const int> Own(const scheduler::Placement& placement) const;
   void UploadMap(const Layer& layer);
+  // Tells all ranks the checksums of the experts that each has loaded.
+  absl::Status GatherChecksums(ep::ProcessGroup& group);
   // These two run on the other thread.
   absl::Status Plan();
   absl::Status ReadNextMove();

@@ -41,6 +41,10 @@ bool Unit::IsNeeded(const UnitOptions& options, const ModelConfig& config) {
                                      options.overlap == "on" || options.tracing);
 }
 
+bool Unit::Rebalances(const UnitOptions& options) {
+  return options.rebalance_steps > 0 && Ranks(options) > 1;
+}
+
 absl::StatusOr<std::vector<int>> Unit::InitialExperts(const UnitOptions& options,
                                                       const ModelConfig& config) {
   if (config.moe() == nullptr) {
@@ -73,7 +77,7 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
   }
   const kernels::RoutingConfig& routing = loader.config().moe()->routing;
   const scheduler::ExpertLayout layout = LayoutOf(options, routing);
-  if (options.rebalance_steps == 0 || group.size() == 1) reopen = nullptr;
+  if (!Rebalances(options)) reopen = nullptr;
   ASSIGN_OR_RETURN(unit->balancer_,
                    Balancer::Open(loader, layout, group.rank(), std::move(reopen)));
 

@@ -16,6 +16,8 @@ class Unit {
  public:
   // Whether these options need one. Otherwise a local dispatcher is enough.
   static bool IsNeeded(const UnitOptions& options, const ModelConfig& config);
+  // Whether experts move between the ranks, and so are read again.
+  static bool Rebalances(const UnitOptions& options);
   // The experts that this rank loads of each layer.
   static absl::StatusOr<std::vector<int>> InitialExperts(const UnitOptions& options,
                                                          const ModelConfig& config);

@@ -12,7 +12,11 @@ namespace tandem::prefill {
 
 inline constexpr size_t kEntryHeaderBytes = 64;
 
-// `root` is the folder of this version of the format.
+// The folder of this version of the format, within the folder of --disk-cache.
+inline std::filesystem::path FormatRoot(const std::filesystem::path& folder) {
+  return folder / "tandem-kv-1";
+}
+
 std::filesystem::path EntryPath(const std::filesystem::path& root, const engine::PageKey& key);
 // Returns a new name for the temporary file in which an entry is written before it is renamed.
 // Format 1 gives such files the extension ".draft".

@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <vector>
 
-#include "prefill/disk/entry.h"
 #include "prefill/disk/size_counter.h"
 
 namespace tandem::prefill {
@@ -61,6 +60,30 @@ uint64_t NineTenths(uint64_t bytes) { return bytes - bytes / 10; }
 
 }  // namespace
 
+uint64_t CacheFolder::LimitToKeep(uint64_t bytes) const {
+  // An eviction goes down to nine tenths of the limit, which must still hold all these bytes.
+  return bytes > default_limit_ ? bytes + bytes / 8 : default_limit_;
+}
+
+uint64_t CacheFolder::ExpectedLimit() const {
+  if (given_limit_) return *given_limit_;
+  return ReadRecordedLimit(root_).value_or(LimitToKeep(PeekAtSize(root_).value_or(0)));
+}
+
+uint64_t CacheFolder::SettleLimit(std::optional<uint64_t> tally) const {
+  const std::optional<uint64_t> recorded = ReadRecordedLimit(root_);
+  // If recording fails, the limit of the other workers follows from the folder's size.
+  if (given_limit_) {
+    if (recorded < given_limit_) RecordLimit(root_, *given_limit_).IgnoreError();
+    return *given_limit_;
+  }
+  if (recorded) return *recorded;
+  if (tally && *tally <= default_limit_) return default_limit_;
+  const uint64_t limit = LimitToKeep(EvictDownTo(UINT64_MAX));
+  if (limit > default_limit_) RecordLimit(root_, limit).IgnoreError();
+  return limit;
+}
+
 absl::Status CacheFolder::Create() const {
   std::error_code ignored;  // The next line gives the cause.
   fs::create_directories(root_.parent_path(), ignored);
@@ -70,8 +93,11 @@ absl::Status CacheFolder::Create() const {
 absl::Status CacheFolder::Clean() const {
   ASSIGN_OR_RETURN(const SizeCounter counter, SizeCounter::Lock(root_));
   const std::optional<uint64_t> before = counter.Read();
-  const uint64_t after = EvictDownTo(limit_);
-  if (before > limit_) {
+  if (given_limit_) RecordLimit(root_, *given_limit_).IgnoreError();
+  // The files are counted, since the tally of a folder that was copied together may be too low.
+  const uint64_t limit = SettleLimit(std::nullopt);
+  const uint64_t after = EvictDownTo(limit);
+  if (given_limit_ && before > limit) {
     spdlog::warn("the disk cache had {} MiB, and is cut to {} MiB (--disk-cache-size)",
                  *before >> 20, after >> 20);
   }
@@ -114,8 +140,10 @@ absl::StatusOr<transport::Descriptor> CacheFolder::CreateTemporary(const fs::pat
   }
   ASSIGN_OR_RETURN(const SizeCounter counter, SizeCounter::Lock(root_));
   std::optional<uint64_t> total = counter.Read();
-  if (!total || *total > limit_ - bytes) {
-    total = EvictDownTo(std::min(NineTenths(limit_), limit_ - bytes));
+  const uint64_t limit = SettleLimit(total);
+  if (limit < bytes) return Unavailable("its limit of {} bytes holds no page", limit);
+  if (!total || *total > limit - bytes) {
+    total = EvictDownTo(std::min(NineTenths(limit), limit - bytes));
   }
   RETURN_IF_ERROR(counter.Write(*total + bytes));
   // The file gets its full size before the lock is released, so that the next eviction counts it.
@@ -129,7 +157,7 @@ absl::StatusOr<transport::Descriptor> CacheFolder::CreateTemporary(const fs::pat
 
 absl::Status CacheFolder::Shrink() const {
   ASSIGN_OR_RETURN(const SizeCounter counter, SizeCounter::Lock(root_));
-  return counter.Write(EvictDownTo(EvictDownTo(limit_) / 10 * 9));
+  return counter.Write(EvictDownTo(EvictDownTo(UINT64_MAX) / 10 * 9));
 }
 
 bool CacheFolder::Touch(const engine::PageKey& key, Time used) const {

@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 
 #include "base/status.h"
 #include "engine/page_pool.h"
+#include "prefill/disk/entry.h"
 #include "transport/socket.h"
+#include "worker/options.h"
 
 namespace tandem::prefill {
 
@@ -16,11 +19,18 @@ class CacheFolder {
  public:
   using Time = std::filesystem::file_time_type;
 
-  CacheFolder(const std::filesystem::path& folder, uint64_t limit)
-      : root_(folder / "tandem-kv-1"), limit_(limit) {}
+  // A `limit` is recorded in the folder. Without one, the recorded limit holds. If there is none
+  // either, it is `default_limit`, or enough for all that the folder holds if that is more.
+  CacheFolder(const std::filesystem::path& folder, std::optional<uint64_t> limit,
+              uint64_t default_limit = worker::kDefaultDiskCacheSize)
+      : root_(FormatRoot(folder)), given_limit_(limit), default_limit_(default_limit) {}
+
+  // The limit that holds, as far as can be told without a lock and without listing the files.
+  uint64_t ExpectedLimit() const;
 
   absl::Status Create() const;
-  // Removes the temporary files of dead writers, and the oldest entries beyond the limit.
+  // Records the given limit. Removes the temporary files of dead writers, and the oldest entries
+  // beyond the limit.
   absl::Status Clean() const;
 
   absl::Status Read(const engine::PageKey& key, std::span<std::byte> page) const;
@@ -31,6 +41,11 @@ class CacheFolder {
   void Remove(const engine::PageKey& key) const;
 
  private:
+  // The limit that holds now. The caller holds the size counter's lock, and has read `tally` from
+  // it.
+  uint64_t SettleLimit(std::optional<uint64_t> tally) const;
+  // The limit of a folder that holds `bytes` and has no recorded one.
+  uint64_t LimitToKeep(uint64_t bytes) const;
   // Makes room for `bytes` within the limit, and creates a temporary file of that size.
   absl::StatusOr<transport::Descriptor> CreateTemporary(const std::filesystem::path& temporary,
                                                         uint64_t bytes) const;
@@ -41,7 +56,8 @@ class CacheFolder {
   uint64_t EvictDownTo(uint64_t max_bytes) const;
 
   const std::filesystem::path root_;
-  const uint64_t limit_;
+  const std::optional<uint64_t> given_limit_;
+  const uint64_t default_limit_;
 };
 
 }  // namespace tandem::prefill

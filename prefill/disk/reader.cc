@@ -21,6 +21,7 @@ struct DiskReader::Job {
   const std::vector<engine::PageKey> keys;
   const std::vector<engine::PageId> pages;
   const Done done;
+  const std::vector<engine::PageKey> aliases;
 
   // The reader's lock guards these. The pages before `filled_prefix` are filled, `next` is the next
   // to be read, and those from `end` on are not wanted.
@@ -50,13 +51,17 @@ DiskReader::DiskReader(const engine::KvCache& kv, Read read, Timeouts::Duration 
 
 std::unique_ptr<DiskReader::Load> DiskReader::Begin(std::span<const engine::PageKey> keys,
                                                     std::span<const engine::PageId> pages,
-                                                    Done done) {
+                                                    Done done,
+                                                    std::span<const engine::PageKey> aliases) {
+  TANDEM_CHECK(aliases.empty() || aliases.size() == keys.size());
   TANDEM_CHECK(!keys.empty() && keys.size() == pages.size());
   const std::lock_guard lock(mutex_);
   if (active_reads_ == kReaderThreads && Clock::now() - last_read_began_ >= timeout_)
     return nullptr;
-  jobs_.emplace_back(
-      new Job{{keys.begin(), keys.end()}, {pages.begin(), pages.end()}, std::move(done)});
+  jobs_.emplace_back(new Job{{keys.begin(), keys.end()},
+                             {pages.begin(), pages.end()},
+                             std::move(done),
+                             {aliases.begin(), aliases.end()}});
   changed_.notify_all();
   return std::make_unique<Load>(*this, jobs_.back());
 }
@@ -84,7 +89,9 @@ void DiskReader::ReadLoop(const std::stop_token& stop) {
 }
 
 bool DiskReader::Fill(Job& job, int index, PageCopier& copier, std::span<std::byte> buffer) const {
-  if (!read_(job.keys[index], buffer)) return false;
+  const bool found =
+      read_(job.keys[index], buffer) || (!job.aliases.empty() && read_(job.aliases[index], buffer));
+  if (!found) return false;
   const std::shared_lock lock(job.writing);
   return !job.finished && copier.Write(job.pages[index], buffer).ok();
 }

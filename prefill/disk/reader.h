@@ -46,9 +46,10 @@ class DiskReader {
   DiskReader(const engine::KvCache& kv, Read read, Timeouts::Duration timeout);
 
   // Fills pages[i] from the entry of keys[i], up to the first entry that cannot be read. Returns
-  // null if the disk hangs.
+  // null if the disk hangs. `aliases` is empty, or has a second key to try for each page.
   std::unique_ptr<Load> Begin(std::span<const engine::PageKey> keys,
-                              std::span<const engine::PageId> pages, Done done);
+                              std::span<const engine::PageId> pages, Done done,
+                              std::span<const engine::PageKey> aliases = {});
 
  private:
   using Clock = std::chrono::steady_clock;

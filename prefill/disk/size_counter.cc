@@ -18,6 +18,22 @@ constexpr double kLockTimeoutSeconds = 5;
 // The count, and its complement as a check.
 using Record = std::array<uint64_t, 2>;
 
+std::optional<uint64_t> ReadRecord(int file) {
+  Record record{};
+  const bool complete = pread(file, record.data(), sizeof(record), 0) == sizeof(record);
+  return complete && record[0] == ~record[1] ? std::optional(record[0]) : std::nullopt;
+}
+
+std::optional<uint64_t> ReadRecordAt(const std::filesystem::path& path) {
+  const transport::Descriptor file(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+  return ReadRecord(file.get());
+}
+
+bool WriteRecord(int file, uint64_t bytes) {
+  const Record record{bytes, ~bytes};
+  return pwrite(file, record.data(), sizeof(record), 0) == sizeof(record);
+}
+
 }  // namespace
 
 absl::StatusOr<SizeCounter> SizeCounter::Lock(const std::filesystem::path& root) {
@@ -35,16 +51,27 @@ absl::StatusOr<SizeCounter> SizeCounter::Lock(const std::filesystem::path& root)
   return SizeCounter(std::move(file));
 }
 
-std::optional<uint64_t> SizeCounter::Read() const {
-  Record record{};
-  const bool complete = pread(file_.get(), record.data(), sizeof(record), 0) == sizeof(record);
-  return complete && record[0] == ~record[1] ? std::optional(record[0]) : std::nullopt;
-}
+std::optional<uint64_t> SizeCounter::Read() const { return ReadRecord(file_.get()); }
 
 absl::Status SizeCounter::Write(uint64_t bytes) const {
-  const Record record{bytes, ~bytes};
-  const bool complete = pwrite(file_.get(), record.data(), sizeof(record), 0) == sizeof(record);
-  return complete ? absl::OkStatus() : FileError("write", "the cache's size counter");
+  return WriteRecord(file_.get(), bytes) ? absl::OkStatus()
+                                         : FileError("write", "the cache's size counter");
+}
+
+std::optional<uint64_t> PeekAtSize(const std::filesystem::path& root) {
+  return ReadRecordAt(root / "tally");
+}
+
+std::optional<uint64_t> ReadRecordedLimit(const std::filesystem::path& root) {
+  return ReadRecordAt(root / "limit");
+}
+
+absl::Status RecordLimit(const std::filesystem::path& root, uint64_t bytes) {
+  const std::filesystem::path path = root / "limit";
+  const transport::Descriptor file(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0660));
+  return file.valid() && WriteRecord(file.get(), bytes) ? absl::OkStatus()
+                                                        : FileError("write", path);
 }
 
 }  // namespace tandem::prefill

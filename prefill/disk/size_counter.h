@@ -27,4 +27,12 @@ class SizeCounter {
   transport::Descriptor file_;
 };
 
+// Reads the count without the lock, so it may be outdated.
+std::optional<uint64_t> PeekAtSize(const std::filesystem::path& root);
+
+// The file "limit" holds the size limit for the workers that were given none. Reading it returns
+// nothing if it is missing or damaged. A writer must hold the counter's lock.
+std::optional<uint64_t> ReadRecordedLimit(const std::filesystem::path& root);
+absl::Status RecordLimit(const std::filesystem::path& root, uint64_t bytes);
+
 }  // namespace tandem::prefill

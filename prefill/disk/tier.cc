@@ -43,20 +43,25 @@ absl::StatusOr<std::unique_ptr<DiskTier>> DiskTier::Open(DiskTierOptions options
                                                          engine::KvCache& kv,
                                                          worker::Inbox& inbox) {
   const size_t entry_bytes = kEntryHeaderBytes + kv.layout().page_bytes();
-  if (options.max_bytes < entry_bytes) {
+  const CacheFolder folder(options.folder, options.max_bytes);
+  const uint64_t limit = folder.ExpectedLimit();
+  if (limit < entry_bytes) {
     return InvalidArgument("--disk-cache-size: {} bytes hold no page of {} tokens, which takes {}",
-                           options.max_bytes, kPageTokens, entry_bytes);
+                           limit, kPageTokens, entry_bytes);
   }
   // A disk that is full now may have room later.
-  const absl::Status created = CacheFolder(options.folder, options.max_bytes).Create();
+  const absl::Status created = folder.Create();
   if (!absl::IsResourceExhausted(created)) RETURN_IF_ERROR(Annotate(created, "--disk-cache"));
-  spdlog::info("caching KV in {}, up to {} MiB, for {}", options.folder.string(),
-               options.max_bytes >> 20, options.kv_origin);
-  return std::unique_ptr<DiskTier>(new DiskTier(std::move(options), kv, inbox));
+  spdlog::info("caching KV in {}, up to {} MiB, for {}", options.folder.string(), limit >> 20,
+               options.kv_origin);
+  const auto capacity = static_cast<int64_t>(limit / entry_bytes);
+  return std::unique_ptr<DiskTier>(new DiskTier(std::move(options), capacity, kv, inbox));
 }
 
-DiskTier::DiskTier(DiskTierOptions options, engine::KvCache& kv, worker::Inbox& inbox)
+DiskTier::DiskTier(DiskTierOptions options, int64_t capacity, engine::KvCache& kv,
+                   worker::Inbox& inbox)
     : options_(std::move(options)),
+      capacity_(capacity),
       kv_(kv),
       inbox_(inbox),
       folder_(options_.folder, options_.max_bytes),
@@ -81,10 +86,6 @@ DiskTier::~DiskTier() {
       std::_Exit(1);
     }
   });
-}
-
-int64_t DiskTier::capacity() const {
-  return static_cast<int64_t>(options_.max_bytes / (kEntryHeaderBytes + copier_.bytes()));
 }
 
 bool DiskTier::Read(const engine::PageKey& key, std::span<std::byte> page) {
@@ -117,12 +118,16 @@ void DiskTier::CopyOut(engine::PageId page, const engine::PageKey& key, CacheFol
   });
 }
 
-void DiskTier::Refresh(std::span<const engine::PageKey> keys, CacheFolder::Time used) {
+void DiskTier::Refresh(std::span<const engine::PageKey> keys, CacheFolder::Time used,
+                       std::span<const engine::PageKey> aliases) {
   if (keys.empty() || backlogged()) return;
-  const auto touch = [this, used, keys = std::vector(keys.begin(), keys.end())] {
+  const auto touch = [this, used, keys = std::vector(keys.begin(), keys.end()),
+                      aliases = std::vector(aliases.begin(), aliases.end())] {
     std::vector<int> missing;
     for (int i = 0; i < std::ssize(keys); ++i) {
-      if (!folder_.Touch(keys[i], UsedAt(used, i))) missing.push_back(i);
+      const bool stored = folder_.Touch(keys[i], UsedAt(used, i)) ||
+                          (!aliases.empty() && folder_.Touch(aliases[i], UsedAt(used, i)));
+      if (!stored) missing.push_back(i);
     }
     if (missing.empty()) return;
     inbox_.Post([this, used, keys, missing]() mutable {

@@ -5,11 +5,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
 #include "base/timeouts.h"
 #include "prefill/disk/folder.h"
+#include "prefill/disk/migration.h"
 #include "prefill/disk/reader.h"
 #include "prefill/page_copier.h"
 #include "worker/inbox.h"
@@ -17,13 +19,14 @@
 namespace tandem::prefill {
 
 struct DiskTierOptions {
-  // --disk-cache, and --disk-cache-size in bytes.
+  // --disk-cache, and --disk-cache-size in bytes if it was given.
   std::filesystem::path folder;
-  uint64_t max_bytes = 0;
+  std::optional<uint64_t> max_bytes;
   // The most tokens in one step. The queue of writes has room for at least two steps' pages.
   int max_step_tokens = 0;
   Timeouts::Duration read_timeout = Timeouts().disk_read;
-  // For the log: engine::ModelInfo::kv_origin.
+  UnownedEntries unowned;
+  // For the log: the origin of the entries of requests without an API key.
   std::string kv_origin;
   // For metrics. They are called on any thread, for each page that is written and each that is
   // lost.
@@ -43,8 +46,9 @@ class DiskTier {
   ~DiskTier();
 
   DiskReader& reader() { return reader_; }
-  // How many pages fit on the disk.
-  int64_t capacity() const;
+  const UnownedEntries& unowned() const { return options_.unowned; }
+  // How many pages fitted on the disk when the tier was opened.
+  int64_t capacity() const { return capacity_; }
 
   // These take the keys of a prompt's leading pages, and the time at which the prompt was `used`.
   //
@@ -52,8 +56,9 @@ class DiskTier {
   void Store(const engine::PageLease& lease, std::span<const engine::PageKey> keys,
              const std::vector<int>& indexes, CacheFolder::Time used);
   // Marks the entries as used. Those that have left the disk but are still in memory are written
-  // again.
-  void Refresh(std::span<const engine::PageKey> keys, CacheFolder::Time used);
+  // again. `aliases` is empty, or has a second key under which each page may be stored.
+  void Refresh(std::span<const engine::PageKey> keys, CacheFolder::Time used,
+               std::span<const engine::PageKey> aliases);
   void Discard(std::span<const engine::PageKey> keys);
 
  private:
@@ -70,7 +75,7 @@ class DiskTier {
     std::jthread thread_;
   };
 
-  DiskTier(DiskTierOptions options, engine::KvCache& kv, worker::Inbox& inbox);
+  DiskTier(DiskTierOptions options, int64_t capacity, engine::KvCache& kv, worker::Inbox& inbox);
 
   bool Read(const engine::PageKey& key, std::span<std::byte> page);
   void CopyOut(engine::PageId page, const engine::PageKey& key, CacheFolder::Time used);
@@ -81,6 +86,7 @@ class DiskTier {
   void ReportError(const absl::Status& error);
 
   const DiskTierOptions options_;
+  const int64_t capacity_;
   engine::KvCache& kv_;
   worker::Inbox& inbox_;
   const CacheFolder folder_;

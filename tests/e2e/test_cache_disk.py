@@ -241,6 +241,26 @@ def test_workers_share_a_folder_within_its_limit(on_disk, plain, tmp_path):
     assert 0 < len(set(entries(tmp_path)) - set(foreign)) <= 12
 
 
+def test_a_worker_without_a_size_keeps_a_cache_that_was_made_larger(on_disk, tmp_path):
+    # This is a cache of 20 GiB that records no limit. Its files are sparse.
+    shard = tmp_path / "kv/tandem-kv-1/00"
+    shard.mkdir(parents=True)
+    old = [shard / f"{number:064x}.kv" for number in range(20)]
+    for path in old:
+        with path.open("wb") as file:
+            file.write(b"TANDEMKV")
+            file.truncate(1 << 30)
+    cluster = on_disk()
+    ask(cluster.http, REQUEST)
+    assert cluster.prefill[0].stop() == 0
+    assert len(entries(tmp_path)) == 24
+
+    # A size that one worker is given also holds for those without the flag.
+    assert cluster.add_worker("prefill", "--disk-cache-size", "200GiB").stop() == 0
+    assert "up to 204800 MiB" in cluster.add_worker("prefill").stderr
+    assert all(path.exists() for path in old)
+
+
 def test_an_emulated_gpu_reads_and_writes_the_cache(on_disk):
     cluster = on_disk(
         "--device", "cuda", "--isa", "sm80", "--kv-memory", "16MiB", env=emulated("sm80")

@@ -8,6 +8,7 @@ from urllib.error import HTTPError
 import pytest
 
 from support.answers import ask
+from support.checkpoints import edit_tensor
 from support.cluster import FREE_PORTS
 from support.front_end import EXPECTED
 from support.process import only_error, run
@@ -71,11 +72,10 @@ def test_an_unknown_quantization(model):
 
 
 def overwrite(model, tensor, offset, content):
-    index = json.loads((model / "model.safetensors.index.json").read_text())
-    with (model / index["weight_map"][tensor]).open("r+b") as shard:
-        [size] = struct.unpack("<Q", shard.read(8))
-        shard.seek(json.loads(shard.read(size))[tensor]["data_offsets"][0] + offset, 1)
-        shard.write(content)
+    def change(data):
+        data[offset : offset + len(content)] = list(content)
+
+    edit_tensor(model, tensor, change)
 
 
 def test_a_nan_among_fp8_weights(model):

@@ -1,11 +1,15 @@
 """--model with a Hugging Face name."""
 
+import os
+import re
+import subprocess
+
 import pytest
 
 from support.checkpoints import write_tiny_llama
 from support.cluster import FREE_PORTS
 from support.hub import Hub
-from support.process import only_error, run
+from support.process import BUILD, environment, only_error, run
 
 SMALL_FILES = {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"}
 UNNEEDED = ["pytorch_model.bin", "trainer_state.json", "original/model.safetensors"]
@@ -84,3 +88,66 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub, 
     hub.publish(write_tiny_llama(published, architectures=["MambaForCausalLM"], model_type="mamba"))
     assert "mamba" in only_error(run("up", "--model", hub.name, env=hub.env)).lower()
     assert hub.downloaded == SMALL_FILES
+
+
+def test_a_revision_chooses_the_commit(hub, published, tmp_path):
+    first = hub.publish(published)
+    hub.publish(write_tiny_llama(tmp_path / "newer", seed=1))
+    pinned = answer(hub.name, "--revision", first, env=hub.env)
+    assert pinned == answer(published) != answer(hub.name, env=hub.env)
+
+
+def test_a_revision_that_cannot_hold_is_refused(hub, published):
+    message = only_error(run("up", "--model", published, "--revision", "main"))
+    assert "--revision needs a Hugging Face name" in message
+    message = only_error(run("up", "--model", hub.name, "--revision", "../x", env=hub.env), 2)
+    assert "'../x' is not a branch, a tag or a commit" in message
+
+
+def test_a_router_keeps_its_commit_when_the_model_is_republished(hub, published, start, tmp_path):
+    first = hub.publish(published)
+    router = start("router", "--model", hub.name, *FREE_PORTS, env=hub.env)
+    worker = ("decode", "--model", hub.name, "--router", router.ready["join"])
+    hub.publish(write_tiny_llama(tmp_path / "newer", seed=1))
+    # First the router has had no worker, and then its only one has left.
+    for _ in range(2):
+        message = only_error(run(*worker, env=hub.env))
+        assert f"Start the worker with --revision {first}" in message
+        pinned = start(*worker, "--revision", first, env=hub.env)
+        assert pinned.ready
+        assert pinned.stop() == 0
+
+
+def test_the_hubs_hashes_are_used_until_a_file_is_touched(hub, tmp_path):
+    published = write_tiny_llama(tmp_path / "large", vocab_size=1 << 18)
+    commit = hub.publish(published)
+    env = hub.env | {"XDG_CACHE_HOME": str(tmp_path / "memos")}
+
+    def identify(model):
+        """The digest of the weights, and whether they were hashed."""
+        result = run("identify", "--model", model, env=env)
+        assert result.returncode == 0, result.stderr
+        return re.findall("weights: (.*)", result.stdout)[0], "hashing" in result.stderr
+
+    digest, hashed = identify(published)
+    assert hashed
+    assert identify(published) == identify(hub.name) == (digest, False)
+    local = tmp_path / "local"
+    download = [BUILD / "venv/bin/hf", "download", hub.name, "--local-dir", local]
+    subprocess.run(download, env=environment(env), check=True)
+    assert identify(local) == (digest, False)
+
+    snapshot = tmp_path / "cache/hub/models--acme--tiny/snapshots" / commit
+    for folder in (snapshot, local):
+        weights = folder / "model.safetensors"
+        before = weights.stat()
+        with weights.open("r+b") as file:
+            file.seek(1_000_001)
+            file.write(b"edit")
+        os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    # The next commit links to the edited blob.
+    hub.publish(published)
+    edited, hashed = identify(hub.name)
+    assert edited != digest
+    assert hashed
+    assert identify(local) == (edited, True)

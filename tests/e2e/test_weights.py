@@ -75,7 +75,7 @@ def test_a_checkpoint_that_was_changed_in_place_is_not_shared(start_cluster, tmp
     model = write_tiny_llama(tmp_path / "model")
     request = {"prompt": [100], "max_tokens": 1, "temperature": 0, "logprobs": 3}
     before = start_cluster(model)
-    # The fingerprint does not sample this row.
+    # No sample of the weights covers this row.
     tensors = load_file(model / "model.safetensors")
     tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"].copy()
     tensors["model.embed_tokens.weight"][100] *= -1

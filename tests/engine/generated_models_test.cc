@@ -52,6 +52,13 @@ TEST(GeneratedModels, AWrongSettingIsFarOutsideTheTolerance) {
       {"granitemoe", {{"residual_multiplier", 1}}},
       {"granitemoe", {{"logits_scaling", 1}}},
       {"qwen3_moe", {{"norm_topk_prob", false}}},
+      // The same YaRN without its attn_factor.
+      {"qwen3_attn_factor",
+       {{"rope_parameters",
+         {{"rope_type", "yarn"},
+          {"factor", 4.0},
+          {"original_max_position_embeddings", 64},
+          {"rope_theta", 1e6}}}}},
       // YaRN's ramp moved by a few pairs, and nothing else.
       {"kimi_k2_long", {{"original_max_position_embeddings", 8192}}},
       {"v2_lite_long", {{"original_max_position_embeddings", 8192}}},

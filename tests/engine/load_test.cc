@@ -1,4 +1,7 @@
 // Engine::Load: what it reports about a model, and how it refuses one.
+#include <random>
+
+#include "engine/model_identity.h"
 #include "tests/engine/support/driver.h"
 #include "tests/engine/support/scratch_model.h"
 
@@ -105,15 +108,16 @@ TEST(Load, FingerprintsNeverChange) {
       {Generated("granitemoe"), "f768620911bc33e7"},
       {Generated("qwen3-moe-mixed"), "242b49bdd38021fb"}};
   for (const auto& [model, fingerprint] : models) {
-    EXPECT_EQ(Engine::Identify({.model = model, .device = "cpu"}).value().fingerprint, fingerprint)
-        << model;
+    const IdentifiedCheckpoint checkpoint = OpenCheckpoint(model, false).value();
+    EXPECT_EQ(ModelFingerprint(checkpoint.config, *checkpoint.weights), fingerprint) << model;
   }
 }
 
 TEST(Load, TheFingerprintFollowsEachOfGranitesMultipliers) {
   const auto fingerprint = [](const json& changes) {
     const ScratchModel model(Generated("granitemoe"), changes);
-    return Engine::Identify({.model = model.path(), .device = "cpu"}).value().fingerprint;
+    return ModelFingerprint(ReadIdentifiedConfig(model.path()).value().config,
+                            *Weights::Open(model.path()).value());
   };
   for (const char* key :
        {"embedding_multiplier", "attention_multiplier", "residual_multiplier", "logits_scaling"}) {
@@ -133,6 +137,63 @@ TEST(Load, TheFingerprintFollowsTheSettingsAndTheWeights) {
   EXPECT_NE(fingerprint(json::object(), true), plain);
   EXPECT_NE(fingerprint({{"rms_norm_eps", 1e-3}}, false), plain);
   EXPECT_NE(fingerprint({{"rope_parameters", {{"rope_theta", 500}}}}, false), plain);
+}
+
+// The expected names are from the log of the release that introduced the disk cache.
+TEST(Load, Format1OriginsNeverChange) {
+  EXPECT_EQ(LoadPoisoned({.model = kTinyV3, .isa = "reference", .digest_weights = true})
+                ->info()
+                .format1_kv_origin,
+            "5c79376cd07ee87b-f0146b535ed78402 cpu reference");
+  EXPECT_EQ(WithQuantization("5c79376cd07ee87b-f0146b535ed78402", {.weights = "int8"}),
+            "5c79376cd07ee87b-int8-f0146b535ed78402");
+}
+
+TEST(Load, AnyChangedBitOfTheWeightsChangesTheIdentity) {
+  const ScratchModel model(Generated("llama3"));
+  const auto identify = [&] { return Engine::Identify({.model = model.path(), .device = "cpu"}); };
+  const std::string original = identify().value().fingerprint;
+  std::mt19937 random(1);
+  for (int round = 0; round < 12; ++round) {
+    const std::string shard = fmt::format("model-0000{}-of-00003.safetensors", 1 + round % 3);
+    const std::string content = model.Read(shard);
+    std::string changed = content;
+    changed[changed.size() - 1 - random() % (changed.size() / 2)] ^= 1;
+    model.Write(shard, changed);
+    EXPECT_NE(identify().value().fingerprint, original) << round;
+    model.Write(shard, content);
+  }
+  EXPECT_EQ(identify().value().fingerprint, original);
+}
+
+TEST(Load, AFileThatChangesDuringTheLoadIsAnError) {
+  namespace fs = std::filesystem;
+  const std::string shard = "model-00002-of-000002.safetensors";
+  using Change = std::function<void(const ScratchModel&)>;
+  const Change rewrite = [&](const ScratchModel& model) {
+    const fs::file_time_type time = fs::last_write_time(model.path() / shard);
+    std::string content = model.Read(shard);
+    content[content.size() / 2] ^= 1;
+    model.Write(shard, content);
+    fs::last_write_time(model.path() / shard, time);
+  };
+  const Change replace = [&](const ScratchModel& model) {
+    model.Write("new", model.Read(shard));
+    fs::rename(model.path() / "new", model.path() / shard);
+  };
+  const Change cut = [&](const ScratchModel& model) { fs::resize_file(model.path() / shard, 10); };
+  for (const Change& change : {rewrite, replace, cut}) {
+    const ScratchModel model(kTinyV3);
+    const auto progress = [&](double share) {
+      if (share == 0) change(model);
+    };
+    EXPECT_THAT(Engine::Load({.model = model.path(),
+                              .threads = 1,
+                              .kv_memory = 4 << 20,
+                              .mtp = true,
+                              .progress = progress}),
+                FailsWith(shard));
+  }
 }
 
 }  // namespace

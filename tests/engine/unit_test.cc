@@ -3,6 +3,7 @@
 #include <deque>
 #include <fstream>
 
+#include "engine/checkpoint/safetensors.h"
 #include "tests/engine/support/driver.h"
 #include "tests/engine/support/scratch_model.h"
 #include "tests/engine/support/unit_driver.h"
@@ -184,6 +185,46 @@ TEST(Unit, KeepsItsExpertsWhenTheCheckpointIsGone) {
       [&] { model.Write("model.safetensors.index.json", ""); },
       [](auto&, int step) { return step > 40; });
   EXPECT_EQ(report.rebalanced_layers, 0);
+}
+
+// Negates part of each routed expert, in the places that no sample of the weights covers.
+void EditExperts(const ScratchModel& model, const std::string& shard, bool by_rename) {
+  std::string content = model.Read(shard);
+  const auto file = CheckpointFile::Open(model.path() / shard).value();
+  const TensorEntries entries = ReadSafetensorsHeader(file).value();
+  for (const auto& [name, entry] : entries) {
+    if (name.find(".experts.") == std::string::npos || !name.ends_with("up_proj.weight")) continue;
+    for (size_t at = 4096; at < 6144; ++at) content[entry.offset + at] ^= '\x80';
+  }
+  model.Write(by_rename ? "new" : shard, content);
+  if (by_rename) std::filesystem::rename(model.path() / "new", model.path() / shard);
+}
+
+constexpr const char* kV3Shards[] = {"model-00001-of-000002.safetensors",
+                                     "model-00002-of-000002.safetensors"};
+
+TEST(Unit, KeepsItsExpertsWhenTheyWereEdited) {
+  for (const bool by_rename : {false, true}) {
+    const ScratchModel model(kTinyV3);
+    const auto edit = [&] {
+      for (const char* shard : kV3Shards) EditExperts(model, shard, by_rename);
+    };
+    const ExpertReport report = ReportAfterSkewedSteps(
+        {.model = model.path(), .unit = {.redundant_experts = 12, .rebalance_steps = 4}}, edit,
+        [](auto&, int step) { return step > 40; });
+    EXPECT_EQ(report.rebalanced_layers, 0);
+  }
+}
+
+TEST(Unit, RebalancesFromAnEqualCopyOfItsFiles) {
+  const ScratchModel model(kTinyV3);
+  const auto copy = [&] {
+    for (const char* shard : kV3Shards) model.Write(shard, model.Read(shard));
+  };
+  const ExpertReport report = ReportAfterSkewedSteps(
+      {.model = model.path(), .unit = {.redundant_experts = 12, .rebalance_steps = 4}}, copy,
+      [](auto& so_far, int step) { return so_far.rebalanced_layers >= 2 || step > 5000; });
+  EXPECT_GE(report.rebalanced_layers, 2);
 }
 
 }  // namespace

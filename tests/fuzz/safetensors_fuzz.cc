@@ -1,6 +1,7 @@
 // Reads a safetensors file, and every tensor that it lists. An input with a separator is a header
 // and the data, and gets the right length before it.
 // Needs: engine/checkpoint/safetensors.cc engine/checkpoint/quote.cc
+// Needs: engine/checkpoint/checkpoint_file.cc
 // Needs: kernels/host_matrix.cc kernels/numbers.cc
 #include <cstring>
 
@@ -21,7 +22,8 @@ std::string WithHeaderLength(std::string_view input) {
 bool ReadTensors(std::string_view input) {
   const bool whole = input.find(kSeparator) == std::string_view::npos;
   const std::string file = whole ? std::string(input) : WithHeaderLength(input);
-  const auto entries = engine::ReadSafetensorsHeader(WriteScratch("model.safetensors", file));
+  const auto entries = engine::ReadSafetensorsHeader(
+      engine::CheckpointFile::Open(WriteScratch("model.safetensors", file)).value());
   if (!entries.ok()) return false;
   for (const auto& [name, entry] : *entries) {
     TANDEM_CHECK(entry.offset <= file.size() && entry.size <= file.size() - entry.offset);
@@ -31,8 +33,9 @@ bool ReadTensors(std::string_view input) {
       for (const uint64_t extent : entry.shape) size *= static_cast<double>(extent);
       TANDEM_CHECK(size == static_cast<double>(entry.size));
     }
-    const auto bytes = engine::MapBytes(*entry.file, entry.offset, entry.size).value();
-    TANDEM_CHECK(std::memcmp(bytes.get(), &file[entry.offset], entry.size) == 0);
+    std::vector<std::byte> bytes(entry.size);
+    TANDEM_CHECK(entry.file->Read(entry.offset, bytes).ok());
+    TANDEM_CHECK(std::memcmp(bytes.data(), &file[entry.offset], entry.size) == 0);
   }
   return true;
 }

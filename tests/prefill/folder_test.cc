@@ -148,5 +148,35 @@ TEST_F(DiskFolder, ItOutlivesADeletedFolderAndADamagedSizeCounter) {
   EXPECT_TRUE(Read(59).ok());
 }
 
+TEST_F(DiskFolder, AWriterWithoutALimitFollowsTheLastOneGiven) {
+  const CacheFolder follower(path, std::nullopt, /*default_limit=*/5 * kEntryBytes);
+  const auto fill = [&](int first) {
+    for (int number = first; number < first + 40; ++number) {
+      ASSERT_EQ(follower.Write(Key(number), Page(number), At(number)), absl::OkStatus());
+    }
+  };
+  fill(0);
+  EXPECT_LE(Bytes(), 5 * kEntryBytes);
+  for (const int entries : {30, 10}) {
+    ASSERT_EQ(CacheFolder(path, entries * kEntryBytes).Clean(), absl::OkStatus());
+    EXPECT_EQ(follower.ExpectedLimit(), entries * kEntryBytes);
+    fill(10 * entries);
+    EXPECT_LE(Bytes(), entries * kEntryBytes);
+    EXPECT_GE(Bytes(), entries * kEntryBytes * 9 / 10);
+  }
+}
+
+TEST_F(DiskFolder, ALargeCacheWithNoRecordedLimitNeitherShrinksNorGrowsWithEachStart) {
+  for (int number = 0; number < 16; ++number) Write(number);
+  for (const char* file : {"limit", "tally"}) Put(root / file, "damaged");
+  for (int number = 16; number < 60; ++number) {
+    const CacheFolder restarted(path, std::nullopt, /*default_limit=*/5 * kEntryBytes);
+    ASSERT_EQ(restarted.Clean(), absl::OkStatus());
+    ASSERT_GE(Bytes(), 16 * kEntryBytes);
+    ASSERT_EQ(restarted.Write(Key(number), Page(number), At(number)), absl::OkStatus());
+    ASSERT_LE(Bytes(), 18 * kEntryBytes);
+  }
+}
+
 }  // namespace
 }  // namespace tandem::prefill

@@ -1,6 +1,8 @@
 """The models that tests serve."""
 
 import json
+import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import ml_dtypes
@@ -59,6 +61,47 @@ def write_tiny_llama(folder: Path, seed: int = 0, **config: object) -> Path:
     }
     save_file(tensors, str(folder / "model.safetensors"))
     return folder
+
+
+def edit_tensor(model: Path, tensor: str, change: Callable[[np.ndarray], object]) -> None:
+    """Lets `change` alter the bytes of a sharded checkpoint's tensor, and writes them in place."""
+    index = json.loads((model / "model.safetensors.index.json").read_text())
+    with (model / index["weight_map"][tensor]).open("r+b") as shard:
+        [size] = struct.unpack("<Q", shard.read(8))
+        start, end = json.loads(shard.read(size))[tensor]["data_offsets"]
+        shard.seek(8 + size + start)
+        data = np.frombuffer(shard.read(end - start), np.uint8).copy()
+        change(data)
+        shard.seek(8 + size + start)
+        shard.write(data.tobytes())
+
+
+def negate_inside_experts(model: Path) -> None:
+    """Changes all of tiny-v3's routed experts, away from the start, middle and end of a tensor."""
+    index = json.loads((model / "model.safetensors.index.json").read_text())
+    for name in index["weight_map"]:
+        if ".experts." in name and name.endswith("up_proj.weight"):
+            edit_tensor(model, name, lambda data: data[4096:6144].__ixor__(0x80))
+
+
+def add_unused_expert(model: Path, size: int) -> None:
+    """Adds a shard with `size` bytes of routed experts that takes no space and is never hashed.
+
+    The file is sparse, and has the record that `hf download --local-dir` leaves.
+    """
+    name, shard = "model.layers.1.mlp.experts.unused", model / "unused.safetensors"
+    entry = {"dtype": "F8_E4M3", "shape": [size], "data_offsets": [0, size]}
+    header = json.dumps({name: entry}).encode()
+    with shard.open("wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        file.truncate(8 + len(header) + size)
+    record = model / ".cache/huggingface/download/unused.safetensors.metadata"
+    record.parent.mkdir(parents=True)
+    record.write_text(f"{'0' * 40}\n{'5' * 64}\n{shard.stat().st_ctime + 0.1}\n")
+    index_path = model / "model.safetensors.index.json"
+    index = json.loads(index_path.read_text())
+    index["weight_map"][name] = shard.name
+    index_path.write_text(json.dumps(index))
 
 
 def write_byte_tokenizer(folder: Path) -> None:

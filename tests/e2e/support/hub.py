@@ -9,6 +9,16 @@ from typing import Self
 from urllib.parse import urlsplit
 
 
+def _etag(data: bytes) -> str:
+    """The hub names a large file by its SHA-256, and a small one by 40 digits."""
+    return (hashlib.sha256 if len(data) > 10 << 20 else hashlib.sha1)(data).hexdigest()
+
+
+def _lfs_fields(data: bytes) -> dict[str, object]:
+    etag = _etag(data)
+    return {"lfs": {"oid": etag, "size": len(data), "pointerSize": 134}} if len(etag) == 64 else {}
+
+
 class Hub:
     """Serves the model `name`. `env` points a client at it, with an empty cache."""
 
@@ -31,7 +41,7 @@ class Hub:
                     self.send_header("X-Error-Code", "EntryNotFound" if commit else "RepoNotFound")
                 else:
                     self.send_header("X-Repo-Commit", commit)
-                self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())
+                self.send_header("ETag", _etag(body or b""))
                 self.send_header("Content-Length", str(len(body or b"")))
                 self.end_headers()
                 return body or b""
@@ -49,14 +59,15 @@ class Hub:
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
         }
 
-    def publish(self, folder: Path) -> None:
-        """Makes the folder's files a new commit on the main branch."""
+    def publish(self, folder: Path) -> str:
+        """Makes the folder's files a new commit on the main branch, and returns that."""
         self._main = f"{len(self._commits) + 1:040x}"
         self._commits[self._main] = {
             str(file.relative_to(folder)): file.read_bytes()
             for file in folder.rglob("*")
             if file.is_file()
         }
+        return self._main
 
     def _reply(self, method: str, path: str) -> tuple[str, bytes | None]:
         """The commit that `path` belongs to, if any, and the body."""
@@ -68,6 +79,7 @@ class Hub:
                 tree = [
                     {"type": "file", "path": name, "size": len(data)}
                     | {"oid": hashlib.sha1(data).hexdigest()}
+                    | _lfs_fields(data)
                     for name, data in files.items()
                 ]
                 return commit, json.dumps(tree).encode()

@@ -1,6 +1,5 @@
 #include <random>
 
-#include "base/files.h"
 #include "engine/checkpoint/weights.h"
 #include "tests/engine/support/scratch_model.h"
 
@@ -58,16 +57,13 @@ TEST_F(SmallCheckpoint, ReadsEveryTypeUnaligned) {
   EXPECT_FALSE(weights->Has("__metadata__"));
 }
 
-TEST_F(SmallCheckpoint, AMatrixIsMappedExactlyAsLongAsItLives) {
-  const auto mapped = [&] {
-    return ReadFile("/proc/self/maps").value().find(model_.path().filename()) != std::string::npos;
-  };
-  StoredMatrix matrix = Fp8Matrix().value();
+TEST_F(SmallCheckpoint, AMatrixKeepsItsValuesWhateverHappensToTheFile) {
+  const auto weights = Weights::Open(model_.path()).value();
+  const StoredMatrix matrix = weights->Matrix("fp8", 2, 1).value();
+  ASSERT_TRUE(weights->Vector("f32", 2).ok());
+  model_.Write(kSingle, "");
   EXPECT_EQ(matrix.view.At(0, 0), 0.5F);
   EXPECT_EQ(matrix.view.At(1, 0), -1.0F);
-  EXPECT_TRUE(mapped());
-  matrix = {};
-  EXPECT_FALSE(mapped());
 }
 
 TEST_F(SmallCheckpoint, NamesTheTensorAtFault) {
