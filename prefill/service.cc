@@ -78,6 +78,7 @@ class PrefillService final : public worker::Service {
          scheduler::NextPrefillChunks(Summaries(), context_.options.chunk_tokens)) {
       PrefillRequest& request = requests_[index];
       request.due_round = round_ + 1;
+      if (!request.prefill_time) request.id.SendComputing();
       batch.AddPrefill(request, tokens);
     }
   }

@@ -68,10 +68,10 @@ int PickPrefillRank(std::span<const RankLoad> ranks) {
 
 int PickDecodeRank(std::span<const RankLoad> ranks, int tokens) {
   return Cheapest(ranks, [tokens](const RankLoad& rank) {
-    const bool must_wait = rank.free_tokens < tokens || rank.requests >= rank.max_batch;
     const double work =
         rank.requests + static_cast<double>(rank.kv_tokens) / kDecodeBreakEvenContext;
-    return std::tuple(rank.suspect, must_wait, work / rank.max_batch, rank.last_placement);
+    return std::tuple(rank.suspect, MustWait(rank, tokens), work / rank.max_batch,
+                      rank.last_placement);
   });
 }
 

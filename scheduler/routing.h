@@ -44,6 +44,11 @@ double RecentTokensCharge(std::span<const RankLoad> ranks, int picked, int token
 // all prompts have, such as a system prompt, is replicated to other ranks.
 int PickPrefillRank(std::span<const RankLoad> ranks);
 
+// Whether a sequence of `tokens` tokens would have to queue on this decode rank.
+inline bool MustWait(const RankLoad& rank, int tokens) {
+  return rank.free_tokens < tokens || rank.requests >= rank.max_batch;
+}
+
 // Prefers the ranks that have pages for `tokens` and room in their batch. Among those it picks the
 // least loaded, counting both the requests and the KV that they read in each step.
 int PickDecodeRank(std::span<const RankLoad> ranks, int tokens);

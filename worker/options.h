@@ -57,7 +57,8 @@ struct WorkerOptions {
   // The GPU's index, modulo the number of GPUs. Unset: the rank's local index on its host.
   std::optional<int> gpu;
 
-  // Called from any thread when the unit has broken up. It must end the process.
+  // Called from any thread when the unit has broken up or the step loop is stuck. It must end the
+  // process.
   std::function<void(const absl::Status& cause)> abandon;
   // Called once, when the first router has let the worker in.
   std::function<void(const std::string& id, const Address& metrics)> on_ready;

@@ -23,9 +23,9 @@ void Outbox::Send(cluster::WorkerMessage message) {
   changed_.notify_one();
 }
 
-void Outbox::SendDraining() {
+void Outbox::SendDraining(bool released) {
   cluster::WorkerMessage message;
-  message.mutable_draining();
+  message.mutable_draining()->set_released(released);
   Send(std::move(message));
 }
 
@@ -71,6 +71,12 @@ bool Outbox::Take(std::chrono::steady_clock::time_point deadline,
   changed_.wait_until(lock, deadline, [&] { return closed_ || !messages_.empty(); });
   messages.swap(messages_);
   return !closed_;
+}
+
+void AttemptId::SendComputing() const {
+  cluster::WorkerMessage message;
+  message.mutable_computing()->set_attempt(number);
+  router->Send(std::move(message));
 }
 
 void AttemptId::SendEnd(const absl::Status& status) const {

@@ -17,7 +17,8 @@ namespace tandem::worker {
 class Outbox {
  public:
   void Send(cluster::WorkerMessage message);
-  void SendDraining();
+  // See Draining in worker.proto.
+  void SendDraining(bool released);
   // Returns an empty message to fill with a step's tokens. It reuses the memory of an earlier one
   // if it can, which saves two allocations for each sequence of each step.
   cluster::WorkerMessage NewTokensMessage();
@@ -51,9 +52,12 @@ struct AttemptId {
   std::shared_ptr<Outbox> router;
   uint64_t number = 0;
 
+  void SendComputing() const;
   // Sends Done if `status` is OK, and otherwise a transient failure.
   void SendEnd(const absl::Status& status) const;
   void SendFailed(cluster::Failed::Cause cause, std::string_view message) const;
+  // For an attempt that came after every router had released the worker.
+  void TurnAway() const { SendFailed(cluster::Failed::CAUSE_TRANSIENT, "the worker is exiting"); }
 
   bool operator==(const AttemptId&) const = default;
 };

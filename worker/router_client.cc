@@ -4,8 +4,11 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
+#include "base/awake_clock.h"
+#include "base/pause.h"
 #include "tandem/cluster/worker.grpc.pb.h"
 
 namespace tandem::worker {
@@ -41,10 +44,27 @@ class RouterClient::Call {
     return answer.has_welcome();
   }
 
-  bool Read(cluster::RouterMessage& message) { return stream_->Read(&message); }
+  bool Read(cluster::RouterMessage& message) {
+    const bool ok = stream_->Read(&message);
+    heard_ = true;
+    return ok;
+  }
+
+  // Ends the call once the router has been silent for `timeout`. This needs a thread of its own,
+  // since a write to a frozen router may block.
+  void WatchForSilence(Timeouts::Duration timeout, const std::stop_token& stop) {
+    SilenceTimer timer(timeout);
+    do {
+      timer.Update(std::chrono::steady_clock::now(), heard_.exchange(false));
+      if (!timer.expired()) continue;
+      silence_ =
+          Unavailable("it was silent for {:g} s", std::chrono::duration<double>(timeout).count());
+      return Cancel();
+    } while (Pause(timer.period(), stop));
+  }
 
   // Writes the outbox and heartbeats, until the outbox is closed or the stream has ended.
-  void WriteAll(const std::function<Load()>& load, TimeShares& shares,
+  void WriteAll(const RouterEvents& events, TimeShares& shares,
                 Timeouts::Duration heartbeat_period) {
     std::vector<cluster::WorkerMessage> messages;
     std::chrono::steady_clock::time_point heartbeat_due;
@@ -56,7 +76,8 @@ class RouterClient::Call {
       more = outbox_->Take(heartbeat_due, messages);
       for (cluster::WorkerMessage& message : messages) {
         if (message.has_heartbeat()) {
-          AddLoad(load(), *message.mutable_heartbeat());
+          AddLoad(events.load(), *message.mutable_heartbeat());
+          if (events.pace) AddPace(events.pace(), *message.mutable_heartbeat());
           shares.Report(*outbox_, *message.mutable_heartbeat());
         }
         if (!stream_->Write(message)) return;
@@ -70,6 +91,7 @@ class RouterClient::Call {
 
   absl::Status Finish() {
     const grpc::Status status = stream_->Finish();
+    RETURN_IF_ERROR(silence_);
     return status.ok() ? Unavailable("it ended the stream") : FromGrpc(status);
   }
 
@@ -83,6 +105,14 @@ class RouterClient::Call {
     for (const int pages : load.rank_kv_pages_used) heartbeat.add_rank_kv_pages_used(pages);
   }
 
+  static void AddPace(Pace pace, cluster::Heartbeat& heartbeat) {
+    heartbeat.set_stalled(pace.stalled);
+    heartbeat.set_computing(pace.computing);
+  }
+
+  std::atomic<bool> heard_ = false;
+  // Set by WatchForSilence, and read after that has returned.
+  absl::Status silence_;
   const std::shared_ptr<Outbox> outbox_ = std::make_shared<Outbox>();
   const std::unique_ptr<cluster::WorkerService::Stub> stub_;
   grpc::ClientContext context_;
@@ -90,14 +120,13 @@ class RouterClient::Call {
 };
 
 RouterClient::RouterClient(Address address, Dialer dialer, const cluster::Hello& hello,
-                           const RouterEvents& events, TimeShares& shares,
-                           Timeouts::Duration heartbeat_period)
+                           const RouterEvents& events, TimeShares& shares, const Timeouts& timeouts)
     : address_(std::move(address)),
       dialer_(std::move(dialer)),
       hello_(hello),
       events_(events),
       shares_(shares),
-      heartbeat_period_(heartbeat_period),
+      timeouts_(timeouts),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 RouterClient::~RouterClient() {
@@ -158,8 +187,16 @@ absl::Status RouterClient::RunStream(Call& call) {
   }
   if (!dialer_.for_leader()) spdlog::info("joined the router at {}", address_.ToString());
   events_.joined(call.outbox());
-  std::thread writer([&] { call.WriteAll(events_.load, shares_, heartbeat_period_); });
-  while (call.Read(message)) events_.received(call.outbox(), std::move(message));
+  std::thread writer([&] { call.WriteAll(events_, shares_, HeartbeatPeriod(timeouts_)); });
+  {
+    // A unit's membership watches the leader.
+    const std::jthread watch([&](const std::stop_token& stop) {
+      if (!dialer_.for_leader()) call.WatchForSilence(timeouts_.router_heartbeat, stop);
+    });
+    while (call.Read(message)) {
+      if (!message.has_heartbeat()) events_.received(call.outbox(), std::move(message));
+    }
+  }
   events_.left(call.outbox());
   call.outbox()->Close();
   writer.join();

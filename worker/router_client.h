@@ -13,6 +13,7 @@
 #include "worker/metrics.h"
 #include "worker/outbox.h"
 #include "worker/time_shares.h"
+#include "worker/watchdog.h"
 
 namespace tandem::worker {
 
@@ -25,18 +26,21 @@ struct RouterEvents {
   std::function<void(const absl::Status&)> refused;
   // Returns the load that a heartbeat reports.
   std::function<Load()> load;
+  // Set only by a rank of a unit, whose heartbeats also report this.
+  std::function<Pace()> pace;
 };
 
 // 200 ms, or less if that is needed for five heartbeats to fit into the routers' timeout.
 Timeouts::Duration HeartbeatPeriod(const Timeouts& timeouts);
 
 // Holds one stream to one address, and dials again whenever it ends. Heartbeats come from a thread
-// of its own, so they go on during a long step.
+// of its own, so they go on during a long step. It ends the stream itself if the router has been
+// silent for Timeouts::router_heartbeat.
 class RouterClient {
  public:
   // What it gets by reference must outlive it. One that dials a unit's leader logs nothing.
   RouterClient(Address address, Dialer dialer, const cluster::Hello& hello,
-               const RouterEvents& events, TimeShares& shares, Timeouts::Duration heartbeat_period);
+               const RouterEvents& events, TimeShares& shares, const Timeouts& timeouts);
   // Gives the router a moment to read what is queued.
   ~RouterClient();
 
@@ -55,7 +59,7 @@ class RouterClient {
   const cluster::Hello& hello_;
   const RouterEvents& events_;
   TimeShares& shares_;
-  const Timeouts::Duration heartbeat_period_;
+  const Timeouts timeouts_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

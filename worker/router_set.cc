@@ -34,7 +34,7 @@ void RouterSet::Refresh(bool warn) {
       for (const Address& address : *addresses) {
         if (std::ranges::count(clients_, address, &RouterClient::address) > 0) continue;
         clients_.emplace_back(address, dialer_.Named(name.host), hello_, events_, shares_,
-                              HeartbeatPeriod(timeouts_));
+                              timeouts_);
       }
       continue;
     }

@@ -14,6 +14,7 @@
 #include "worker/startup.h"
 #include "worker/step_loop.h"
 #include "worker/unit/membership.h"
+#include "worker/watchdog.h"
 
 namespace tandem::worker {
 namespace {
@@ -74,6 +75,15 @@ WorkerOptions OptionsOfRank(WorkerOptions options, cluster::Pool pool, Membershi
   return options;
 }
 
+// Nothing can be cleaned up behind a thread that is stuck, so the process just ends.
+void AbandonStalledWorker(const WorkerOptions& options) {
+  // The thread may be stuck in a write to stderr. The error then blocks too, and SIGALRM ends both.
+  alarm(2);
+  options.abandon(
+      Unavailable("the step loop has made no progress for {:g} s",
+                  std::chrono::duration<double>(options.timeouts.step_progress).count()));
+}
+
 // `unit` is null for a rank that is alone.
 absl::Status ServeRank(const WorkerOptions& options, const ServiceSpec& spec, const std::string& id,
                        Metrics& metrics, MetricsServer& metrics_server, Membership* unit) {
@@ -98,11 +108,19 @@ absl::Status ServeRank(const WorkerOptions& options, const ServiceSpec& spec, co
     if (options.on_ready) options.on_ready(id, metrics_server.address());
   };
   StepLoop loop(context, **service, on_first_join, options.engine.unit.group);
+  std::function<void()> on_stall;
+  if (unit == nullptr) on_stall = [&options] { AbandonStalledWorker(options); };
+  Watchdog watchdog(inbox, {options.timeouts.step_progress, engine.info().asynchronous}, on_stall);
+  RouterEvents events = loop.Events();
+  if (unit != nullptr) events.pace = [&watchdog] { return watchdog.pace(); };
   const RouterSet routers(
       unit != nullptr ? std::vector{unit->leader()} : options.routers,
       unit != nullptr ? unit->dialer() : Dialer::ForRouters(options.credentials),
-      MakeHello(id, spec.pool, context, metrics_server.address()), loop.Events(), options.timeouts);
-  RETURN_IF_ERROR(checked(loop.Run(options.drain)));
+      MakeHello(id, spec.pool, context, metrics_server.address()), std::move(events),
+      options.timeouts);
+  const absl::Status end = loop.Run(options.drain);
+  watchdog.Stop();
+  RETURN_IF_ERROR(checked(end));
   if (unit != nullptr) unit->EndServing();
   return absl::OkStatus();
 }

@@ -61,10 +61,10 @@ absl::StatusOr<StepLoop::Progress> StepLoop::RunOnce(bool wait) {
   context_.inbox.Run(wait && !was_in_flight);
   const bool has_batch = runner_.Prepare();
   PublishLoad();
-  Outbox* leader = routers_.empty() ? nullptr : routers_[0].get();
+  Outbox* leader = routers_.all().empty() ? nullptr : routers_.all()[0].get();
   const StepBarrier::State own{.has_batch = has_batch,
                                .needs_results = runner_.NeedsResults(),
-                               .drained = draining_ && idle_,
+                               .drained = routers_.released() && idle_,
                                .metadata = runner_.Describe()};
   ASSIGN_OR_RETURN(const StepBarrier::State unit, barrier_.Sync(own, leader));
   const absl::Status status =
@@ -81,9 +81,8 @@ Load StepLoop::load() const {
 }
 
 void StepLoop::OnRouterJoined(const std::shared_ptr<Outbox>& router) {
-  routers_.push_back(router);
+  routers_.Add(router);
   service_.OnRouterJoined(router);
-  if (draining_) router->SendDraining();
   if (on_first_join_) std::exchange(on_first_join_, nullptr)();
 }
 
@@ -91,14 +90,15 @@ void StepLoop::OnMessage(const std::shared_ptr<Outbox>& router,
                          const cluster::RouterMessage& message) {
   if (message.has_drain()) {
     Drain();
+  } else if (message.has_release()) {
+    routers_.OnRelease(router);
   } else if (message.has_wake()) {
     barrier_.OnWake(message.wake().round());
-  } else if (draining_ && (message.has_reserve() || message.has_prefill())) {
-    // The router sent this before it had heard of the drain.
+  } else if (routers_.released() && (message.has_reserve() || message.has_prefill())) {
+    // A router that has just joined sent this before it had heard of the drain.
     const uint64_t number =
         message.has_reserve() ? message.reserve().attempt() : message.prefill().attempt();
-    AttemptId{router, number}.SendFailed(cluster::Failed::CAUSE_TRANSIENT,
-                                         "the worker is draining");
+    AttemptId{router, number}.TurnAway();
   } else {
     if (message.has_reserve()) LogArrival(message.reserve().sequence());
     if (message.has_prefill()) LogArrival(message.prefill().sequence());
@@ -108,14 +108,13 @@ void StepLoop::OnMessage(const std::shared_ptr<Outbox>& router,
 
 void StepLoop::OnRouterLeft(const std::shared_ptr<Outbox>& router) {
   service_.OnRouterLeft(*router);
-  std::erase(routers_, router);
+  routers_.Remove(router);
 }
 
 void StepLoop::Drain() {
-  if (std::exchange(draining_, true)) return;
+  if (!routers_.BeginDrain()) return;
   const Load load = this->load();
   spdlog::info("draining, with {} requests to finish", load.running + load.waiting);
-  for (const auto& router : routers_) router->SendDraining();
 }
 
 void StepLoop::PublishLoad() {
@@ -123,7 +122,7 @@ void StepLoop::PublishLoad() {
   context_.metrics.SetLoad(load);
   const bool was_idle = std::exchange(idle_, load.idle());
   if (was_idle || !idle_) return;
-  for (const auto& router : routers_) router->SendHeartbeat();
+  for (const auto& router : routers_.all()) router->SendHeartbeat();
 }
 
 }  // namespace tandem::worker

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "base/status.h"
+#include "worker/joined_routers.h"
 #include "worker/router_client.h"
 #include "worker/service.h"
 #include "worker/step_runner.h"
@@ -30,7 +30,7 @@ class StepLoop {
   struct Progress {
     // A step was launched or finished, so there may be more to do without a new message.
     bool stepped = false;
-    // All ranks have drained, and no step is in flight.
+    // All ranks have been released and hold no request, and no step is in flight.
     bool drained = false;
   };
   // One iteration of Run: it runs the inbox's tasks and then steps. With `wait`, it first sleeps
@@ -52,9 +52,8 @@ class StepLoop {
   std::function<void()> on_first_join_;
   StepRunner runner_;
   StepBarrier barrier_;
-  std::vector<std::shared_ptr<Outbox>> routers_;
+  JoinedRouters routers_;
   bool idle_ = true;
-  bool draining_ = false;
   absl::Status refusal_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/progress.h"
 #include "worker/token_report.h"
 
 namespace tandem::worker {
@@ -66,6 +67,7 @@ int StepRunner::ended_in_flight() const {
 absl::Status StepRunner::Finish(Step& step) {
   Batch& batch = step.batch;
   ASSIGN_OR_RETURN(auto results, std::exchange(step.handle, nullptr)->Wait());
+  NoteProgress();
   batch.Accept(std::move(results));
   // These tokens need not wait for the drafter.
   ReportDecodeTokens(batch);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/progress.h"
 #include "kernels/cpu/packing.h"
 
 namespace tandem::kernels::cpu {
@@ -77,6 +78,7 @@ void GemmRunner::RunPanels(const RowSlice& slice, int begin, int end, int thread
   const int size_k = gemm.weights->cols;
   const int k_together = cached ? size_k : kBlockK;
   for (int first = begin; first < end; first += together) {
+    NoteProgress();
     const int count = std::min(together, end - first);
     for (int from = 0; from < size_k; from += k_together) {
       for (int part = 0; part < parts; ++part) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/progress.h"
+
 namespace tandem::kernels {
 namespace {
 
@@ -59,6 +61,7 @@ void ThreadPool::RunLoop(int count, int max_chunk, Body body) {
   if (allowed_ == 1 || count <= 1) {
     for (int begin = 0; begin < count; begin += max_chunk) {
       body(begin, std::min(count, begin + max_chunk), 0);
+      NoteProgress();
     }
     return;
   }
@@ -99,7 +102,10 @@ void ThreadPool::RunChunks(int thread) {
       if (!unclaimed.compare_exchange_weak(left, rest)) continue;
       // The claim may have landed in a later loop than the one that its size was chosen for.
       const int limit = max_chunk_.load(std::memory_order_relaxed);
-      for (int at = begin; at < end; at += limit) (*body_)(at, std::min(end, at + limit), thread);
+      for (int at = begin; at < end; at += limit) {
+        (*body_)(at, std::min(end, at + limit), thread);
+        NoteProgress();
+      }
       done += size;
     }
   }

@@ -4,14 +4,16 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <utility>
 #include <vector>
+
+#include "base/pause.h"
 
 namespace tandem::server {
 namespace {
 
 constexpr std::chrono::milliseconds kTickPeriod{100};
+constexpr int kTicksPerHeartbeat = 2;
 // Up to this many requests, the thread that reads a step's tokens also writes them to the clients.
 constexpr size_t kMaxInlineWrites = 64;
 
@@ -28,6 +30,25 @@ void DescribeWorker(const Worker& worker, v1::WorkerStatus& status) {
 }
 
 }  // namespace
+
+class Cluster::Admission {
+ public:
+  // The caller holds the life cycle's lock.
+  explicit Admission(Cluster& cluster)
+      : cluster_(cluster), id_(cluster.dispatcher_.BeginAdmission()) {}
+  Admission(const Admission&) = delete;
+  Admission& operator=(const Admission&) = delete;
+  ~Admission() {
+    const std::lock_guard lock(cluster_.mutex_);
+    cluster_.dispatcher_.EndAdmission(id_);
+  }
+
+  AdmissionId id() const { return id_; }
+
+ private:
+  Cluster& cluster_;
+  const AdmissionId id_;
+};
 
 Cluster::Cluster(const DispatcherOptions& options, std::string served_name, Metrics& metrics)
     : served_name_(std::move(served_name)),
@@ -106,7 +127,7 @@ void Cluster::DeliverOutputs(Pending& pending) {
 // The index stays locked from the match until the prompt is in flight, so that of two prompts with
 // one prefix, the second always sees where the first went.
 void Cluster::RoutePrefill(PrefixLookup lookup) {
-  Demand demand = PrefillDemand(lookup.message.sequence(), lookup.final_length);
+  Demand demand = PrefillDemand(lookup.message.sequence(), lookup.needed_context);
   std::unique_lock index_lock(index_mutex_);
   const PrefixMatch match = kv_index_.Match(demand.tags);
   std::optional<Placement> placement;
@@ -119,23 +140,38 @@ void Cluster::RoutePrefill(PrefixLookup lookup) {
 }
 
 void Cluster::TickUntil(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::condition_variable_any never;
-  std::unique_lock lock(mutex);
-  while (!never.wait_for(lock, stop, kTickPeriod, [&] { return stop.stop_requested(); })) {
+  const cluster::WorkerMessage sign_of_life;
+  for (uint64_t tick = 1; Pause(kTickPeriod, stop); ++tick) {
     Run([&](Time now) {
+      // A worker is not to blame for the time in which the thread that reads it is held up.
+      for (const auto& [key, stream] : streams_) {
+        if (stream->busy()) dispatcher_.Receive(key, sign_of_life, now);
+      }
       dispatcher_.Tick(now);
+      if (tick % kTicksPerHeartbeat == 0) SendHeartbeats();
       report_.Record(metrics_.totals(), now);
     });
   }
 }
 
+void Cluster::SendHeartbeats() {
+  for (const auto& [key, worker] : dispatcher_.registry().workers()) {
+    dispatcher_.effects().Send(key).mutable_heartbeat();
+  }
+}
+
+std::shared_ptr<const Cluster::Admission> Cluster::Accept() {
+  const std::lock_guard lock(mutex_);
+  return accepting_ ? std::make_shared<const Admission>(*this) : nullptr;
+}
+
 void Cluster::Submit(RequestId id, Generation generation, std::shared_ptr<OutputSink> sink,
-                     int choice) {
+                     int choice, const Admission* admission) {
   Run([&](Time now) {
     const bool cancelled = sink->closed();
     recipients_[id] = {std::move(sink), choice};
-    dispatcher_.Submit(id, std::move(generation), now);
+    dispatcher_.Submit(id, std::move(generation), now,
+                       admission != nullptr ? std::optional(admission->id()) : std::nullopt);
     if (cancelled) dispatcher_.Cancel(id, now);
     if (shut_down_) dispatcher_.FailAll(ShuttingDown(), now);
   });
@@ -151,8 +187,8 @@ absl::Status Cluster::CheckRoom(int choices) const {
                            max_queue_);
   }
   const std::lock_guard lock(mutex_);
-  if (dispatcher_.waiting() + choices <= max_queue_) return absl::OkStatus();
-  return ResourceExhausted("the queue is full: {} requests are waiting", dispatcher_.waiting());
+  if (dispatcher_.queued() + choices <= max_queue_) return absl::OkStatus();
+  return ResourceExhausted("the queue is full: {} requests are waiting", dispatcher_.queued());
 }
 
 absl::StatusOr<WorkerKey> Cluster::Join(const cluster::Hello& hello, WorkerStream& stream) {
@@ -198,6 +234,7 @@ absl::Status Cluster::Drain(std::string_view worker_id) {
 void Cluster::StopAccepting() {
   const std::lock_guard lock(mutex_);
   accepting_ = false;
+  dispatcher_.StopAccepting(Clock::now());
   was_ready_ = false;
   if (watcher_) watcher_(false);
 }
@@ -226,7 +263,7 @@ absl::Status Cluster::CheckReady() const {
 absl::Status Cluster::ReadinessLocked() const {
   if (!accepting_) return ShuttingDown();
   for (const cluster::Pool pool : kPools) {
-    if (!dispatcher_.registry().CanServe(pool, 1)) {
+    if (dispatcher_.registry().LargestContext(pool) == 0) {
       return Unavailable("the {} pool has no worker", PoolName(pool));
     }
   }
@@ -236,6 +273,11 @@ absl::Status Cluster::ReadinessLocked() const {
 int Cluster::Context() const {
   const std::lock_guard lock(mutex_);
   return dispatcher_.registry().Context();
+}
+
+std::string Cluster::Fingerprint() const {
+  const std::lock_guard lock(mutex_);
+  return dispatcher_.registry().model().fingerprint();
 }
 
 v1::GetStatusResponse Cluster::Status() const {

@@ -18,12 +18,14 @@
 
 namespace tandem::server {
 
-// The router's end of a worker's stream. Neither function blocks or calls back.
+// The router's end of a worker's stream. No function blocks or calls back.
 class WorkerStream {
  public:
   virtual ~WorkerStream() = default;
   virtual void Send(cluster::RouterMessage message) = 0;
   virtual void Close() = 0;
+  // Whether the router is still handling the last message, and so cannot hear the next.
+  virtual bool busy() const { return false; }
 };
 
 // Gives the Dispatcher a clock and a lock, and carries out its effects. Thread-safe.
@@ -36,9 +38,17 @@ class Cluster {
  public:
   Cluster(const DispatcherOptions& options, std::string served_name, Metrics& metrics);
 
-  // The request's outputs go to `sink`, as those of its choice number `choice`. To cancel, close
-  // the sink and then call Cancel, which may come before Submit.
-  void Submit(RequestId id, Generation generation, std::shared_ptr<OutputSink> sink, int choice);
+  // Stands for a call that has been accepted. While it lives, draining workers stay for the
+  // requests that the call has yet to submit. It must not outlive the cluster.
+  class Admission;
+  // Returns null after StopAccepting.
+  std::shared_ptr<const Admission> Accept();
+
+  // The request's outputs go to `sink`, as those of its choice number `choice`. An error that is
+  // known at admission is pushed before this returns. To cancel, close the sink and then call
+  // Cancel, which may come before Submit. Without `admission`, it counts as accepted just now.
+  void Submit(RequestId id, Generation generation, std::shared_ptr<OutputSink> sink, int choice,
+              const Admission* admission = nullptr);
   void Cancel(RequestId id);
   // Checks that the queue has room now for all choices of one call.
   absl::Status CheckRoom(int choices) const;
@@ -49,7 +59,8 @@ class Cluster {
   void Leave(WorkerKey key);
 
   absl::Status Drain(std::string_view worker_id);
-  // From now on the cluster reports that it is not ready, though it serves what is submitted.
+  // From now on the cluster reports that it is not ready, though it serves what is submitted,
+  // also on workers that are draining.
   void StopAccepting();
   bool accepting() const { return accepting_; }
   // Ends all requests with ShuttingDown(), also those that are submitted later.
@@ -63,7 +74,10 @@ class Cluster {
   // Calls `watcher` now, and whenever CheckReady changes. It replaces the earlier watcher, may be
   // null, and must not call back.
   void WatchReadiness(std::function<void(bool ready)> watcher);
+  // See WorkerRegistry::Context.
   int Context() const;
+  // See ModelPin::fingerprint.
+  std::string Fingerprint() const;
   v1::GetStatusResponse Status() const;
   Gauges ReadGauges() const;
 
@@ -93,6 +107,7 @@ class Cluster {
   void Run(Transition transition) { CarryOut(RunLocked(transition)); }
 
   void TickUntil(const std::stop_token& stop);
+  void SendHeartbeats();
   absl::Status ReadinessLocked() const;
   Gauges GaugesLocked() const;
 

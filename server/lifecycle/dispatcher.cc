@@ -6,20 +6,44 @@
 #include "proto/work.h"
 
 namespace tandem::server {
+namespace {
+
+// A worker that no other can stand in for also serves the calls that come this long after its drain
+// began. When all processes are told to stop at once, the router may be the last to hear.
+constexpr std::chrono::seconds kDrainGrace{1};
+
+// One pause of the router uses up at most a quarter of a timeout. The lower bound is two ticks.
+AwakeClock::Duration LongestGap(const Timeouts& timeouts) {
+  const Timeouts::Duration shortest =
+      std::min({timeouts.worker_heartbeat, timeouts.empty_pool, timeouts.circuit_breaker});
+  return std::max(shortest / 4, Timeouts::Duration(200));
+}
+
+}  // namespace
 
 Dispatcher::Dispatcher(const DispatcherOptions& options, Metrics& metrics)
     : options_(options),
-      shared_{.registry = WorkerRegistry(options.vocab_size, options.context, options.timeouts),
+      shared_{.registry = WorkerRegistry(options.vocab_size, options.context, options.timeouts,
+                                         options.identity),
               .metrics = metrics,
               .vocab_size = options.vocab_size,
               .timeouts = options.timeouts},
+      clock_(LongestGap(options.timeouts)),
       scaler_(options.targets, options.scale_window_seconds) {}
+
+void Dispatcher::SetTime(Time now) {
+  const AwakeClock::Duration gap = clock_.Advance(now);
+  shared_.real_time = now;
+  shared_.now = clock_.now();
+  // The workers have been without a heartbeat for somewhat longer than the gap.
+  if (gap >= options_.timeouts.router_heartbeat / 2) shared_.resumed = shared_.now;
+}
 
 template <typename Event>
 void Dispatcher::Apply(Request& request, Event event) {
-  const bool was_waiting = !request.running();
+  const bool was_queued = !request.has_token();
   event(request);
-  if (was_waiting && (request.running() || request.ended())) --waiting_;
+  if (was_queued && (request.has_token() || request.ended())) --queued_;
   if (request.ended()) requests_.erase(request.id());
 }
 
@@ -34,22 +58,33 @@ void Dispatcher::ApplyToAll(Event event) {
   for (auto next = requests_.begin(); next != requests_.end();) Apply((next++)->second, event);
 }
 
-void Dispatcher::Submit(RequestId id, Generation generation, Time now) {
-  shared_.now = now;
+int Dispatcher::running() const {
+  const auto is_running = [](const auto& entry) { return entry.second.running(); };
+  return static_cast<int>(std::ranges::count_if(requests_, is_running));
+}
+
+AdmissionId Dispatcher::BeginAdmission() {
+  return *admitting_.insert(admitting_.end(), AdmissionId{++admissions_});
+}
+
+void Dispatcher::Submit(RequestId id, Generation generation, Time now,
+                        std::optional<AdmissionId> call) {
+  SetTime(now);
   // The length is checked first, so that a request which can never run is not told to retry.
   absl::Status status = generation.FitTo(shared_.registry.Context());
-  if (status.ok() && waiting_ >= options_.max_queue) {
-    status = ResourceExhausted("the queue is full: {} requests are waiting", waiting_);
+  if (status.ok() && queued_ >= options_.max_queue) {
+    status = ResourceExhausted("the queue is full: {} requests are waiting", queued_);
   }
-  const auto [entry, is_new] = requests_.try_emplace(id, id, std::move(generation), shared_);
+  if (!call) call = AdmissionId{++admissions_};
+  const auto [entry, is_new] = requests_.try_emplace(id, id, *call, std::move(generation), shared_);
   TANDEM_CHECK(is_new);
-  ++waiting_;
+  ++queued_;
   Apply(entry->second,
         [&](Request& request) { status.ok() ? request.Place() : request.Fail(status); });
 }
 
 void Dispatcher::Cancel(RequestId id, Time now) {
-  shared_.now = now;
+  SetTime(now);
   const auto found = requests_.find(id);
   if (found == requests_.end()) return;
   Apply(found->second,
@@ -58,7 +93,7 @@ void Dispatcher::Cancel(RequestId id, Time now) {
 
 std::optional<Placement> Dispatcher::PlacePrefill(cluster::Prefill message, const Demand& demand,
                                                   const PrefixMatch& match, Time now) {
-  shared_.now = now;
+  SetTime(now);
   std::optional<Placement> placement;
   ApplyToAttempt(message.attempt(), [&](Request& request) {
     placement = request.PlacePrefill(std::move(message), demand, match);
@@ -67,8 +102,8 @@ std::optional<Placement> Dispatcher::PlacePrefill(cluster::Prefill message, cons
 }
 
 absl::Status Dispatcher::Join(WorkerKey key, const cluster::Hello& hello, Time now) {
-  shared_.now = now;
-  const absl::Status status = shared_.registry.Add(key, hello, now);
+  SetTime(now);
+  const absl::Status status = shared_.registry.Add(key, hello, shared_.now);
   if (absl::IsFailedPrecondition(status)) {
     effects().log.push_back(fmt::format("{} is refused: {}", hello.worker_id(), Message(status)));
   }
@@ -84,20 +119,29 @@ absl::Status Dispatcher::Join(WorkerKey key, const cluster::Hello& hello, Time n
   if (hello.pool() == cluster::POOL_DECODE) {
     ApplyToAll([](Request& request) { request.CancelReservation(); });
   }
-  ApplyToAll([](Request& request) { request.Place(); });
+  ApplyToAll([](Request& request) {
+    request.ExtendToContext();
+    request.Place();
+  });
   return absl::OkStatus();
 }
 
 void Dispatcher::Receive(WorkerKey key, const cluster::WorkerMessage& message, Time now) {
-  shared_.now = now;
+  SetTime(now);
   Worker* worker = shared_.registry.Find(key);
   if (worker == nullptr) return;
-  worker->last_heard = now;
+  worker->last_heard = shared_.now;
   switch (message.kind_case()) {
     case cluster::WorkerMessage::kHeartbeat:
       return OnHeartbeat(*worker, message.heartbeat());
     case cluster::WorkerMessage::kDraining:
-      return MarkDraining(*worker);
+      MarkDraining(*worker);
+      if (!message.draining().released()) return;
+      worker->serves_up_to = AdmissionId::kNone;
+      return ApplyToAll([&](Request& request) { request.OnWorkerExiting(key); });
+    case cluster::WorkerMessage::kComputing:
+      return ApplyToAttempt(message.computing().attempt(),
+                            [&](Request& request) { request.OnComputing(key); });
     case cluster::WorkerMessage::kReserved:
       return ApplyToAttempt(message.reserved().attempt(), [&](Request& request) {
         request.OnReserved(key, message.reserved().target());
@@ -147,10 +191,46 @@ void Dispatcher::CountWork(const Worker& worker, const cluster::Heartbeat& heart
 void Dispatcher::MarkDraining(Worker& worker) {
   if (std::exchange(worker.draining, true)) return;
   effects().log.push_back(fmt::format("{} is draining", worker.hello.worker_id()));
+  worker.drain_began = shared_.now;
+  worker.serves_up_to = AdmissionId::kEverySoFar;
+}
+
+// Each draining worker serves only the calls up to some number, so its drain ends under any load.
+void Dispatcher::ReleaseDrainedWorkers() {
+  for (const auto& [key, entry] : shared_.registry.workers()) {
+    if (!entry.draining || entry.released()) continue;
+    Worker& worker = *shared_.registry.Find(key);
+    if (worker.serves_up_to == AdmissionId::kEverySoFar && accepting_ &&
+        shared_.now - worker.drain_began >= kDrainGrace) {
+      worker.serves_up_to = AdmissionId{admissions_};
+    }
+    if (!worker.released() && IsNeeded(key, worker)) continue;
+    worker.serves_up_to = AdmissionId::kNone;
+    effects().Send(key).mutable_release();
+  }
+}
+
+bool Dispatcher::IsNeeded(WorkerKey key, const Worker& worker) const {
+  const int others = shared_.registry.LargestContext(worker.hello.pool());
+  const bool more_may_come = (accepting_ && worker.serves_up_to == AdmissionId::kEverySoFar) ||
+                             (!admitting_.empty() && worker.Takes(*admitting_.begin()));
+  if (more_may_come && others < std::min(worker.context(), options_.context)) return true;
+  return std::ranges::any_of(
+      requests_, [&](const auto& entry) { return entry.second.MayNeed(key, worker, others); });
+}
+
+void Dispatcher::StopAccepting(Time now) {
+  SetTime(now);
+  accepting_ = false;
+  for (const auto& [key, worker] : shared_.registry.workers()) {
+    if (worker.draining && !worker.released()) {
+      shared_.registry.Find(key)->serves_up_to = AdmissionId::kEverySoFar;
+    }
+  }
 }
 
 void Dispatcher::Leave(WorkerKey key, Time now) {
-  shared_.now = now;
+  SetTime(now);
   Remove(key, "left");
 }
 
@@ -160,8 +240,9 @@ void Dispatcher::Remove(WorkerKey key, std::string_view how) {
   const std::string reason = fmt::format("{} {}", worker->hello.worker_id(), how);
   effects().log.push_back(reason);
   shared_.metrics.RemoveWorker(worker->hello);
+  const Incarnation incarnation = worker->incarnation;
   shared_.registry.Remove(key);
-  ApplyToAll([&](Request& request) { request.OnWorkerLost(key, reason); });
+  ApplyToAll([&](Request& request) { request.OnWorkerLost(key, incarnation, reason); });
 }
 
 absl::Status Dispatcher::Drain(std::string_view worker_id) {
@@ -173,25 +254,37 @@ absl::Status Dispatcher::Drain(std::string_view worker_id) {
 }
 
 void Dispatcher::FailAll(const absl::Status& error, Time now) {
-  shared_.now = now;
+  SetTime(now);
   ApplyToAll([&](Request& request) { request.Fail(error); });
 }
 
 void Dispatcher::Tick(Time now) {
-  shared_.now = now;
+  SetTime(now);
+  EvictSilentWorkers();
+  shared_.registry.Tick(shared_.now);
+  ApplyToAll([](Request& request) { request.Tick(); });
+  ReleaseDrainedWorkers();
+  scaler_.Tick(shared_.registry, now);
+}
+
+void Dispatcher::EvictSilentWorkers() {
   std::vector<WorkerKey> silent;
   for (const auto& [key, worker] : shared_.registry.workers()) {
-    if (now - worker.last_heard >= options_.timeouts.worker_heartbeat) silent.push_back(key);
+    if (shared_.now - worker.last_heard >= options_.timeouts.worker_heartbeat) {
+      silent.push_back(key);
+    }
   }
   // Workers that fell silent together must not be given each other's requests.
-  for (const WorkerKey key : silent) shared_.registry.Find(key)->draining = true;
+  for (const WorkerKey key : silent) {
+    Worker& worker = *shared_.registry.Find(key);
+    worker.draining = true;
+    worker.serves_up_to = AdmissionId::kNone;
+  }
   for (const WorkerKey key : silent) {
     effects().evicted.push_back(key);
     Remove(key,
            fmt::format("was silent for {:g} s", InSeconds(options_.timeouts.worker_heartbeat)));
   }
-  ApplyToAll([](Request& request) { request.Place(); });
-  scaler_.Tick(shared_.registry, now);
 }
 
 }  // namespace tandem::server

@@ -2,9 +2,11 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
+#include "base/awake_clock.h"
 #include "base/model_identity.h"
 #include "server/lifecycle/request.h"
 #include "server/lifecycle/scaler.h"
@@ -28,15 +30,23 @@ struct DispatcherOptions {
 
 // All of a router's requests and workers, as a state machine: events and their times go in, and
 // effects() come out. It has no clock, thread or socket, so a test can replay any order of events.
-// Each submitted request gets outputs until exactly one is the last. Not thread-safe.
+// Each submitted request gets outputs until exactly one is the last. A long gap between two events
+// is taken for a pause of the router, and counts towards no timeout. Not thread-safe.
 class Dispatcher {
  public:
   Dispatcher(const DispatcherOptions& options, Metrics& metrics);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
 
-  // From clients. Requests with lower ids are placed first.
-  void Submit(RequestId id, Generation generation, Time now);
+  // A call has been accepted, and is being tokenized. Until EndAdmission, draining workers are kept
+  // for the requests that it may submit.
+  AdmissionId BeginAdmission();
+  void EndAdmission(AdmissionId call) { admitting_.erase(call); }
+
+  // From clients. Requests with lower ids are placed first. Without `call`, the request counts as
+  // accepted just now.
+  void Submit(RequestId id, Generation generation, Time now,
+              std::optional<AdmissionId> call = std::nullopt);
   void Cancel(RequestId id, Time now);
 
   // Answers one of the effects' lookups, with the demand of its sequence and that demand's match.
@@ -54,17 +64,22 @@ class Dispatcher {
 
   // From the operator.
   absl::Status Drain(std::string_view worker_id);
+  // No call will be accepted any more, so draining workers may serve all that have been.
+  void StopAccepting(Time now);
   void FailAll(const absl::Status& error, Time now);
 
-  // Enforces the timeouts, and sizes the pools. Call it several times a second.
+  // Enforces the timeouts, releases draining workers, and sizes the pools. Call it ten times a
+  // second.
   void Tick(Time now);
 
   Effects& effects() { return shared_.effects; }
   const WorkerRegistry& registry() const { return shared_.registry; }
   const Scaler& scaler() const { return scaler_; }
-  // Count the open requests that have had no token yet, and those that have.
-  int waiting() const { return waiting_; }
-  int running() const { return static_cast<int>(requests_.size()) - waiting_; }
+  // The open requests that have had no token yet, which is what `max_queue` limits.
+  int queued() const { return queued_; }
+  // The open requests that a worker is computing, and the others. Both visit every request.
+  int running() const;
+  int waiting() const { return static_cast<int>(requests_.size()) - running(); }
 
  private:
   // Calls `event` with an open request, and forgets the request if that ends it.
@@ -75,16 +90,25 @@ class Dispatcher {
   template <typename Event>
   void ApplyToAll(Event event);
 
+  void SetTime(Time now);
+  void EvictSilentWorkers();
   void OnHeartbeat(Worker& worker, const cluster::Heartbeat& heartbeat);
   void CountWork(const Worker& worker, const cluster::Heartbeat& heartbeat);
   void MarkDraining(Worker& worker);
+  void ReleaseDrainedWorkers();
+  bool IsNeeded(WorkerKey key, const Worker& worker) const;
   void Remove(WorkerKey key, std::string_view how);
 
   DispatcherOptions options_;
   SharedState shared_;
+  AwakeClock clock_;
   Scaler scaler_;
   std::map<RequestId, Request> requests_;
-  int waiting_ = 0;
+  int queued_ = 0;
+  uint64_t admissions_ = 0;
+  // The calls between BeginAdmission and EndAdmission.
+  std::set<AdmissionId> admitting_;
+  bool accepting_ = true;
 };
 
 }  // namespace tandem::server

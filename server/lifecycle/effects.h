@@ -14,7 +14,7 @@ namespace tandem::server {
 struct PrefixLookup {
   // Complete but for the rank.
   cluster::Prefill message;
-  int final_length = 0;
+  int needed_context = 0;
 };
 
 // What the state machine wants done. Its owner empties the lists, and works through each in order.

@@ -30,8 +30,11 @@ Generation::Generation(cluster::Sequence sequence, std::optional<int> max_tokens
 absl::Status Generation::FitTo(int context) {
   const int prompt_tokens = sequence_.prompt_length();
   const int room = context - prompt_tokens;
-  limit_ = std::max(max_tokens_.value_or(room), generated() + 1);
-  if (generated() > 0 || limit_ <= room) return absl::OkStatus();
+  const int limit = std::max(max_tokens_.value_or(room), 1);
+  if (limit <= room) {
+    limit_ = limit;
+    return absl::OkStatus();
+  }
   if (room < 1) {
     return ContextLengthExceeded(InvalidArgument(
         "the prompt has {} tokens, which leaves no room for an answer in the context of {} tokens",
@@ -40,7 +43,11 @@ absl::Status Generation::FitTo(int context) {
   return ContextLengthExceeded(InvalidArgument(
       "the prompt's {} tokens plus max_tokens of {} exceed the context of {} tokens; max_tokens "
       "can be at most {}",
-      prompt_tokens, limit_, context, room));
+      prompt_tokens, limit, context, room));
+}
+
+void Generation::Extend(int context) {
+  if (open_ended()) limit_ = std::max(limit_, context - sequence_.prompt_length());
 }
 
 bool Generation::IsWellFormed(const cluster::Tokens::Output& output, int vocab_size) const {
@@ -94,9 +101,9 @@ void Generation::ReadPrefillResult(const cluster::Tokens::Output& output, TokenO
   }
 }
 
-cluster::Sequence Generation::Continuation() const {
+cluster::Sequence Generation::Continuation(int end) const {
   cluster::Sequence sequence = sequence_;
-  sequence.set_max_tokens(remaining());
+  sequence.set_max_tokens(end - length());
   return sequence;
 }
 

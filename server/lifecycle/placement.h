@@ -14,9 +14,9 @@ namespace tandem::server {
 
 struct Demand {
   cluster::Pool pool;
-  // The sequence's length now, and the greatest length that it can reach, in tokens.
+  // The sequence's length now, and the length that its worker must be able to hold, in tokens.
   int length = 0;
-  int final_length = 0;
+  int needed_context = 0;
   // Only for prefill: the hashes of the prompt's full pages.
   std::vector<PageTag> tags;
   // The prompt is shared by several choices (n > 1), and one more tag stands for that group.
@@ -24,8 +24,8 @@ struct Demand {
 };
 
 // Hashes the prompt. A prompt that is to be scored gets no tags, since it must be computed whole.
-inline Demand PrefillDemand(const cluster::Sequence& sequence, int final_length) {
-  Demand demand{cluster::POOL_PREFILL, sequence.tokens_size(), final_length};
+inline Demand PrefillDemand(const cluster::Sequence& sequence, int needed_context) {
+  Demand demand{cluster::POOL_PREFILL, sequence.tokens_size(), needed_context};
   if (sequence.score_prompt()) return demand;
   const uint64_t group = demand.length == sequence.prompt_length() ? sequence.choice_group() : 0;
   demand.tags = TagPages(std::span(sequence.tokens().data(), sequence.prompt_length()),

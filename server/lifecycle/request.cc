@@ -7,45 +7,114 @@
 namespace tandem::server {
 namespace {
 
+// An answer without max_tokens may begin on a worker that cannot hold the whole context. It prefers
+// one on which its sequence can double and grow by this many tokens, or by a quarter of a short
+// context, so that it seldom has to move.
+constexpr int kOpenEndedRoom = 1024;
+// How often a request that queues on a decode worker looks for room on a smaller one.
+constexpr std::chrono::milliseconds kRequeuePeriod{500};
+
 bool IsOn(const std::optional<Placement>& placement, WorkerKey worker) {
   return placement && placement->worker == worker;
 }
 
 }  // namespace
 
-Request::Request(RequestId id, Generation generation, SharedState& shared)
-    : id_(id), generation_(std::move(generation)), shared_(shared) {}
+Request::Request(RequestId id, AdmissionId call, Generation generation, SharedState& shared)
+    : id_(id), call_(call), generation_(std::move(generation)), shared_(shared) {}
 
-void Request::Place() {
-  if (phase_ != Phase::kUnplaced) return;
-  if (const absl::Status fit = generation_.FitTo(shared_.registry.Context()); !fit.ok()) {
-    return Fail(fit);
+void Request::PlaceAvoiding(std::span<const WorkerKey> avoided) {
+  if (phase_ != Phase::kUnplaced || shared_.now < tries_.not_before()) return;
+  if (const absl::Status obstacle = CheckPools(); !obstacle.ok()) {
+    if (!pool_empty_since_) pool_empty_since_ = shared_.now;
+    if (shared_.now - *pool_empty_since_ >= shared_.timeouts.empty_pool) Fail(obstacle);
+    return;
   }
-  if (!AwaitPool(cluster::POOL_PREFILL) || !AwaitPool(cluster::POOL_DECODE)) return;
+  fitted_ = true;
   pool_empty_since_.reset();
   attempt_ = ++shared_.last_attempt;
   shared_.attempts[attempt_] = this;
+  attempt_end_ = generation_.final_length();
   if (generation_.remaining() == 1) return LookUpPrefix(nullptr);
 
   phase_ = Phase::kReserving;
-  decode_ = shared_.registry.Place({cluster::POOL_DECODE, generation_.length(), FinalLength()},
-                                   /*match=*/{}, suspects_, shared_.now);
-  involved_.push_back(decode_->worker);
+  queued_since_ = shared_.now;
+  decode_ = shared_.registry.Place(DecodeDemand(), /*match=*/{}, avoided, shared_.now, call_);
+  Involve(decode_->worker);
+  attempt_end_ = std::min(attempt_end_, shared_.registry.Find(decode_->worker)->context());
   cluster::Reserve& reserve = *shared_.effects.Send(decode_->worker).mutable_reserve();
   reserve.set_attempt(attempt_);
   reserve.set_rank(decode_->rank);
-  *reserve.mutable_sequence() = generation_.Continuation();
+  *reserve.mutable_sequence() = generation_.Continuation(attempt_end_);
 }
 
-bool Request::AwaitPool(cluster::Pool pool) {
-  if (shared_.registry.CanServe(pool, FinalLength())) return true;
-  if (!pool_empty_since_) pool_empty_since_ = shared_.now;
-  if (shared_.now - *pool_empty_since_ >= shared_.timeouts.empty_pool) {
-    Fail(Unavailable("the {} pool has had no worker{} for {:g} s", PoolName(pool),
-                     shared_.registry.CanServe(pool, 1) ? " with enough KV memory" : "",
-                     InSeconds(shared_.timeouts.empty_pool)));
+absl::Status Request::CheckPools() {
+  const WorkerRegistry& registry = shared_.registry;
+  // If it is too long for the first workers that come, it waits for larger ones.
+  if (!fitted_ && registry.KnowsContext()) {
+    RETURN_IF_ERROR(generation_.FitTo(registry.Context()));
+    fitted_ = true;
   }
-  return false;
+  for (const cluster::Pool pool : kPools) {
+    const int largest = registry.LargestContext(pool, call_);
+    if (largest >= LeastContext(pool)) continue;
+    return Unavailable("the {} pool has had no worker{} for {:g} s", PoolName(pool),
+                       largest > 0 ? " with enough KV memory" : "",
+                       InSeconds(shared_.timeouts.empty_pool));
+  }
+  return absl::OkStatus();
+}
+
+int Request::LeastContext(cluster::Pool pool) const {
+  const int final_length = generation_.final_length();
+  // Prefill holds only the sequence so far, and the positions that drafting writes.
+  if (pool == cluster::POOL_PREFILL) {
+    return std::min(final_length, generation_.length() + kPageTokens);
+  }
+  // One token comes from prefill, and an attempt in decode is worth nothing without a second.
+  return generation_.open_ended() ? std::min(final_length, generation_.length() + 2) : final_length;
+}
+
+Demand Request::DecodeDemand() const {
+  const int length = generation_.length();
+  int needed = generation_.final_length();
+  if (generation_.open_ended()) {
+    const int room = std::max(length, std::min(kOpenEndedRoom, needed / 4));
+    needed = std::min(
+        {needed, length + room, shared_.registry.LargestContext(cluster::POOL_DECODE, call_)});
+  }
+  return {cluster::POOL_DECODE, length, needed};
+}
+
+void Request::Involve(WorkerKey worker) {
+  involved_.push_back(worker);
+  incarnations_.push_back(shared_.registry.Find(worker)->incarnation);
+}
+
+// A decode worker admits in order, so a small request may be queued behind one that only this
+// worker can hold.
+void Request::Tick() {
+  if (phase_ != Phase::kReserving) return Place();
+  if (shared_.now - queued_since_ < kRequeuePeriod) return;
+  queued_since_ = shared_.now;
+  const WorkerKey current = decode_->worker;
+  if (!shared_.registry.HasRoomOnSmallerWorker(DecodeDemand(), current, suspects_, shared_.now)) {
+    return;
+  }
+  std::vector<WorkerKey> avoided = suspects_;
+  avoided.push_back(current);
+  Abandon();
+  PlaceAvoiding(avoided);
+}
+
+void Request::ExtendToContext() {
+  if (shared_.registry.KnowsContext()) generation_.Extend(shared_.registry.Context());
+}
+
+bool Request::MayNeed(WorkerKey key, const Worker& worker, int others) const {
+  if (IsOn(prefill_, key) || IsOn(decode_, key)) return true;
+  // Even a request that is decoding needs both pools again if it is preempted.
+  return worker.Takes(call_) && others < std::min(worker.context(), generation_.final_length());
 }
 
 void Request::CancelReservation() {
@@ -54,30 +123,33 @@ void Request::CancelReservation() {
 
 void Request::OnReserved(WorkerKey from, const cluster::KvTarget& target) {
   if (phase_ != Phase::kReserving || !IsOn(decode_, from)) return;
-  std::erase(maybe_dead_, from);
   LookUpPrefix(&target);
+}
+
+void Request::OnComputing(WorkerKey from) {
+  if (phase_ == Phase::kQueuedInPrefill && IsOn(prefill_, from)) phase_ = Phase::kComputingPrompt;
 }
 
 void Request::LookUpPrefix(const cluster::KvTarget* target) {
   phase_ = Phase::kMatchingPrefix;
   PrefixLookup& lookup = shared_.effects.lookups.emplace_back();
-  lookup.final_length = FinalLength();
+  lookup.needed_context = LeastContext(cluster::POOL_PREFILL);
   lookup.message.set_attempt(attempt_);
-  *lookup.message.mutable_sequence() = generation_.Continuation();
+  *lookup.message.mutable_sequence() = generation_.Continuation(attempt_end_);
   if (target != nullptr) *lookup.message.mutable_target() = *target;
 }
 
 std::optional<Placement> Request::PlacePrefill(cluster::Prefill message, const Demand& demand,
                                                const PrefixMatch& match) {
   TANDEM_CHECK(phase_ == Phase::kMatchingPrefix);
-  if (!shared_.registry.CanServe(cluster::POOL_PREFILL, FinalLength())) {
+  if (shared_.registry.LargestContext(cluster::POOL_PREFILL, call_) < demand.needed_context) {
     Abandon();
     Place();
     return std::nullopt;
   }
-  phase_ = Phase::kPrefilling;
-  prefill_ = shared_.registry.Place(demand, match, suspects_, shared_.now);
-  involved_.push_back(prefill_->worker);
+  phase_ = Phase::kQueuedInPrefill;
+  prefill_ = shared_.registry.Place(demand, match, suspects_, shared_.now, call_);
+  Involve(prefill_->worker);
   message.set_rank(prefill_->rank);
   *shared_.effects.Send(prefill_->worker).mutable_prefill() = std::move(message);
   return prefill_;
@@ -86,14 +158,18 @@ std::optional<Placement> Request::PlacePrefill(cluster::Prefill message, const D
 void Request::OnOutput(WorkerKey from, const cluster::Tokens::Output& output) {
   const bool from_prefill = IsOn(prefill_, from);
   if (!from_prefill && !IsOn(decode_, from)) return;
-  const bool expected = from_prefill ? phase_ == Phase::kPrefilling && output.tokens_size() == 1
+  const bool expected = from_prefill ? phase_ < Phase::kTransferring && output.tokens_size() == 1
                                      : phase_ >= Phase::kTransferring;
   if (!expected || !generation_.IsWellFormed(output, shared_.vocab_size)) {
     return Retry("a worker sent tokens that break the protocol");
   }
   phase_ = from_prefill ? Phase::kTransferring : Phase::kDecoding;
-  maybe_dead_.clear();
   Deliver(output);
+  if (!ended() && generation_.length() >= attempt_end_) {
+    // The answer has outgrown its worker.
+    Abandon();
+    return Place();
+  }
   if (!from_prefill || !decode_) return;
   cluster::Start& start = *shared_.effects.Send(decode_->worker).mutable_start();
   start.set_attempt(attempt_);
@@ -102,11 +178,12 @@ void Request::OnOutput(WorkerKey from, const cluster::Tokens::Output& output) {
 }
 
 void Request::Deliver(const cluster::Tokens::Output& output) {
-  failed_tries_ = 0;
   if (phase_ == Phase::kDecoding) {
-    tries_without_decode_ = 0;
+    tries_.OnDecodeToken();
     suspects_.clear();
     shared_.registry.RecordSuccess(decode_->worker);
+  } else {
+    tries_.OnPrefillToken();
   }
   Emit(generation_.Append(output));
 }
@@ -117,7 +194,7 @@ void Request::Emit(TokenOutput&& output) {
     phase_ = Phase::kEnded;
   }
   output.index = outputs_++;
-  output.time = shared_.now;
+  output.time = shared_.real_time;
   shared_.effects.outputs.emplace_back(id_, std::move(output));
 }
 
@@ -136,24 +213,18 @@ void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
     Abandon();
     return Place();
   }
-  // It is no failure if a draining worker rejects a request that was already on its way.
-  const bool counts_as_failure = !shared_.registry.Find(from)->draining;
-  if (counts_as_failure && decode_) shared_.registry.RecordFailure(decode_->worker, shared_.now);
-  if (counts_as_failure) {
-    maybe_dead_ = involved_;
-    std::erase(maybe_dead_, from);
-  }
-  Retry(failed.message(), counts_as_failure);
+  if (decode_) shared_.registry.RecordFailure(decode_->worker, shared_.now);
+  Retry(failed.message());
 }
 
-void Request::OnWorkerLost(WorkerKey worker, std::string_view reason) {
+void Request::OnWorkerExiting(WorkerKey worker) {
   if (!DropPlacement(worker)) return;
-  // If its peer reported the failure first, the failure has been counted already.
-  if (std::erase(maybe_dead_, worker) > 0) {
-    Abandon();
-    return Place();
-  }
-  Retry(reason);
+  Abandon();
+  Place();
+}
+
+void Request::OnWorkerLost(WorkerKey worker, Incarnation incarnation, std::string_view reason) {
+  if (DropPlacement(worker)) Retry(reason, incarnation);
 }
 
 void Request::Release(std::optional<Placement>& placement) {
@@ -178,20 +249,23 @@ void Request::Abandon() {
   }
   shared_.attempts.erase(attempt_);
   involved_.clear();
+  incarnations_.clear();
   phase_ = Phase::kUnplaced;
 }
 
-void Request::Retry(std::string_view reason, bool counts_as_failure) {
-  if (counts_as_failure && phase_ < Phase::kTransferring) ++failed_tries_;
-  if (counts_as_failure && phase_ < Phase::kDecoding) ++tries_without_decode_;
-  if (failed_tries_ == kMaxFailedTries || tries_without_decode_ == kMaxTriesWithoutDecode) {
-    return Fail(Unavailable(
-        "the request failed {} times in a row; the last time: {}",
-        failed_tries_ == kMaxFailedTries ? failed_tries_ : tries_without_decode_, reason));
+void Request::Retry(std::string_view reason, std::optional<Incarnation> lost) {
+  using Stage = TryCounter::Stage;
+  Stage stage = phase_ == Phase::kDecoding ? Stage::kDecodeTokens : Stage::kNoToken;
+  if (phase_ == Phase::kTransferring) stage = Stage::kPrefillToken;
+  if (tries_.Count({stage, incarnations_, lost}, shared_.now, shared_.resumed)) {
+    if (const std::optional<int> tries = tries_.exhausted()) {
+      return Fail(
+          Unavailable("the request failed {} times in a row; the last time: {}", *tries, reason));
+    }
+    shared_.effects.log.push_back(
+        fmt::format("request {} is placed again: {}", generation_.request_id(), reason));
+    shared_.metrics.CountMigration();
   }
-  shared_.effects.log.push_back(
-      fmt::format("request {} is placed again: {}", generation_.request_id(), reason));
-  shared_.metrics.CountMigration();
   suspects_.insert(suspects_.end(), involved_.begin(), involved_.end());
   Abandon();
   Place();

@@ -3,21 +3,17 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "server/lifecycle/effects.h"
 #include "server/lifecycle/generation.h"
 #include "server/lifecycle/metrics.h"
+#include "server/lifecycle/try_counter.h"
 #include "server/lifecycle/worker_registry.h"
 
 namespace tandem::server {
-
-// A request fails after this many attempts in a row that gave no token.
-inline constexpr int kMaxFailedTries = 3;
-// It also fails after this many attempts in a row that gave only prefill's token. Otherwise a
-// request that breaks every link or decode worker would break one for each of its tokens.
-inline constexpr int kMaxTriesWithoutDecode = 10;
 
 class Request;
 
@@ -28,8 +24,12 @@ struct SharedState {
   int vocab_size = 0;
   Timeouts timeouts;
   Effects effects;
-  // The time of the event that is being handled.
+  // The time of the event that is being handled: the real one for outputs, and that of the
+  // router's AwakeClock for everything that waits.
+  Time real_time;
   Time now;
+  // When the router last woke from a pause in which its workers may have dropped it.
+  std::optional<Time> resumed;
   // The attempts that are under way.
   absl::flat_hash_map<uint64_t, Request*> attempts;
   uint64_t last_attempt = 0;
@@ -40,13 +40,17 @@ struct SharedState {
 // messages about the current attempt.
 class Request {
  public:
-  Request(RequestId id, Generation generation, SharedState& shared);
+  Request(RequestId id, AdmissionId call, Generation generation, SharedState& shared);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
 
-  // Begins an attempt if none is under way and both pools can serve. Fails the request if it does
-  // not fit the context, or if a pool has been empty for Timeouts::empty_pool.
-  void Place();
+  // Begins an attempt if none is under way and both pools can serve. Fails the request if a pool
+  // has had no worker for it for Timeouts::empty_pool.
+  void Place() { PlaceAvoiding(suspects_); }
+  // Call it several times a second. It also calls Place.
+  void Tick();
+  // Call it when a worker has joined, since the context may have grown.
+  void ExtendToContext();
   // Gives up the attempt if it still waits for decode's pages, so that Place can pick again.
   void CancelReservation();
   // Ends the request with an error, and frees both halves.
@@ -56,15 +60,24 @@ class Request {
                                         const PrefixMatch& match);
 
   void OnReserved(WorkerKey from, const cluster::KvTarget& target);
+  void OnComputing(WorkerKey from);
   void OnOutput(WorkerKey from, const cluster::Tokens::Output& output);
   void OnDone(WorkerKey from);
   void OnFailed(WorkerKey from, const cluster::Failed& failed);
-  // May be called for any worker, also for one that has no part in this request.
-  void OnWorkerLost(WorkerKey worker, std::string_view reason);
+  // These two may be called for any worker, also for one that has no part in this request. One that
+  // is exiting has taken nothing from this router, and that is no fault.
+  void OnWorkerExiting(WorkerKey worker);
+  void OnWorkerLost(WorkerKey worker, Incarnation incarnation, std::string_view reason);
+
+  // Whether it is on this draining worker, or may yet need it. `others` is the largest context of
+  // the pool's workers that stay.
+  bool MayNeed(WorkerKey key, const Worker& worker, int others) const;
 
   RequestId id() const { return id_; }
-  // Whether it has had a token.
-  bool running() const { return generation_.generated() > 0; }
+  bool has_token() const { return generation_.generated() > 0; }
+  // Whether a worker is computing it, as opposed to its waiting for a worker, for pages or for a
+  // turn in prefill.
+  bool running() const { return phase_ >= Phase::kComputingPrompt; }
   // Whether it has had its last output. It then ignores everything.
   bool ended() const { return phase_ == Phase::kEnded; }
 
@@ -74,15 +87,20 @@ class Request {
     kUnplaced,
     kReserving,
     kMatchingPrefix,
-    kPrefilling,
+    kQueuedInPrefill,
+    kComputingPrompt,
     kTransferring,
     kDecoding,
     kEnded
   };
 
-  int FinalLength() const { return generation_.length() + generation_.remaining(); }
-  // Returns whether `pool` can serve. If not, the request waits, or fails once its time is up.
-  bool AwaitPool(cluster::Pool pool);
+  void PlaceAvoiding(std::span<const WorkerKey> avoided);
+  // Returns why no attempt can begin now, if none can.
+  absl::Status CheckPools();
+  // The least context of a worker that can take the next attempt.
+  int LeastContext(cluster::Pool pool) const;
+  Demand DecodeDemand() const;
+  void Involve(WorkerKey worker);
   // `target` is null if the request needs no decode half.
   void LookUpPrefix(const cluster::KvTarget* target);
   void Deliver(const cluster::Tokens::Output& output);
@@ -93,24 +111,30 @@ class Request {
   bool DropPlacement(WorkerKey worker);
   // Cancels what is left of the attempt.
   void Abandon();
-  void Retry(std::string_view reason, bool counts_as_failure = true);
+  // The attempt has failed. `lost` is the worker whose stream has ended, if that is the cause.
+  void Retry(std::string_view reason, std::optional<Incarnation> lost = std::nullopt);
 
   RequestId id_;
+  AdmissionId call_;
   Generation generation_;
   SharedState& shared_;
+  // False while its limit comes from a context to which some pool has had nothing to say.
+  bool fitted_ = false;
   Phase phase_ = Phase::kUnplaced;
   uint64_t attempt_ = 0;
+  // The length at which the attempt ends. On a small worker, that may be before the answer does.
+  int attempt_end_ = 0;
+  // When it began to wait for decode's pages, or last looked for a better place to wait.
+  Time queued_since_;
   int outputs_ = 0;
   std::optional<Placement> prefill_;
   std::optional<Placement> decode_;
   // The workers of the current attempt.
   std::vector<WorkerKey> involved_;
+  std::vector<Incarnation> incarnations_;
   // The workers of all attempts that have failed since decode's last token.
   std::vector<WorkerKey> suspects_;
-  // The peer of the worker that last reported a failure, until it shows that it is alive.
-  std::vector<WorkerKey> maybe_dead_;
-  int failed_tries_ = 0;
-  int tries_without_decode_ = 0;
+  TryCounter tries_;
   std::optional<Time> pool_empty_since_;
 };
 

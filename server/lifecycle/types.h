@@ -23,6 +23,13 @@ constexpr double InSeconds(Clock::duration duration) {
 enum class RequestId : uint64_t {};
 enum class WorkerKey : uint64_t {};
 
+// Stands for one run of a worker's process, or of a unit, however often that joins.
+enum class Incarnation : uint64_t {};
+
+// Numbers the calls that a router has accepted, from 1. A draining worker serves those up to some
+// number, so it may serve none, and it never serves a call that has yet to come.
+enum class AdmissionId : uint64_t { kNone = 0, kEverySoFar = UINT64_MAX - 1, kFuture = UINT64_MAX };
+
 enum class FinishReason { kNone, kStop, kLength, kToolCalls };
 
 struct Logprob {

@@ -3,21 +3,22 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/fingerprint.h"
-
 namespace tandem::server {
 namespace {
 
 constexpr int kMaxRanks = 4096;
 
-bool Serves(const Worker& worker, cluster::Pool pool, int final_length) {
-  return worker.hello.pool() == pool && !worker.draining && worker.context() >= final_length;
+bool Serves(const Worker& worker, const Demand& demand, AdmissionId call) {
+  return worker.hello.pool() == demand.pool && worker.Takes(call) &&
+         worker.context() >= demand.needed_context;
 }
 
 absl::Status CheckHello(const cluster::Hello& hello) {
   if (hello.protocol_version() != cluster::PROTOCOL_VERSION) {
-    return FailedPrecondition("the worker speaks protocol version {}, and the router version {}",
-                              hello.protocol_version(), int{cluster::PROTOCOL_VERSION});
+    return FailedPrecondition(
+        "the worker speaks protocol version {}, and the router version {}: "
+        "run the same release of tandem on both",
+        hello.protocol_version(), int{cluster::PROTOCOL_VERSION});
   }
   const bool has_pool =
       hello.pool() == cluster::POOL_PREFILL || hello.pool() == cluster::POOL_DECODE;
@@ -42,6 +43,8 @@ scheduler::RankLoad LoadOf(const Worker& worker, int rank) {
                             : worker.rank_kv_pages_used[rank];
   load.kv_tokens = std::max(pages * kPageTokens, load.tokens);
   load.free_tokens = int64_t{worker.hello.kv_pages_per_rank()} * kPageTokens - load.kv_tokens;
+  // Pages that are free while requests queue are being kept for the head of that queue.
+  if (worker.heartbeat.waiting() >= worker.hello.ranks()) load.free_tokens = 0;
   return load;
 }
 
@@ -68,45 +71,27 @@ int Worker::requests() const {
 
 absl::Status WorkerRegistry::Add(WorkerKey key, const cluster::Hello& hello, Time now) {
   RETURN_IF_ERROR(CheckHello(hello));
-  RETURN_IF_ERROR(CheckCompatible(hello));
-  // Either the worker knows this router by two addresses, or its old stream is dead and will soon
-  // time out.
-  if (FindById(hello.worker_id())) return absl::AlreadyExistsError("the worker has joined already");
-  const scheduler::RankLoad idle{.max_batch = std::max(hello.max_batch(), 1)};
-  workers_[key] = {.hello = hello, .last_heard = now, .ranks = std::vector(hello.ranks(), idle)};
-  rank_count_ += hello.ranks();
-  return absl::OkStatus();
-}
-
-void WorkerRegistry::Remove(WorkerKey key) {
-  if (const auto entry = workers_.extract(key)) rank_count_ -= entry.mapped().hello.ranks();
-}
-
-absl::Status WorkerRegistry::CheckCompatible(const cluster::Hello& hello) const {
   if (hello.vocab_size() != vocab_size_) {
     return FailedPrecondition(
         "the worker has another model than the router: its vocabulary has {} tokens, not {}",
         hello.vocab_size(), vocab_size_);
   }
-  if (workers_.empty()) return absl::OkStatus();
-  const cluster::Hello& other = workers_.begin()->second.hello;
-  const auto weights = [](const cluster::Hello& of) -> std::string_view {
-    return of.weights_fingerprint().ends_with(kInt8Suffix) ? "int8" : "stored";
-  };
-  if (weights(hello) != weights(other)) {
-    return FailedPrecondition("the worker has other weights than {}: {}, not {} (--weights)",
-                              other.worker_id(), weights(hello), weights(other));
-  }
-  if (hello.weights_fingerprint() != other.weights_fingerprint()) {
-    return FailedPrecondition(
-        "the worker has another model than {}: the fingerprint of its weights is {}, not {}",
-        other.worker_id(), hello.weights_fingerprint(), other.weights_fingerprint());
-  }
-  if (hello.kv_format() != other.kv_format()) {
-    return FailedPrecondition("the worker has another KV format than {}: {}, not {} (--kv-dtype)",
-                              other.worker_id(), hello.kv_format(), other.kv_format());
-  }
+  // Either the worker knows this router by two addresses, or its old stream is dead and will soon
+  // time out.
+  if (FindById(hello.worker_id())) return absl::AlreadyExistsError("the worker has joined already");
+  RETURN_IF_ERROR(model_.Admit(hello));
+  const scheduler::RankLoad idle{.max_batch = std::max(hello.max_batch(), 1)};
+  workers_[key] = {.hello = hello,
+                   .incarnation = Incarnation{std::hash<std::string>()(hello.worker_id())},
+                   .last_heard = now,
+                   .ranks = std::vector(hello.ranks(), idle)};
+  rank_count_ += hello.ranks();
+  Tick(now);
   return absl::OkStatus();
+}
+
+void WorkerRegistry::Remove(WorkerKey key) {
+  if (const auto entry = workers_.extract(key)) rank_count_ -= entry.mapped().hello.ranks();
 }
 
 Worker* WorkerRegistry::Find(WorkerKey key) {
@@ -123,24 +108,61 @@ std::optional<WorkerKey> WorkerRegistry::FindById(std::string_view id) const {
 
 int WorkerRegistry::Context() const {
   int context = context_;
-  for (const auto& [key, worker] : workers_) {
-    if (!worker.draining) context = std::min(context, worker.context());
+  for (const Capacity& capacity : capacities_) {
+    if (capacity.context > 0) context = std::min(context, capacity.context);
   }
   return context;
 }
 
-bool WorkerRegistry::CanServe(cluster::Pool pool, int final_length) const {
-  return std::any_of(workers_.begin(), workers_.end(),
-                     [&](const auto& entry) { return Serves(entry.second, pool, final_length); });
+bool WorkerRegistry::KnowsContext() const {
+  return std::ranges::all_of(capacities_, [](const Capacity& each) { return each.context > 0; });
 }
 
-bool WorkerRegistry::IsCircuitOpen(const Worker& worker, Time now) const {
-  return worker.consecutive_failures >= kCircuitBreakerFailures &&
-         now - worker.last_failure < circuit_breaker_;
+void WorkerRegistry::Tick(Time now) {
+  for (const cluster::Pool pool : kPools) {
+    Capacity& capacity = capacities_[IndexOf(pool)];
+    const int largest = LargestContext(pool);
+    if (largest >= capacity.context || now - capacity.last_seen >= timeouts_.empty_pool) {
+      capacity = {largest, now};
+    }
+  }
+}
+
+int WorkerRegistry::LargestContext(cluster::Pool pool, AdmissionId call) const {
+  int largest = 0;
+  for (const auto& [key, worker] : workers_) {
+    if (worker.hello.pool() != pool || !worker.Takes(call)) continue;
+    largest = std::max(largest, worker.context());
+    if (largest >= context_) return context_;
+  }
+  return largest;
+}
+
+bool WorkerRegistry::IsSuspect(WorkerKey key, const Worker& worker,
+                               std::span<const WorkerKey> suspects, Time now) const {
+  const bool circuit_open = worker.consecutive_failures >= kCircuitBreakerFailures &&
+                            now - worker.last_failure < timeouts_.circuit_breaker;
+  return circuit_open || std::ranges::find(suspects, key) != suspects.end();
+}
+
+bool WorkerRegistry::HasRoomOnSmallerWorker(const Demand& demand, WorkerKey current,
+                                            std::span<const WorkerKey> suspects, Time now) const {
+  const int current_context = workers_.at(current).context();
+  for (const auto& [key, worker] : workers_) {
+    if (worker.context() >= current_context || !Serves(worker, demand, AdmissionId::kFuture) ||
+        IsSuspect(key, worker, suspects, now)) {
+      continue;
+    }
+    for (int rank = 0; rank < worker.hello.ranks(); ++rank) {
+      if (!scheduler::MustWait(LoadOf(worker, rank), demand.length)) return true;
+    }
+  }
+  return false;
 }
 
 Placement WorkerRegistry::Place(const Demand& demand, const PrefixMatch& match,
-                                std::span<const WorkerKey> suspects, Time now) {
+                                std::span<const WorkerKey> suspects, Time now, AdmissionId call) {
+  if (LargestContext(demand.pool) >= demand.needed_context) call = AdmissionId::kFuture;
   // The loads of the ranks that could take the sequence, and where each worker's begin among them.
   std::vector<std::pair<int, WorkerKey>> firsts;
   std::vector<scheduler::RankLoad> loads;
@@ -149,9 +171,8 @@ Placement WorkerRegistry::Place(const Demand& demand, const PrefixMatch& match,
   const auto units = match.pages.empty() ? std::span<const KvIndex::Unit>() : match.index->units();
   auto unit = units.begin();
   for (const auto& [key, worker] : workers_) {
-    if (!Serves(worker, demand.pool, demand.final_length)) continue;
-    const bool suspect =
-        std::ranges::find(suspects, key) != suspects.end() || IsCircuitOpen(worker, now);
+    if (!Serves(worker, demand, call)) continue;
+    const bool suspect = IsSuspect(key, worker, suspects, now);
     while (unit != units.end() && unit->key < key) ++unit;
     const bool indexed = unit != units.end() && unit->key == key;
     firsts.emplace_back(static_cast<int>(loads.size()), key);

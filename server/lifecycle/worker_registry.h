@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <span>
@@ -9,6 +10,7 @@
 #include "base/timeouts.h"
 #include "scheduler/routing.h"
 #include "server/lifecycle/kv_index.h"
+#include "server/lifecycle/model_pin.h"
 #include "server/lifecycle/placement.h"
 #include "server/lifecycle/pools.h"
 
@@ -20,7 +22,11 @@ inline constexpr int kCircuitBreakerFailures = 2;
 
 struct Worker {
   cluster::Hello hello;
+  Incarnation incarnation{};
   bool draining = false;
+  // While it drains: since when, and the last call that it may still be given.
+  Time drain_began;
+  AdmissionId serves_up_to = AdmissionId::kNone;
   Time last_heard;
   int consecutive_failures = 0;
   Time last_failure;
@@ -33,21 +39,29 @@ struct Worker {
   // What this router has placed on each rank.
   std::vector<scheduler::RankLoad> ranks;
 
+  // Whether it drains and will be given nothing more.
+  bool released() const { return draining && serves_up_to == AdmissionId::kNone; }
+  bool Takes(AdmissionId call) const { return !draining || call <= serves_up_to; }
   int kv_pages_total() const { return hello.kv_pages_per_rank() * hello.ranks(); }
   // The longest sequence that it can hold, in tokens.
   int context() const;
   int requests() const;
 };
 
-// The workers of both pools, and what this router has placed on each. Not thread-safe.
+// The workers of both pools, and what this router has placed on each. Its times are
+// those of the router's AwakeClock. Not thread-safe.
 class WorkerRegistry {
  public:
   // `context` is the longest sequence that the model and the router allow.
-  WorkerRegistry(int vocab_size, int context, const Timeouts& timeouts = {})
-      : vocab_size_(vocab_size), context_(context), circuit_breaker_(timeouts.circuit_breaker) {}
+  WorkerRegistry(int vocab_size, int context, const Timeouts& timeouts = {},
+                 ModelIdentity identity = {})
+      : vocab_size_(vocab_size),
+        context_(context),
+        timeouts_(timeouts),
+        model_(std::move(identity)) {}
 
   // Returns FailedPrecondition, and names the difference, if the worker cannot work with the router
-  // or with the other workers. Returns AlreadyExists if it has joined under another key.
+  // or has another model. Returns AlreadyExists if it has joined under another key.
   absl::Status Add(WorkerKey key, const cluster::Hello& hello, Time now);
   void Remove(WorkerKey key);
 
@@ -56,18 +70,30 @@ class WorkerRegistry {
   std::optional<WorkerKey> FindById(std::string_view id) const;
   // In the order in which they joined.
   const std::map<WorkerKey, Worker>& workers() const { return workers_; }
+  const ModelPin& model() const { return model_; }
 
-  // The longest sequence that the model, the router and every worker that takes requests allow.
+  // The longest sequence that the model, the router and the largest worker of each pool allow. When
+  // that worker drains or leaves, it still counts for Timeouts::empty_pool, so a restart changes
+  // nothing. A pool without a worker sets no limit.
   int Context() const;
+  // Whether both pools have a part in Context.
+  bool KnowsContext() const;
+  // Keeps Context up to date. Call it several times a second.
+  void Tick(Time now);
 
-  // Whether some worker of `pool` takes requests that grow to `final_length` tokens.
-  bool CanServe(cluster::Pool pool, int final_length) const;
+  // The longest sequence that some worker of `pool` would take from `call`, or 0 if none takes any.
+  int LargestContext(cluster::Pool pool, AdmissionId call = AdmissionId::kFuture) const;
 
-  // Picks a rank for a sequence, and counts the sequence in that rank's load until Release.
-  // CanServe must hold. It picks one of `suspects`, or a worker whose circuit breaker is open, only
-  // if there is no other. For decode, `match` is empty.
+  // Picks a rank for a sequence, and counts the sequence in that rank's load until Release. The
+  // demand must be within LargestContext. It picks a draining worker only if no other is large
+  // enough, and one of `suspects` or one whose circuit breaker is open only if there is no other.
+  // For decode, `match` is empty.
   Placement Place(const Demand& demand, const PrefixMatch& match,
-                  std::span<const WorkerKey> suspects, Time now);
+                  std::span<const WorkerKey> suspects, Time now,
+                  AdmissionId call = AdmissionId::kFuture);
+  // Whether Place could give the sequence, with no wait, to a decode worker smaller than `current`.
+  bool HasRoomOnSmallerWorker(const Demand& demand, WorkerKey current,
+                              std::span<const WorkerKey> suspects, Time now) const;
   void Release(const Placement& placement);
 
   // These drive the circuit breaker of a decode worker, which must be here.
@@ -75,14 +101,23 @@ class WorkerRegistry {
   void RecordSuccess(WorkerKey key) { workers_.at(key).consecutive_failures = 0; }
 
  private:
-  absl::Status CheckCompatible(const cluster::Hello& hello) const;
-  bool IsCircuitOpen(const Worker& worker, Time now) const;
+  // A pool's largest context of late, or 0, and when a worker last had it.
+  struct Capacity {
+    int context = 0;
+    Time last_seen;
+  };
+
+  bool IsSuspect(WorkerKey key, const Worker& worker, std::span<const WorkerKey> suspects,
+                 Time now) const;
   void DecayRecentTokens(double factor);
   Placement AddLoad(WorkerKey key, int rank, int length, int cached);
 
   int vocab_size_;
   int context_;
-  Timeouts::Duration circuit_breaker_;
+  Timeouts timeouts_;
+  ModelPin model_;
+  // In the order of kPools.
+  std::array<Capacity, 2> capacities_;
   std::map<WorkerKey, Worker> workers_;
   // Of all workers.
   int rank_count_ = 0;

@@ -47,7 +47,7 @@ def test_a_pool_that_stays_empty_fails_new_requests_and_open_streams():
         rpc = front_end.start_rpc("ChatService/StreamChatCompletion", ask("Hi", **ENDLESS))
         next(rpc)
         front_end.decode[0].kill()
-        assert front_end.refusal(CHAT, ask("Hi", stream=True), 503) == reason
+        assert front_end.refusal(CHAT, ask("Hi"), 503) == reason
         with pytest.raises(openai.APIError, match=reason):
             for chunk in sse:
                 assert chunk.choices[0].finish_reason is None

@@ -42,11 +42,22 @@ class Lifecycle : public testing::Test {
     From(kPrefill, TokensMessage(attempt, {token}));
     Sent();
   }
+  // The router ticks meanwhile, and hears from these workers.
   void Pass(Clock::duration time, const std::vector<WorkerKey>& heard) {
-    now += time;
-    for (const WorkerKey key : heard) From(key, HeartbeatMessage());
-    dispatcher.Tick(now);
+    for (const Time end = now + time; now < end;) {
+      now = std::min(end, now + 500ms);
+      for (const WorkerKey key : heard) From(key, HeartbeatMessage());
+      dispatcher.Tick(now);
+    }
   }
+  // A failure that comes too late to be a sign of the one before.
+  void FailAfresh(WorkerKey from, uint64_t attempt) {
+    Pass(kFaultWindow, {kPrefill, kDecode});
+    From(from, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
+  }
+  // The router does not run for this long, and then ticks before it reads anything.
+  void Freeze(Clock::duration time) { dispatcher.Tick(now += time); }
+  double Migrations() { return ReadMetric(metrics, "tandem_request_migrations_total"); }
 
   // The messages since the last call, each as "<worker> <kind>". The last stays in `message`.
   std::vector<std::string> Sent() {
@@ -154,7 +165,7 @@ TEST_F(Lifecycle, TheThirdTryInARowWithoutATokenEndsTheRequest) {
   for (uint64_t attempt = 1; attempt <= 6; ++attempt) {
     EXPECT_FALSE(Response().ended);
     if (attempt == 3) Prefill(attempt, kCode);
-    From(kDecode, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
+    FailAfresh(kDecode, attempt);
   }
   EXPECT_EQ(Error(absl::StatusCode::kUnavailable),
             "the request failed 3 times in a row; the last time: the link broke");
@@ -168,6 +179,7 @@ TEST_F(Lifecycle, ADeathCountsOnceThoughThePeerNoticesItFirst) {
     From(kDecode, ReservedMessage(attempt));
     From(kDecode, FailedMessage(attempt++, Failed::CAUSE_TRANSIENT));
     From(kDecode, ReservedMessage(attempt++));
+    Pass(2s, {kDecode});
     router.Leave(dead, now);
     Join(next);
   }
@@ -183,7 +195,7 @@ TEST_F(Lifecycle, PrefillsTokensAloneKeepARequestGoingForTenTries) {
   for (uint64_t attempt = 1; attempt <= 10; ++attempt) {
     EXPECT_FALSE(Response().ended);
     Prefill(attempt, kCode);
-    From(kPrefill, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
+    FailAfresh(kPrefill, attempt);
   }
   EXPECT_EQ(Error(absl::StatusCode::kUnavailable),
             "the request failed 10 times in a row; the last time: the link broke");
@@ -195,7 +207,7 @@ TEST_F(Lifecycle, ProgressForgivesFailedTriesAndPreemptionIsNone) {
   Submit(100);
   uint64_t attempt = 1;
   for (int round = 0; round < 3; ++round) {
-    for (int i = 0; i < 2; ++i) From(kDecode, FailedMessage(attempt++, Failed::CAUSE_TRANSIENT));
+    for (int i = 0; i < 2; ++i) FailAfresh(kDecode, attempt++);
     for (int i = 0; i < 4; ++i) From(kDecode, FailedMessage(attempt++, Failed::CAUSE_PREEMPTED));
     Prefill(attempt, kThe);
     From(kDecode, TokensMessage(attempt, {kCode}));
@@ -230,7 +242,9 @@ TEST_F(Lifecycle, TokensThatBreakTheProtocolNeverReachTheClient) {
   JoinBoth();
   Submit();
   From(kDecode, TokensMessage(1, {kThe}));
+  Pass(kFaultWindow, {});
   Prefill(2, kVocabSize);
+  Pass(kFaultWindow, {});
   Prefill(3, -1);
   EXPECT_THAT(Error(absl::StatusCode::kUnavailable), HasSubstr("break the protocol"));
   EXPECT_EQ(Response().usage.completion_tokens, 0);
@@ -260,7 +274,7 @@ TEST_F(Lifecycle, APoolMayBeEmptyForThirtySeconds) {
   Join(kDecode);
   EXPECT_THAT(Sent(), ElementsAre("1 welcome", "2 welcome", "2 reserve"));
   // Waiting for pages has no limit.
-  Pass(1h, {kPrefill, kDecode});
+  Pass(5min, {kPrefill, kDecode});
   EXPECT_FALSE(Response(2).ended);
 }
 
@@ -277,18 +291,184 @@ TEST_F(Lifecycle, TheQueueHoldsRequestsThatHaveNoTokenYet) {
   EXPECT_EQ(dispatcher.running(), 1);
 }
 
-TEST_F(Lifecycle, ADrainingWorkerKeepsItsRequestsAndGetsNoNewOne) {
+TEST_F(Lifecycle, APromptThatIsBeingComputedIsRunningAndAPreemptedAnswerIsWaiting) {
   JoinBoth();
   Submit();
+  From(kDecode, ReservedMessage(1));
+  EXPECT_EQ(dispatcher.waiting(), 1);
+  cluster::WorkerMessage computing;
+  computing.mutable_computing()->set_attempt(1);
+  From(kPrefill, computing);
+  EXPECT_EQ(std::tuple(dispatcher.waiting(), dispatcher.running(), dispatcher.queued()),
+            std::tuple(0, 1, 1));
+  From(kPrefill, TokensMessage(1, {kThe}));
+  From(kDecode, FailedMessage(1, Failed::CAUSE_PREEMPTED));
+  EXPECT_EQ(std::tuple(dispatcher.waiting(), dispatcher.running(), dispatcher.queued()),
+            std::tuple(1, 0, 0));
+}
+
+TEST_F(Lifecycle, ARoutersOwnPauseEvictsNobodyAndUsesUpNoTimeout) {
+  Join(kPrefill);
+  Submit();
+  Freeze(1h);
+  EXPECT_THAT(dispatcher.effects().evicted, IsEmpty());
+  EXPECT_FALSE(Response().ended);
+}
+
+TEST_F(Lifecycle, WorkersThatDroppedAPausedRouterCostItsRequestsNoTry) {
+  JoinBoth();
+  Submit();
+  for (uint64_t key = 2; key < 12; key += 2) {
+    Freeze(6s);
+    router.Leave(WorkerKey{key}, now);
+    Join(WorkerKey{key + 2});
+    Pass(kFaultWindow, {kPrefill});
+    EXPECT_THAT(Sent(), testing::Contains(fmt::format("{} reserve", key + 2)));
+  }
+  EXPECT_EQ(Migrations(), 0);
+}
+
+TEST_F(Lifecycle, WorkersThatDieTogetherCostOneTry) {
+  Join(kPrefill);
+  for (uint64_t key = 2; key <= 10; key += 2) Join(WorkerKey{key});
+  Submit();
+  for (uint64_t key = 2; key < 10; key += 2) router.Leave(WorkerKey{key}, now += 10ms);
+  Pass(kFaultWindow, {});
+  EXPECT_EQ(Sent().back(), "10 reserve");
+  EXPECT_EQ(Migrations(), 1);
+}
+
+TEST_F(Lifecycle, ALeaderThatThawsAndJoinsBeforeItExitsCostsOneTry) {
+  JoinBoth();
+  Submit();
+  Pass(8s, {kPrefill});
+  ASSERT_TRUE(router.Join(kDecodeB, HelloOf("decode-2", cluster::POOL_DECODE), now).ok());
+  From(kDecodeB, ReservedMessage(2));
+  From(kPrefill, FailedMessage(2, Failed::CAUSE_TRANSIENT));
+  router.Leave(kDecodeB, now);
+  EXPECT_FALSE(Response().ended);
+  EXPECT_EQ(Migrations(), 1);
+}
+
+TEST_F(Lifecycle, AWorkerThatKeepsJoiningAndLeavingDoesEndARequest) {
+  Join(kPrefill);
+  Submit();
+  for (uint64_t key = 2; key < 20; ++key) {
+    ASSERT_TRUE(router.Join(WorkerKey{key}, HelloOf("d", cluster::POOL_DECODE), now).ok());
+    Pass(2s, {kPrefill});
+    router.Leave(WorkerKey{key}, now);
+  }
+  EXPECT_THAT(Error(absl::StatusCode::kUnavailable), HasSubstr("3 times in a row"));
+}
+
+TEST_F(Lifecycle, TheOnlyWorkerTakesItsPreemptedAnswerBackWhileItDrainsButNoLaterCall) {
+  JoinBoth();
+  Submit(3);
   Prefill(1, kThe);
   EXPECT_TRUE(absl::IsNotFound(dispatcher.Drain("decode-9")));
   EXPECT_TRUE(dispatcher.Drain("decode-2").ok());
+  Pass(2s, {kPrefill, kDecode});
   Submit();
   EXPECT_THAT(Sent(), ElementsAre("2 drain"));
-  From(kDecode, TokensMessage(1, {kCode}));
-  EXPECT_EQ(Response().text, "The code");
+  From(kDecode, FailedMessage(1, Failed::CAUSE_PREEMPTED));
+  EXPECT_THAT(Sent(), ElementsAre("1 cancel", "2 reserve"));
+  Prefill(2, kCode);
+  From(kDecode, TokensMessage(2, {kIs}));
+  EXPECT_EQ(Response().text, "The code is");
+  Pass(100ms, {});
+  EXPECT_EQ(Sent().back(), "2 release");
   Join(kDecodeB);
   EXPECT_THAT(Sent(), ElementsAre("4 welcome", "4 reserve"));
+}
+
+TEST_F(Lifecycle, AWorkerThatOthersCanReplaceIsReleasedAtOnce) {
+  JoinBoth();
+  Join(kPrefillB);
+  Submit();
+  EXPECT_TRUE(dispatcher.Drain("prefill-1").ok());
+  Pass(100ms, {});
+  From(kDecode, ReservedMessage(1));
+  EXPECT_THAT(Sent(), ElementsAre("3 welcome", "2 reserve", "1 drain", "1 release", "3 prefill"));
+}
+
+TEST_F(Lifecycle, DrainingWorkersStayForACallThatIsStillBeingTokenized) {
+  JoinBoth();
+  const AdmissionId call = dispatcher.BeginAdmission();
+  for (const char* id : {"prefill-1", "decode-2"}) EXPECT_TRUE(dispatcher.Drain(id).ok());
+  dispatcher.StopAccepting(now);
+  Pass(1min, {kPrefill, kDecode});
+  router.Submit(GenerationOf({5}, 2), {}, now, call);
+  dispatcher.EndAdmission(call);
+  Pass(1s, {});
+  EXPECT_THAT(Sent(), ElementsAre("1 drain", "2 drain", "2 reserve"));
+  Prefill(1, kThe);
+  From(kDecode, TokensMessage(1, {kCode}));
+  Pass(100ms, {});
+  EXPECT_THAT(Sent(), ElementsAre("1 cancel", "2 cancel", "1 release", "2 release"));
+}
+
+TEST_F(Lifecycle, ASmallWorkerTakesOnlyWhatFitsItInEitherPool) {
+  JoinBoth();
+  Join(kPrefillB, /*kv_pages=*/2);
+  Join(kDecodeB, /*kv_pages=*/2);
+  EXPECT_EQ(dispatcher.registry().Context(), 1000);
+  Sent();
+  for (const uint64_t attempt : {1, 2}) {
+    Submit(GenerationOf(std::vector<Token>(200, attempt), 700));
+    From(kDecode, ReservedMessage(attempt));
+    EXPECT_THAT(Sent(), ElementsAre("2 reserve", "1 prefill"));
+  }
+}
+
+TEST_F(Lifecycle, ALargeRequestWaitsForAnAbsentLargeWorkerAndHoldsUpNoSmallOne) {
+  JoinBoth();
+  Join(kDecodeB, /*kv_pages=*/2);
+  router.Leave(kDecode, now);
+  Pass(10s, {kPrefill, kDecodeB});
+  Submit(900);
+  Submit(10);
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "4 reserve"));
+  EXPECT_EQ(message.reserve().sequence().max_tokens(), 10);
+  Pass(30s, {kPrefill, kDecodeB});
+  EXPECT_THAT(Error(absl::StatusCode::kUnavailable), HasSubstr("no worker with enough KV memory"));
+  EXPECT_EQ(dispatcher.registry().Context(), 128);
+}
+
+TEST_F(Lifecycle, AQueuedRequestOutlastsASmallWorkerThatJoinsFirst) {
+  Join(kPrefill);
+  Submit(900);
+  Join(kDecode, /*kv_pages=*/2);
+  Pass(5s, {kPrefill, kDecode});
+  Join(kDecodeB);
+  EXPECT_EQ(Sent().back(), "4 reserve");
+}
+
+TEST_F(Lifecycle, AnAnswerThatOutgrowsASmallWorkerMovesOnAndIsNotCutShort) {
+  Join(kPrefill);
+  Join(kDecode, /*kv_pages=*/1);
+  Submit(GenerationOf(std::vector<Token>(61, 5), std::nullopt));
+  Prefill(1, kThe);
+  Join(kDecodeB);
+  From(kDecode, TokensMessage(1, {kCode, kIs}));
+  EXPECT_FALSE(Response().ended);
+  EXPECT_EQ(Sent().back(), "4 reserve");
+  EXPECT_EQ(message.reserve().sequence().max_tokens(), 1000 - 64);
+  EXPECT_EQ(Migrations(), 0);
+}
+
+TEST_F(Lifecycle, ASmallRequestLeavesTheQueueOfALargeWorkerWhenASmallOneHasRoom) {
+  JoinBoth();
+  Join(kDecodeB, /*kv_pages=*/2);
+  cluster::WorkerMessage full = HeartbeatMessage();
+  full.mutable_heartbeat()->set_kv_pages_used(2);
+  From(kDecodeB, full);
+  Submit(900);
+  Submit(10);
+  Pass(1s, {});
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "2 reserve", "2 reserve"));
+  Pass(500ms, {kDecodeB});
+  EXPECT_THAT(Sent(), ElementsAre("2 cancel", "4 reserve"));
+  EXPECT_EQ(message.reserve().sequence().max_tokens(), 10);
 }
 
 TEST_F(Lifecycle, AWorkerThatDiffersIsRefusedWithTheDifference) {
@@ -303,12 +483,13 @@ TEST_F(Lifecycle, AWorkerThatDiffersIsRefusedWithTheDifference) {
   EXPECT_THAT(refusal([](auto& h) { h.set_vocab_size(9); }), HasSubstr("9 tokens, not 1024"));
   EXPECT_THAT(refusal([](auto& h) { h.set_weights_fingerprint("x"); }), HasSubstr("x, not abc"));
   EXPECT_THAT(refusal([](auto& h) { h.set_kv_format("bf16"); }), HasSubstr("bf16, not fp8"));
-  EXPECT_THAT(refusal([](auto& h) { h.set_protocol_version(2); }), HasSubstr("version 2"));
+  EXPECT_THAT(refusal([](auto& h) { h.set_protocol_version(1); }),
+              HasSubstr("version 1, and the router version 2"));
   EXPECT_THAT(refusal([](auto& h) { h.set_ranks(0); }), HasSubstr("0 ranks"));
   EXPECT_EQ(dispatcher.registry().workers().size(), 1);
 }
 
-TEST_F(Lifecycle, TheContextIsTheLeastOfTheRoutersAndEachWorkersKv) {
+TEST_F(Lifecycle, TheContextIsTheLeastOfTheRoutersAndEachPoolsKv) {
   Join(kPrefill);
   EXPECT_EQ(dispatcher.registry().Context(), 1000);
   Join(kDecode, /*kv_pages=*/2);
@@ -365,9 +546,9 @@ TEST_F(Lifecycle, TheTimeoutsAreTheOptionsAndMessagesStateThem) {
                    metrics);
   ASSERT_TRUE(quick.Join(kDecode, HelloOf("d", cluster::POOL_DECODE), now).ok());
   quick.Submit(GenerationOf({5}, 10), {}, now);
-  quick.dispatcher.Tick(now + 250ms);
+  for (auto time = 125ms; time <= 250ms; time += 125ms) quick.dispatcher.Tick(now + time);
   EXPECT_EQ(quick.dispatcher.effects().log.back(), "d was silent for 0.25 s");
-  quick.dispatcher.Tick(now + 1500ms);
+  for (auto time = 375ms; time <= 1500ms; time += 125ms) quick.dispatcher.Tick(now + time);
   quick.Settle(now);
   EXPECT_EQ(quick.received(1).error, Unavailable("the prefill pool has had no worker for 1.5 s"));
 }

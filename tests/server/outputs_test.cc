@@ -196,7 +196,9 @@ TEST_F(Outputs, AStreamThatIsNotReadIsEvictedAndCancelledButOneThatIsReadGoesOn)
 }
 
 struct RecordingStream final : WorkerStream {
-  void Send(cluster::RouterMessage message) override { last = std::move(message); }
+  void Send(cluster::RouterMessage message) override {
+    if (!message.has_heartbeat()) last = std::move(message);
+  }
   void Close() override {}
 
   cluster::RouterMessage last;

@@ -27,10 +27,11 @@ cluster::Hello HelloOf(const std::string& id, cluster::Pool pool, int kv_pages) 
 }
 
 Generation GenerationOf(const std::vector<Token>& prompt, std::optional<int> max_tokens,
-                        uint64_t group) {
+                        uint64_t group, const std::string& request_id) {
   cluster::Sequence sequence;
   sequence.mutable_tokens()->Add(prompt.begin(), prompt.end());
   sequence.set_choice_group(group);
+  sequence.set_request_id(request_id);
   sequence.add_stop_tokens(kEndOfText);
   sequence.mutable_sampling()->set_repetition_penalty(1);
   return {std::move(sequence), max_tokens};
@@ -40,10 +41,12 @@ OutputProcessor::Prompt PromptOf(int tokens, const std::vector<std::string>& sto
   return {tokens, std::vector(choices, Detokenizer(text::TextStream(TestTokenizer(), stops)))};
 }
 
-void TestRouter::Submit(Generation generation, const std::vector<std::string>& stops, Time now) {
+uint64_t TestRouter::Submit(Generation generation, const std::vector<std::string>& stops, Time now,
+                            std::optional<AdmissionId> call) {
   clients_.emplace_back(metrics_, now)
       .outputs.Start({PromptOf(generation.length(), stops)}, /*streaming=*/true);
-  dispatcher.Submit(RequestId{clients_.size()}, std::move(generation), now);
+  dispatcher.Submit(RequestId{clients_.size()}, std::move(generation), now, call);
+  return clients_.size();
 }
 
 absl::Status TestRouter::Join(WorkerKey key, const cluster::Hello& hello, Time now) {
@@ -68,7 +71,7 @@ void TestRouter::RoutePrefills(Time now) {
     kv_index.RemoveInFlight(id);
   }
   for (PrefixLookup& lookup : std::exchange(effects.lookups, {})) {
-    const Demand demand = PrefillDemand(lookup.message.sequence(), lookup.final_length);
+    const Demand demand = PrefillDemand(lookup.message.sequence(), lookup.needed_context);
     const std::optional<Placement> placement = dispatcher.PlacePrefill(
         std::move(lookup.message), demand, kv_index.Match(demand.tags), now);
     if (placement) kv_index.AddInFlight(*placement, demand);

@@ -21,7 +21,7 @@ const text::Tokenizer& TestTokenizer();
 
 // kEndOfText is its stop token.
 Generation GenerationOf(const std::vector<Token>& prompt, std::optional<int> max_tokens,
-                        uint64_t group = 0);
+                        uint64_t group = 0, const std::string& request_id = "");
 // For OutputProcessor::Start.
 OutputProcessor::Prompt PromptOf(int tokens, const std::vector<std::string>& stops = {},
                                  int choices = 1);
@@ -43,8 +43,9 @@ class TestRouter {
   TestRouter(const DispatcherOptions& options, Metrics& metrics)
       : dispatcher(options, metrics), metrics_(metrics) {}
 
-  // Requests are numbered from 1.
-  void Submit(Generation generation, const std::vector<std::string>& stops, Time now);
+  // Returns the request's number. They count from 1.
+  uint64_t Submit(Generation generation, const std::vector<std::string>& stops, Time now,
+                  std::optional<AdmissionId> call = std::nullopt);
   absl::Status Join(WorkerKey key, const cluster::Hello& hello, Time now);
   void Receive(WorkerKey key, const cluster::WorkerMessage& message, Time now);
   void Leave(WorkerKey key, Time now);

@@ -141,7 +141,12 @@ class TwoRanks : public testing::Test {
   void Drain() {
     const auto leader = std::make_shared<worker::Outbox>();
     const std::array events{busy_.loop.Events(), other_.loop.Events()};
-    for (const auto& rank : events) rank.joined(leader);
+    cluster::RouterMessage release;
+    release.mutable_release();
+    for (const auto& rank : events) {
+      rank.joined(leader);
+      rank.received(leader, release);
+    }
     const std::jthread relay([&] {
       std::vector<cluster::WorkerMessage> messages;
       while (leader->Take(std::chrono::steady_clock::now() + std::chrono::hours(1), messages)) {

@@ -24,18 +24,19 @@ class WorkerPair : public testing::Test {
     int cached_tokens = 0;
   };
 
-  void Start(const ModelTraits& traits) {
-    prefill_.LoadModel(traits, prefill_metrics_);
-    decode_.LoadModel(traits, decode_metrics_);
-    prefill_.Connect();
-    decode_.Connect();
+  void Start(const ModelTraits& traits) { Start(traits, traits); }
+  void Start(const ModelTraits& prefill, const ModelTraits& decode) {
+    prefill_stream_ =
+        prefill_.emplace(cluster::POOL_PREFILL, network_, prefill, prefill_metrics_).Connect();
+    decode_stream_ =
+        decode_.emplace(cluster::POOL_DECODE, network_, decode, decode_metrics_).Connect();
   }
 
   // Returns the attempt's number.
   uint64_t Submit(const cluster::Sequence& sequence) {
     const uint64_t attempt = streams_.size() + 1;
     streams_[attempt].sequence = sequence;
-    cluster::Reserve& reserve = *decode_.inbox.emplace_back().mutable_reserve();
+    cluster::Reserve& reserve = *decode_stream_->to_worker.emplace_back().mutable_reserve();
     reserve.set_attempt(attempt);
     *reserve.mutable_sequence() = sequence;
     return attempt;
@@ -44,18 +45,18 @@ class WorkerPair : public testing::Test {
   // Each runs one iteration of a worker's loop, and then does the router's part. They return
   // whether the worker has drained.
   bool StepPrefill() {
-    const bool drained = Step(prefill_);
-    for (const auto& message : std::exchange(prefill_.outbox, {})) OnPrefill(message);
+    const bool drained = Step(*prefill_, *prefill_stream_);
+    for (const auto& message : std::exchange(prefill_stream_->to_router, {})) OnPrefill(message);
     return drained;
   }
   bool StepDecode() {
-    const bool drained = Step(decode_);
-    for (const auto& message : std::exchange(decode_.outbox, {})) OnDecode(message);
+    const bool drained = Step(*decode_, *decode_stream_);
+    for (const auto& message : std::exchange(decode_stream_->to_router, {})) OnDecode(message);
     return drained;
   }
 
   void SendAllKv() {
-    for (int i = 0; i < 100; ++i) prefill_.SendKv(random_);
+    for (int i = 0; i < 100; ++i) prefill_->SendKv(random_);
   }
 
   // Brings the submitted requests as far as decode's first step.
@@ -64,16 +65,16 @@ class WorkerPair : public testing::Test {
     do {
       StepPrefill();
       SendAllKv();
-    } while (!prefill_.load().idle());
+    } while (!prefill_->load().idle());
   }
 
   void RunUntilIdle() {
     for (int i = 0; i < 1000; ++i) {
       Prefill();
-      if (decode_.would_sleep() && decode_.load().idle()) break;
+      if (decode_->would_sleep() && decode_->load().idle()) break;
     }
-    EXPECT_TRUE(decode_.load().idle());
-    EXPECT_EQ(prefill_.load().kv_pages_used + decode_.load().kv_pages_used, 0);
+    EXPECT_TRUE(decode_->load().idle());
+    EXPECT_EQ(prefill_->load().kv_pages_used + decode_->load().kv_pages_used, 0);
   }
 
   void ExpectWholeAnswer(uint64_t attempt) {
@@ -82,19 +83,21 @@ class WorkerPair : public testing::Test {
     EXPECT_THAT(streams_[attempt].from_decode, ElementsAre("reserved", "done"));
   }
 
-  const HashModel::Counts& decoded() const { return decode_.model().counts(); }
+  const HashModel::Counts& decoded() const { return decode_->model().counts(); }
 
   std::mt19937 random_{1};
   const std::shared_ptr<Network> network_ = std::make_shared<Network>();
   worker::Metrics prefill_metrics_{"prefill"};
   worker::Metrics decode_metrics_{"decode"};
-  SimulatedWorker prefill_{cluster::POOL_PREFILL, network_};
-  SimulatedWorker decode_{cluster::POOL_DECODE, network_};
+  std::optional<SimulatedWorker> prefill_;
+  std::optional<SimulatedWorker> decode_;
+  std::shared_ptr<MessageStream> prefill_stream_;
+  std::shared_ptr<MessageStream> decode_stream_;
   std::map<uint64_t, Stream> streams_;
 
  private:
-  static bool Step(SimulatedWorker& worker) {
-    while (!worker.inbox.empty()) worker.Read();
+  static bool Step(SimulatedWorker& worker, MessageStream& stream) {
+    while (!stream.to_worker.empty()) worker.Read(stream);
     return worker.RunOnce();
   }
 
@@ -106,7 +109,7 @@ class WorkerPair : public testing::Test {
       stream.from_prefill.emplace_back("token");
       stream.answer.push_back(output.tokens(0));
       stream.cached_tokens = output.cached_tokens();
-      cluster::Start& start = *decode_.inbox.emplace_back().mutable_start();
+      cluster::Start& start = *decode_stream_->to_worker.emplace_back().mutable_start();
       start.set_attempt(output.attempt());
       start.set_first_token(output.tokens(0));
       *start.mutable_drafts() = output.drafts();
@@ -125,7 +128,7 @@ class WorkerPair : public testing::Test {
     if (!message.has_reserved()) return;
     Stream& stream = streams_[message.reserved().attempt()];
     stream.from_decode.emplace_back("reserved");
-    cluster::Prefill& prefill = *prefill_.inbox.emplace_back().mutable_prefill();
+    cluster::Prefill& prefill = *prefill_stream_->to_worker.emplace_back().mutable_prefill();
     prefill.set_attempt(message.reserved().attempt());
     *prefill.mutable_sequence() = stream.sequence;
     *prefill.mutable_target() = message.reserved().target();
@@ -167,8 +170,8 @@ TEST_F(WorkerPair, TheTokenAfterAStopIsDroppedAndItsPagesStayUntilItsStepIsDone)
   for (int i = 0; i < 5; ++i) StepDecode();
   EXPECT_THAT(streams_[attempt].from_decode, ElementsAre("reserved", "done"));
   EXPECT_EQ(decoded().in_flight, 1);
-  EXPECT_EQ(decode_.load().kv_pages_used, 1);
-  EXPECT_FALSE(decode_.load().idle());
+  EXPECT_EQ(decode_->load().kv_pages_used, 1);
+  EXPECT_FALSE(decode_->load().idle());
 
   RunUntilIdle();
   EXPECT_EQ(streams_[attempt].answer, PlainAnswer(Repeating(7, 10, 5)));
@@ -182,12 +185,12 @@ TEST_F(WorkerPair, ACancelledRequestsPagesGoToNoOtherWhileItsStepIsInFlight) {
   const uint64_t cancelled = Submit(Repeating(7, 10, 20));
   Prefill();
   StepDecode();
-  decode_.inbox.emplace_back().mutable_cancel()->set_attempt(cancelled);
+  decode_stream_->to_worker.emplace_back().mutable_cancel()->set_attempt(cancelled);
   const uint64_t next = Submit(Repeating(8, 30, 20));
   StepDecode();
   EXPECT_THAT(streams_[next].from_decode, IsEmpty());
   // No message will come to wake the loop, so it must look at the waiting request by itself.
-  EXPECT_FALSE(decode_.would_sleep());
+  EXPECT_FALSE(decode_->would_sleep());
 
   RunUntilIdle();
   EXPECT_EQ(streams_[cancelled].answer.size(), 1);
@@ -241,7 +244,7 @@ TEST_F(WorkerPair, TheFirstTokenComesBeforeDoneThoughTheKvLeftEarlier) {
   StepDecode();
   StepPrefill();
   SendAllKv();
-  ASSERT_EQ(prefill_.model().counts().in_flight, 1);
+  ASSERT_EQ(prefill_->model().counts().in_flight, 1);
   StepPrefill();
   EXPECT_THAT(streams_[attempt].from_prefill, ElementsAre("token", "done"));
 }
@@ -250,7 +253,8 @@ TEST_F(WorkerPair, ADrainWaitsForTheStepInFlight) {
   Start({.asynchronous = true});
   const uint64_t attempt = Submit(Repeating(7, 10, 2));
   Prefill();
-  decode_.Drain();
+  decode_->Drain();
+  decode_stream_->to_worker.emplace_back().mutable_release();
   EXPECT_FALSE(StepDecode());
   EXPECT_FALSE(StepDecode());
   EXPECT_TRUE(StepDecode());
@@ -261,21 +265,18 @@ TEST_F(WorkerPair, StateTravelsAndAdmissionWaitsForAFreeSlot) {
   Start({.pages = 20, .asynchronous = true, .state_slots = 2});
   for (const Token token : {7, 8, 9}) Submit(Repeating(token, 100, 10 + token));
   StepDecode();
-  EXPECT_EQ(decode_.load().running, 2);
-  EXPECT_EQ(decode_.load().waiting, 1);
+  EXPECT_EQ(decode_->load().running, 2);
+  EXPECT_EQ(decode_->load().waiting, 1);
   RunUntilIdle();
   for (const uint64_t attempt : {1, 2, 3}) ExpectWholeAnswer(attempt);
 }
 
 TEST_F(WorkerPair, PrefillWaitsForAFreeStateSlotToo) {
-  prefill_.LoadModel({.state_slots = 1}, prefill_metrics_);
-  decode_.LoadModel({.state_slots = 2}, decode_metrics_);
-  prefill_.Connect();
-  decode_.Connect();
+  Start({.state_slots = 1}, {.state_slots = 2});
   for (const Token token : {7, 8}) Submit(Repeating(token, 10, 10));
   StepDecode();
   StepPrefill();
-  EXPECT_EQ(prefill_.load().waiting, 1);
+  EXPECT_EQ(prefill_->load().waiting, 1);
   RunUntilIdle();
   for (const uint64_t attempt : {1, 2}) ExpectWholeAnswer(attempt);
 }

@@ -1,258 +1,216 @@
-// Clients, workers and faults in a random order that a seed replays. The router's life cycle and
-// the workers are the real code; time, the network and the model are made up. Whatever happens, a
-// client gets the answer of an undisturbed run, or a beginning of it and an error; and nothing is
-// left.
+// Clients, drains and faults in a random order that a seed replays. Whatever happens, no token
+// changes, no accepted request is lost without an excuse, and no page is left.
+//
+// TANDEM_SCHEDULES is the number of schedules of all tests together, and TANDEM_FIRST_SEED is where
+// each test's seeds begin, so that several processes can share a long run.
 #include <gmock/gmock.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cstdlib>
 
-#include "tests/server/support.h"
-#include "tests/simulation/simulated_worker.h"
+#include "tests/simulation/clients.h"
 
 namespace tandem::simulation {
 namespace {
 
-using server::FinishReason;
-using server::RequestId;
-using server::WorkerKey;
+using Seen = std::map<std::string, int64_t>;
 
-struct Client {
-  std::string expected_text;
-  FinishReason expected_finish = FinishReason::kLength;
-  int expected_tokens = 0;
-  bool hung_up = false;
-};
+constexpr int kMaxTurns = 100'000;
+constexpr milliseconds kForEver = std::chrono::hours(24);
 
-// Plain generation, with none of the life cycle's code.
-Client Expect(std::vector<Token> tokens, int max_tokens, const std::string& stop) {
-  Client client;
-  while (client.expected_tokens < max_tokens && client.expected_finish != FinishReason::kStop) {
-    const Token token = tokens.emplace_back(NextToken(tokens));
-    ++client.expected_tokens;
-    std::string& text = client.expected_text;
-    const size_t searched = text.size() - std::min(text.size(), stop.size());
-    text += server::TestTokenizer().Decode({&token, 1}, /*skip_special=*/true);
-    const size_t found = text.find(stop, searched);
-    if (found != std::string::npos) text.resize(found);
-    if (token == server::kEndOfText || found != std::string::npos)
-      client.expected_finish = FinishReason::kStop;
-  }
-  return client;
-}
-
-// What happened over all schedules, so that a test can tell that every path was taken.
-struct Tally {
-  server::Metrics metrics;
-  std::map<std::string, int> seen;
-};
-
-class Simulation {
+class Schedule {
  public:
-  Simulation(uint32_t seed, bool faults, Tally& tally)
-      : random_(seed),
-        faults_(faults),
-        seen_(tally.seen),
-        router_({.vocab_size = server::kVocabSize, .context = 1000, .max_queue = 7},
-                tally.metrics) {}
-
-  void Run() {
-    AddWorkers();
-    if (OneIn(2)) AddWorkers();
-    const int calm = 20 + static_cast<int>(random_() % 400);
-    for (int turn = 0; turn < 700; ++turn) {
-      if (OneIn(turn < 40 ? 8 : 120)) Submit();
-      if (OneIn(200)) HangUp();
-      if (OneIn(calm)) ChangePools();
-      if (faults_ && OneIn(calm)) network_->Break(random_);
-      RunOnce();
+  Schedule(uint32_t seed, Tally& tally) : random_(seed), tally_(tally) {
+    for (const cluster::Pool pool : server::kPools) {
+      StartWorker(pool, kLargeWorkerPages);
+      if (OneIn(2)) StartWorker(pool, kLargeWorkerPages);
+      if (OneIn(3)) StartWorker(pool, 1 + static_cast<int>(random_() % 5));
     }
-    AddWorkers();
-    for (int turn = 0; turn < 100000 && !Settled(); ++turn) RunOnce();
-    ASSERT_TRUE(Settled()) << "a request never ended, or a worker was left holding one";
-    for (const auto& [key, worker] : workers_) EXPECT_EQ(worker->load().kv_pages_used, 0);
-    for (const auto& [key, worker] : dispatcher_.registry().workers()) {
-      EXPECT_EQ(worker.requests() + worker.ranks[0].tokens + worker.ranks[0].squared_tokens, 0);
-    }
-    CheckClients();
-    seen_["late writes"] += network_->late_writes();
   }
+
+  // A worker drains once its successor has joined.
+  void RollingUpdate() {
+    clients_.PromiseWorkersUntil(Time::max());
+    Serve(700, [&] {
+      if (cluster_.workers().size() > 6) return;
+      WorkerProcess& worker = AnyWorker();
+      if (OneIn(8)) return BeginLongStep(worker);
+      if (!worker.draining) StartWorker(worker.hello.pool(), worker.hello.kv_pages_per_rank());
+      worker.restart_delay.reset();
+      cluster_.Drain(worker);
+    });
+  }
+
+  // Every worker gets SIGTERM and has no successor. The routers get it too, or go on accepting.
+  void StopEverything() {
+    Serve(20 + static_cast<int>(random_() % 300), [] {});
+    for (int i = 0; i < 4; ++i) clients_.Arrive();
+    std::vector<std::function<void()>> signals;
+    for (WorkerProcess& worker : cluster_.workers()) {
+      worker.restart_delay.reset();
+      signals.emplace_back([&] { cluster_.Drain(worker, /*through_router=*/false); });
+    }
+    const bool routers_stop = !OneIn(3);
+    for (RouterProcess& router : cluster_.routers()) {
+      if (routers_stop) signals.emplace_back([&] { clients_.Stop(router); });
+    }
+    std::ranges::shuffle(signals, random_);
+    clients_.PromiseWorkersUntil(cluster_.now() + milliseconds(900));
+    const int spread = OneIn(2) ? 1 : 1 + static_cast<int>(random_() % 40);
+    for (const auto& signal : signals) {
+      signal();
+      for (int turns = static_cast<int>(random_() % spread); turns > 0; --turns) Turn(10);
+    }
+    for (int turn = 0; turn < kMaxTurns && !cluster_.workers().empty(); ++turn) Turn(80);
+    EXPECT_TRUE(cluster_.workers().empty()) << "a drain never ended";
+  }
+
+  void OneFault() {
+    clients_.PromiseWorkersUntil(Time::max());
+    Serve(10 + static_cast<int>(random_() % 200), [] {});
+    InjectFault();
+    Serve(300, [] {});
+  }
+
+  void ManyFaults() {
+    Serve(700, [&] {
+      if (OneIn(4)) cluster_.OfferOtherModel();
+      if (cluster_.workers().empty()) return;
+      if (OneIn(12)) AnyWorker().restart_delay = milliseconds(45'000);
+      if (OneIn(12)) return BeginLongStep(AnyWorker());
+      if (OneIn(5)) return cluster_.Drain(AnyWorker());
+      InjectFault();
+    });
+  }
+
+  void Finish() {
+    const auto settled = [&] { return !WillWake() && clients_.Submitted() && cluster_.Settled(); };
+    for (int turn = 0; turn < kMaxTurns && (turn % 8 != 0 || !settled()); ++turn) Turn(0);
+    ASSERT_TRUE(settled()) << "a request never ended, or a worker was left holding one";
+    cluster_.ExpectNothingLeaked();
+    clients_.CheckAnswers();
+  }
+
+  void PrintHistory() const { cluster_.PrintHistory(); }
 
  private:
   bool OneIn(int count) { return random_() % count == 0; }
-
-  void Join(std::unique_ptr<SimulatedWorker> worker) {
-    const WorkerKey key{++last_key_};
-    const cluster::Hello hello =
-        server::HelloOf(std::to_string(last_key_), worker->pool(), kWorkerPages);
-    worker->Connect();
-    workers_[key] = std::move(worker);
-    EXPECT_TRUE(router_.Join(key, hello, now_).ok());
+  milliseconds UpTo(int seconds) { return milliseconds(random_() % (seconds * 1000)); }
+  WorkerProcess& AnyWorker() {
+    return *std::next(cluster_.workers().begin(), random_() % cluster_.workers().size());
   }
-  void AddWorker(cluster::Pool pool) { Join(std::make_unique<SimulatedWorker>(pool, network_)); }
-  void AddWorkers() {
-    AddWorker(cluster::POOL_PREFILL);
-    AddWorker(cluster::POOL_DECODE);
-  }
-  auto AnyWorker() { return std::next(workers_.begin(), random_() % workers_.size()); }
-
-  void Submit() {
-    // Most prompts begin like the last one, and many leave it next to the edge of a page.
-    const auto length = [&] {
-      return OneIn(2) ? 1 + random_() % 130 : 63 + random_() % 3 + 64 * (random_() % 2);
-    };
-    if (OneIn(4)) prompt_.clear();
-    prompt_.resize(std::min<size_t>(prompt_.size(), length()));
-    for (const size_t end = length(); prompt_.size() < end;)
-      prompt_.push_back(random_() % server::kVocabSize);
-    if (!OneIn(5)) return SubmitChoice(0);
-    const uint64_t group = clients_.size() + 1;
-    for (int choice = 0; choice < 2; ++choice) SubmitChoice(group);
+  void StartWorker(cluster::Pool pool, int pages) {
+    cluster_.StartWorker(pool, pages).restart_delay = UpTo(4);
   }
 
-  void SubmitChoice(uint64_t group) {
-    const int max_tokens = 1 + random_() % (OneIn(2) ? 8 : 250);
-    const std::string stop = OneIn(3) ? "e b" : "no token has this";
-    clients_.push_back(Expect(prompt_, max_tokens, stop));
-    router_.Submit(server::GenerationOf(prompt_, max_tokens, group), {stop}, now_);
+  // A call arrives in one of `rarity` turns, or in none if that is 0.
+  void Turn(int rarity) {
+    if (rarity > 0 && OneIn(rarity)) clients_.Arrive();
+    if (rarity > 0 && OneIn(200)) clients_.HangUp();
+    clients_.RunOnce();
+    cluster_.RunOnce();
+    ++turns_;
   }
 
-  void HangUp() {
-    if (clients_.empty()) return;
-    const size_t index = random_() % clients_.size();
-    clients_[index].hung_up = true;
-    dispatcher_.Cancel(RequestId{index + 1}, now_);
-  }
-
-  // Without faults this is a rolling update: a worker drains once its successor has joined.
-  void ChangePools() {
-    if (workers_.empty()) return AddWorkers();
-    const auto& [key, victim] = *AnyWorker();
-    if (workers_.size() > 6) return;
-    if (!faults_ || OneIn(2)) AddWorker(victim->pool());
-    if (!faults_ || OneIn(4)) {
-      if (OneIn(2)) return victim->Drain();
-      EXPECT_TRUE(dispatcher_.Drain(std::to_string(static_cast<uint64_t>(key))).ok());
-    } else if (OneIn(3)) {
-      victim->frozen = true;
-    } else {
-      ++seen_["lost"];
-      Remove(key, /*survives=*/OneIn(3));
+  void Serve(int turns, const std::function<void()>& disturb) {
+    const int calm = 10 + static_cast<int>(random_() % 300);
+    for (; turns > 0; --turns) {
+      if (OneIn(calm)) disturb();
+      Turn(turns_ < 40 ? 8 : 120);
     }
   }
 
-  // One that survives has only lost its stream, and joins again.
-  void Remove(WorkerKey key, bool survives) {
-    std::unique_ptr<SimulatedWorker> worker = std::move(workers_.extract(key).mapped());
-    router_.Leave(key, now_);
-    if (!survives) return;
-    worker->frozen = false;
-    worker->Disconnect();
-    Join(std::move(worker));
+  // It takes longer than any timeout, and is no fault.
+  void BeginLongStep(WorkerProcess& worker) {
+    ++tally_.seen["long step"];
+    worker.computing_until = cluster_.now() + milliseconds(25'000) + UpTo(20);
   }
 
-  void RunOnce() {
-    now_ += std::chrono::milliseconds(random_() % 100);
-    if (!workers_.empty()) {
-      auto& [key, worker] = *AnyWorker();
-      if (worker->frozen && OneIn(40)) worker->frozen = false;
-      if (!worker->frozen) Act(key, *worker);
-    }
-    if (OneIn(2)) network_->Deliver(random_);
-    if (now_ >= next_tick_) {
-      next_tick_ = now_ + std::chrono::seconds(1);
-      for (const auto& [key, worker] : workers_) {
-        if (!worker->frozen) router_.Receive(key, heartbeat_, now_);
-      }
-      dispatcher_.Tick(now_);
-    }
-    CarryOutEffects();
-  }
-
-  void Act(WorkerKey key, SimulatedWorker& worker) {
-    while (!OneIn(3)) worker.Read();
-    while (!OneIn(3)) worker.SendKv(random_);
-    const bool drained = worker.RunOnce();
-    for (; !worker.outbox.empty() && (drained || !OneIn(3)); worker.outbox.pop_front()) {
-      router_.Receive(key, worker.outbox.front(), now_);
-    }
-    if (!drained) return;
-    ++seen_["drained"];
-    Remove(key, /*survives=*/false);
-  }
-
-  // The KV index and the detokenizers run outside the life cycle's lock, so they may lag behind it,
-  // and outputs may overtake each other.
-  void CarryOutEffects() {
-    server::Effects& effects = dispatcher_.effects();
-    if (!OneIn(3)) router_.RoutePrefills(now_);
-    if (OneIn(4)) {
-      std::ranges::shuffle(effects.outputs, random_);
-      router_.DeliverOutputs(now_);
-    }
-    for (auto& [key, message] : std::exchange(effects.messages, {})) {
-      if (workers_.contains(key)) workers_.at(key)->inbox.push_back(std::move(message));
-    }
-    for (const WorkerKey key : std::exchange(effects.evicted, {})) {
-      ++seen_["silent"];
-      Remove(key, /*survives=*/OneIn(2));
+  void InjectFault() {
+    // A router's own pause may cost its requests nothing.
+    if (OneIn(6)) return PauseRouter();
+    clients_.CountFault();
+    cluster_.Note("a fault");
+    WorkerProcess& worker = AnyWorker();
+    switch (random_() % 8) {
+      case 0:
+        return cluster_.Kill(worker);
+      case 1:
+        return cluster_.CutStream(worker);
+      case 2:
+        return cluster_.Freeze(worker, UpTo(12));
+      case 3:
+        worker.stuck = true;
+        return;
+      case 4:
+        return FreezeLeader(worker);
+      case 5:
+        return LoseMachine();
+      default:
+        return cluster_.BreakLink();
     }
   }
 
-  bool Settled() {
-    const auto idle = [](const auto& entry) {
-      return entry.second->load().idle() && entry.second->inbox.empty();
-    };
-    return dispatcher_.waiting() + dispatcher_.running() == 0 && router_.settled() &&
-           std::ranges::all_of(workers_, idle);
+  void PauseRouter() {
+    const size_t index = random_() % cluster_.routers().size();
+    // Its requests must not keep the workers from serving the other router.
+    const bool for_ever = index == 1 && OneIn(2);
+    ++tally_.seen[for_ever ? "router silent for ever" : "router paused"];
+    cluster_.Pause(cluster_.routers()[index], for_ever ? kForEver : UpTo(OneIn(4) ? 60 : 10));
   }
 
-  void CheckClients() {
-    for (size_t i = 0; i < clients_.size(); ++i) {
-      const Client& client = clients_[i];
-      const server::Received& received = router_.received(i + 1);
-      EXPECT_TRUE(received.ended);
-      seen_["tokens"] += received.usage.completion_tokens;
-      if (const int cached = received.usage.cached_tokens; cached > 0) {
-        ++seen_[cached % kPageTokens == 0 ? "cache hits" : "copied pages"];
-      }
-      if (received.error.ok()) {
-        EXPECT_EQ(received.text, client.expected_text);
-        EXPECT_EQ(received.finish, client.expected_finish);
-        EXPECT_EQ(received.usage.completion_tokens, client.expected_tokens);
-        ++seen_[FinishReasonName(received.finish)];
-        continue;
-      }
-      EXPECT_THAT(client.expected_text, testing::StartsWith(received.text));
-      EXPECT_TRUE(client.hung_up || !absl::IsCancelled(received.error));
-      EXPECT_FALSE(absl::IsInvalidArgument(received.error)) << received.error;
-      for (const char* words : {"hung up", "queue is full", "times in a row", "no worker"}) {
-        if (Message(received.error).find(words) != std::string_view::npos) ++seen_[words];
-      }
+  // It is evicted, thaws, joins again, and only then learns that its unit has broken up.
+  void FreezeLeader(WorkerProcess& worker) {
+    ++tally_.seen["leader thawed"];
+    cluster_.Freeze(worker, milliseconds(6000) + UpTo(3));
+    worker.exits_at = *worker.frozen_until + milliseconds(600) + UpTo(2);
+  }
+
+  // Several workers die or fall silent at once, and the routers learn of it one by one.
+  void LoseMachine() {
+    ++tally_.seen["machine lost"];
+    const bool silently = OneIn(2);
+    std::list<WorkerProcess>& workers = cluster_.workers();
+    for (auto next = workers.begin(); next != workers.end();) {
+      WorkerProcess& worker = *next++;
+      if (OneIn(4)) continue;
+      silently ? cluster_.Freeze(worker, milliseconds(8000)) : cluster_.Kill(worker);
     }
+  }
+
+  bool WillWake() {
+    return std::ranges::any_of(cluster_.routers(), [](const RouterProcess& router) {
+      return router.paused_until && *router.paused_until < Time(kForEver);
+    });
   }
 
   std::mt19937 random_;
-  bool faults_;
-  std::map<std::string, int>& seen_;
-  server::TestRouter router_;
-  server::Dispatcher& dispatcher_ = router_.dispatcher;
-  const cluster::WorkerMessage heartbeat_ = server::HeartbeatMessage();
-  server::Time now_;
-  server::Time next_tick_;
-  uint64_t last_key_ = 0;
-  const std::shared_ptr<Network> network_ = std::make_shared<Network>();
-  std::map<WorkerKey, std::unique_ptr<SimulatedWorker>> workers_;
-  std::vector<Client> clients_;
-  std::vector<Token> prompt_;
+  Tally& tally_;
+  SimulatedCluster cluster_{random_, tally_, OneIn(3) ? 2 : 1};
+  Clients clients_{random_, cluster_, tally_};
+  int turns_ = 0;
 };
 
-std::map<std::string, int> Simulate(uint32_t schedules, bool faults) {
+uint32_t FromEnvironment(const char* name, uint32_t otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoul(value) : otherwise;
+}
+
+uint32_t PercentOfSchedules(uint64_t percent) {
+  return FromEnvironment("TANDEM_SCHEDULES", 10'000) * percent / 100;
+}
+
+Seen Simulate(uint32_t schedules, void (Schedule::*kind)()) {
   spdlog::set_level(spdlog::level::off);
   Tally tally;
-  for (uint32_t seed = 0; seed < schedules && !testing::Test::HasFailure(); ++seed) {
+  const uint32_t first = FromEnvironment("TANDEM_FIRST_SEED", 0);
+  for (uint32_t seed = first; seed - first < schedules && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation(seed, faults, tally).Run();
+    Schedule schedule(seed, tally);
+    (schedule.*kind)();
+    schedule.Finish();
+    if (testing::Test::HasFailure()) schedule.PrintHistory();
   }
   EXPECT_EQ(ReadMetric(tally.metrics, "tandem_generation_tokens_total"), tally.seen["tokens"]);
   for (const char* name : {"migrations", "preemptions"}) {
@@ -261,24 +219,56 @@ std::map<std::string, int> Simulate(uint32_t schedules, bool faults) {
   return tally.seen;
 }
 
-TEST(Simulation, ASeedReplaysItsSchedule) { EXPECT_EQ(Simulate(50, true), Simulate(50, true)); }
-
-TEST(Simulation, DrainsAndPreemptionFailNoRequest) {
-  std::map<std::string, int> seen = Simulate(1000, /*faults=*/false);
-  for (const char* event :
-       {"stop", "length", "drained", "preemptions", "hung up", "cache hits", "copied pages"}) {
-    EXPECT_GT(seen[event], 10) << event;
-  }
-  EXPECT_EQ(seen["times in a row"] + seen["no worker"], 0);
+// Checks that the schedules have taken these paths.
+void ExpectSeen(Seen seen, std::initializer_list<const char*> events) {
+  for (const auto& [event, count] : seen) fmt::print("{:>12}  {}\n", count, event);
+  if (testing::Test::HasFailure()) return;
+  for (const char* event : events) EXPECT_GT(seen[event], 0) << event;
 }
 
-TEST(Simulation, NoFaultCorruptsAnAnswerOrLeaksAPage) {
-  std::map<std::string, int> seen = Simulate(10'000, /*faults=*/true);
-  for (const char* event : {"stop", "length", "drained", "preemptions", "hung up", "migrations",
-                            "lost", "silent", "late writes", "queue is full", "times in a row",
-                            "no worker", "cache hits", "copied pages"}) {
-    EXPECT_GT(seen[event], 10) << event;
-  }
+TEST(Simulation, ASeedReplaysItsSchedule) {
+  EXPECT_EQ(Simulate(50, &Schedule::ManyFaults), Simulate(50, &Schedule::ManyFaults));
+}
+
+TEST(Simulation, ARollingUpdateWithShortKvAndSmallWorkersFailsNoRequest) {
+  ExpectSeen(Simulate(PercentOfSchedules(10), &Schedule::RollingUpdate),
+             {"stop", "length", "drained", "preemptions", "hung up", "cache hits", "copied pages",
+              "long step", "open-ended on a small worker"});
+}
+
+TEST(Simulation, StoppingEverythingInAnyOrderLosesNoAcceptedRequestAndEnds) {
+  ExpectSeen(Simulate(PercentOfSchedules(15), &Schedule::StopEverything),
+             {"stop", "length", "drained", "preemptions", "no worker"});
+}
+
+TEST(Simulation, OneFaultCostsOneTryAtMostAndNoRequest) {
+  ExpectSeen(Simulate(PercentOfSchedules(25), &Schedule::OneFault),
+             {"migrations", "silent", "stalled", "router paused", "router silent for ever",
+              "router dropped", "leader thawed", "machine lost"});
+}
+
+TEST(Simulation, NoMixOfFaultsCorruptsAnAnswerOrLeaksAPage) {
+  ExpectSeen(Simulate(PercentOfSchedules(50), &Schedule::ManyFaults),
+             {"stop",
+              "length",
+              "drained",
+              "preemptions",
+              "hung up",
+              "migrations",
+              "silent",
+              "stalled",
+              "router dropped",
+              "leader thawed",
+              "machine lost",
+              "late writes",
+              "queue is full",
+              "times in a row",
+              "no worker",
+              "cache hits",
+              "copied pages",
+              "other model",
+              "other model at an empty router",
+              "open-ended on a small worker"});
 }
 
 }  // namespace

@@ -90,6 +90,12 @@ class Loop : public testing::Test {
     events.received(router, message);
   }
 
+  void Release(const std::shared_ptr<Outbox>& router) const {
+    cluster::RouterMessage message;
+    message.mutable_release();
+    events.received(router, message);
+  }
+
   WorkerOptions options;
   FailingEngine model;
   CountingService service;
@@ -105,23 +111,38 @@ TEST_F(Loop, AFailedStepEndsTheWorker) {
   EXPECT_EQ(loop.Run({}), Internal("a step failed: the GPU is gone"));
 }
 
-TEST_F(Loop, ADrainFinishesWhatIsHeldAndTurnsTheRestAway) {
+TEST_F(Loop, ADrainTakesAttemptsUntilItIsReleasedAndFinishesThem) {
   const auto router = Join();
   Reserve(router, 5);
   Drain(router);
   Reserve(router, 6);
+  Release(router);
   EXPECT_TRUE(loop.Run({}).ok());
   EXPECT_EQ(Sent(*router),
-            (Lines{"draining { }", R"(failed { attempt: 6 message: "the worker is draining" })",
-                   "done { attempt: 5 }", "heartbeat { }"}));
+            (Lines{"draining { }", "done { attempt: 5 }", "done { attempt: 6 }", "heartbeat { }"}));
 }
 
-TEST_F(Loop, ARouterThatJoinsDuringADrainIsTold) {
-  Drain(Join());
+TEST_F(Loop, AnIdleWorkerStaysUntilEveryRouterHasReleasedItOrGone) {
+  const auto first = Join();
+  Drain(first);
   const auto late = Join();
-  EXPECT_TRUE(loop.Run({}).ok());
+  Release(first);
+  EXPECT_FALSE(loop.RunOnce(/*wait=*/false).value().drained);
   EXPECT_EQ(Sent(*late), Lines{"draining { }"});
+  events.left(late);
+  EXPECT_TRUE(loop.RunOnce(/*wait=*/false).value().drained);
   EXPECT_EQ(ready_calls, 1);
+}
+
+TEST_F(Loop, ARouterThatJoinsAfterTheReleaseCannotProlongTheDrain) {
+  const auto first = Join();
+  Drain(first);
+  Release(first);
+  const auto late = Join();
+  Reserve(late, 6);
+  EXPECT_TRUE(loop.Run({}).ok());
+  EXPECT_EQ(Sent(*late), (Lines{"draining { released: true }",
+                                R"(failed { attempt: 6 message: "the worker is exiting" })"}));
 }
 
 TEST_F(Loop, ARouterThatLeavesTakesOnlyItsOwnAttemptsAlong) {
@@ -131,6 +152,7 @@ TEST_F(Loop, ARouterThatLeavesTakesOnlyItsOwnAttemptsAlong) {
   Reserve(staying, 3);
   events.left(leaving);
   Drain(staying);
+  Release(staying);
   EXPECT_TRUE(loop.Run({}).ok());
   EXPECT_EQ(Sent(*leaving), Lines{});
   EXPECT_EQ(Sent(*staying), (Lines{"draining { }", "done { attempt: 3 }", "heartbeat { }"}));
@@ -162,6 +184,7 @@ TEST_F(Loop, EveryAttemptFromManyThreadsEndsOnceBeforeAStopTakesEffect) {
       });
     }
   }
+  for (const auto& router : routers) Release(router);
   stop.request_stop();
   stepping.join();
   for (size_t i = 0; i < routers.size(); ++i) {

@@ -1,5 +1,7 @@
 #include "worker/unit/relay.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -22,6 +24,16 @@ absl::StatusOr<std::optional<cluster::Hello>> Relay::Join(const cluster::Hello& 
   if (++joined_ < std::ssize(ranks_)) return std::optional<cluster::Hello>();
 
   cluster::Hello unit = ranks_[0].hello;
+  // The ranks compared their files before they loaded them, and those may have changed since.
+  for (const Rank& each : ranks_) {
+    if (each.hello.weights_fingerprint() != unit.weights_fingerprint() ||
+        each.hello.model().weights() != unit.model().weights()) {
+      const absl::Status error =
+          FailedPrecondition("rank {} has loaded other weights than rank 0", each.hello.rank());
+      break_up_(std::string(Message(error)));
+      return error;
+    }
+  }
   unit.set_ranks(joined_);
   unit.clear_metrics();
   unit.clear_device_ids();
@@ -40,9 +52,9 @@ void Relay::Leave(int rank) {
   const std::lock_guard lock(mutex_);
   ranks_[rank].sender = nullptr;
   left_.notify_all();
-  // While the unit drains, ranks leave on purpose. One that died is found by its missing
+  // Ranks that have been released leave on purpose. One that died then is found by its missing
   // heartbeats.
-  if (!draining_) break_up_(fmt::format("rank {} is gone", rank));
+  if (!ranks_released_) break_up_(fmt::format("rank {} is gone", rank));
 }
 
 void Relay::AwaitRanksLeaving(std::chrono::seconds timeout) {
@@ -67,9 +79,8 @@ RouterEvents Relay::Events() {
 }
 
 void Relay::OnRouterJoined(const std::shared_ptr<Outbox>& router) {
-  routers_.push_back(router);
+  routers_.Add(router);
   kv_events_.Join(router);
-  if (draining_) router->SendDraining();
   if (std::exchange(welcomed_, true)) return;
   cluster::RouterMessage welcome;
   welcome.mutable_welcome()->set_router_id(unit_id_);
@@ -77,7 +88,7 @@ void Relay::OnRouterJoined(const std::shared_ptr<Outbox>& router) {
 }
 
 void Relay::OnRouterLeft(const std::shared_ptr<Outbox>& router) {
-  std::erase(routers_, router);
+  routers_.Remove(router);
   kv_events_.Leave(*router);
   for (auto next = attempts_.begin(); next != attempts_.end();) {
     const auto& [number, placement] = *next++;
@@ -87,6 +98,7 @@ void Relay::OnRouterLeft(const std::shared_ptr<Outbox>& router) {
     Send(placement.rank, cancel);
     EraseAttempt(number);
   }
+  ReleaseRanksIfDue();
 }
 
 template <typename Request>
@@ -99,7 +111,7 @@ void Relay::Place(const std::shared_ptr<Outbox>& router, Request& request,
                          fmt::format("this worker has no rank {}", rank));
   }
   // The rank may have left already.
-  if (draining_) return id.SendFailed(cluster::Failed::CAUSE_TRANSIENT, "the worker is draining");
+  if (ranks_released_) return id.TurnAway();
   attempts_[++last_number_] = {id, rank};
   numbers_[{router.get(), id.number}] = last_number_;
   request.set_attempt(last_number_);
@@ -123,6 +135,10 @@ void Relay::OnRouterMessage(const std::shared_ptr<Outbox>& router, cluster::Rout
   if (message.has_cancel()) ForwardToRank(*router, *message.mutable_cancel(), message);
   if (message.has_drain()) Drain();
   if (message.has_vocabulary()) Broadcast(message);
+  if (message.has_release()) {
+    routers_.OnRelease(router);
+    ReleaseRanksIfDue();
+  }
 }
 
 template <typename Part>
@@ -163,6 +179,7 @@ void Relay::Receive(int rank, const cluster::WorkerMessage& message) {
     kv_events_.Publish(copy.kv_events());
   }
   if (copy.has_reserved()) ForwardToRouter(*copy.mutable_reserved(), copy, /*ends=*/false);
+  if (copy.has_computing()) ForwardToRouter(*copy.mutable_computing(), copy, /*ends=*/false);
   if (copy.has_done()) ForwardToRouter(*copy.mutable_done(), copy, /*ends=*/true);
   if (copy.has_failed()) ForwardToRouter(*copy.mutable_failed(), copy, /*ends=*/true);
 }
@@ -171,23 +188,43 @@ void Relay::OnHeartbeat(Rank& rank, const cluster::Heartbeat& heartbeat) {
   const bool was_idle = rank.load.idle();
   rank.load = {heartbeat.kv_pages_used(), heartbeat.running(), heartbeat.waiting(),
                heartbeat.expert_imbalance(), heartbeat.work()};
-  if (routers_.empty()) return;
+  rank.pace = {heartbeat.stalled(), heartbeat.computing()};
+  if (rank.pace.stalled) CheckProgress();
+  if (routers_.all().empty()) return;
   // A rank does not know which router's requests these counts are of. Giving them all to one router
   // keeps the cluster's sums right.
-  Outbox& oldest = *routers_.front();
+  Outbox& oldest = *routers_.all().front();
   for (const cluster::Transfer& transfer : heartbeat.transfers()) oldest.CountTransfer(transfer);
   oldest.CountDrafts(static_cast<int>(heartbeat.mtp_draft_tokens()),
                      static_cast<int>(heartbeat.mtp_accepted_tokens()));
   if (was_idle || !rank.load.idle()) return;
-  for (const auto& router : routers_) router->SendHeartbeat();
+  for (const auto& router : routers_.all()) router->SendHeartbeat();
+}
+
+void Relay::CheckProgress() {
+  if (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.pace.computing; })) return;
+  std::vector<int> stalled;
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    if (ranks_[rank].pace.stalled) stalled.push_back(rank);
+  }
+  break_up_(
+      fmt::format("its steps make no progress: these ranks are stuck or wait for one that is: {}",
+                  fmt::join(stalled, ", ")));
 }
 
 void Relay::Drain() {
-  if (std::exchange(draining_, true)) return;
-  for (const auto& router : routers_) router->SendDraining();
+  if (!routers_.BeginDrain()) return;
   cluster::RouterMessage drain;
   drain.mutable_drain();
   Broadcast(drain);
+  ReleaseRanksIfDue();
+}
+
+void Relay::ReleaseRanksIfDue() {
+  if (!routers_.released() || std::exchange(ranks_released_, true)) return;
+  cluster::RouterMessage release;
+  release.mutable_release();
+  Broadcast(release);
 }
 
 void Relay::EraseAttempt(uint64_t number) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "worker/joined_routers.h"
 #include "worker/kv_event_publisher.h"
 #include "worker/router_client.h"
 
@@ -38,6 +39,7 @@ class Relay {
     // It is empty before the rank has joined and after it has left.
     Sender sender;
     Load load;
+    Pace pace;
   };
   // Where an attempt runs. It gets a new number within the unit, since different routers' numbers
   // collide.
@@ -61,7 +63,10 @@ class Relay {
   void ForwardToRouter(Part& part, const cluster::WorkerMessage& message, bool ends);
   void ForwardTokens(const cluster::Tokens& tokens);
   void OnHeartbeat(Rank& rank, const cluster::Heartbeat& heartbeat);
+  void CheckProgress();
   void Drain();
+  // Passes the release on to the ranks, once all routers have given it.
+  void ReleaseRanksIfDue();
   void EraseAttempt(uint64_t number);
   void Send(int rank, const cluster::RouterMessage& message);
   void Broadcast(const cluster::RouterMessage& message);
@@ -75,10 +80,9 @@ class Relay {
   std::vector<Rank> ranks_;
   int joined_ = 0;
   bool welcomed_ = false;
-  bool draining_ = false;
+  bool ranks_released_ = false;
   uint64_t last_wake_round_ = 0;
-  // Oldest first.
-  std::vector<std::shared_ptr<Outbox>> routers_;
+  JoinedRouters routers_;
   KvEventPublisher kv_events_;
   // By their numbers within the unit.
   std::map<uint64_t, Placement> attempts_;

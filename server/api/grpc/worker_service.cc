@@ -1,3 +1,4 @@
+#include <atomic>
 #include <utility>
 
 #include "proto/join_reactor.h"
@@ -14,6 +15,7 @@ class JoinedWorker final : public cluster::JoinReactor, public WorkerStream {
 
   void Send(cluster::RouterMessage message) override { Queue(std::move(message)); }
   void Close() override { context_.TryCancel(); }
+  bool busy() const override { return busy_; }
 
  private:
   grpc::Status OnHello(const cluster::Hello& hello) override {
@@ -22,13 +24,16 @@ class JoinedWorker final : public cluster::JoinReactor, public WorkerStream {
     return ToGrpc(key.status());
   }
   void OnMessage(const cluster::WorkerMessage& message) override {
+    busy_ = true;
     cluster_.Receive(key_, message);
+    busy_ = false;
   }
   void OnLeft() override { cluster_.Leave(key_); }
 
   grpc::CallbackServerContext& context_;
   Cluster& cluster_;
   WorkerKey key_{};
+  std::atomic<bool> busy_ = false;
 };
 
 class WorkerService final : public cluster::WorkerService::CallbackService {
