@@ -24,8 +24,9 @@ namespace tandem::worker {
 namespace {
 
 constexpr std::chrono::milliseconds kRetryPeriod{200};
-// This catches a cut between two ranks that both still reach the leader, which heartbeats do not.
-constexpr std::chrono::seconds kCollectiveTimeout{60};
+// A rank may wait long for another that is computing, so this is only a last resort. The relay
+// finds a stuck rank, or a cut between two ranks, much sooner.
+constexpr std::chrono::hours kCollectiveTimeout{1};
 
 absl::StatusOr<cluster::Introduction> MakeIntroduction(const WorkerOptions& options,
                                                        const std::string& pool) {
