@@ -12,9 +12,15 @@ from functools import partial
 from timer import ROOT, processor
 
 sys.path.append(str(ROOT / "tests/e2e"))
-from support.crowd import GRPC_OPENINGS, HTTP_OPENINGS, cap_memory, crowd
+from support.crowd import GRPC_OPENINGS, HTTP_OPENINGS, cap_memory, cpu_seconds, crowd
 from support.front_end import FrontEnd
-from support.large_replies import LARGE_REQUESTS, LargeRequest, bulk_cluster
+from support.heavy_requests import (
+    HEAVY_SCHEMA,
+    LARGE_REQUESTS,
+    LargeRequest,
+    bulk_cluster,
+    json_answer_for_another_client,
+)
 
 CAP_MIB = 2048
 # Returns a description of the outcome, the peak growth in bytes, and the seconds for which another
@@ -53,8 +59,24 @@ def idle_connections(port: str, openings: list[bytes]) -> tuple[str, int, float]
         return beside_health_checks(front_end, hold)
 
 
+def abandoned_schemas(count: int) -> tuple[str, int, float]:
+    with bulk_cluster() as (front_end, _):
+        growth = cap_memory(front_end.router, CAP_MIB)
+        connections = [front_end.send("/v1/chat/completions", HEAVY_SCHEMA) for _ in range(count)]
+        time.sleep(0.05)
+        for connection in connections:
+            connection.close()
+        began, before = time.monotonic(), cpu_seconds(front_end.router)
+        json_answer_for_another_client(front_end)
+        wait = time.monotonic() - began
+        time.sleep(3)
+        spent = cpu_seconds(front_end.router) - before
+        return f"{spent:.2f} s of CPU time after it left", growth(), wait
+
+
 ROWS: dict[str, Row] = {
     **{name: partial(large_reply, request) for name, request in LARGE_REQUESTS.items()},
+    "20 heavy schemas, and a hang-up": partial(abandoned_schemas, 20),
     "1,000 idle or slow connections to --http": partial(idle_connections, "http", HTTP_OPENINGS),
     "the same to --grpc": partial(idle_connections, "grpc", GRPC_OPENINGS),
     "the same to --join": partial(idle_connections, "join", GRPC_OPENINGS),

@@ -16,6 +16,7 @@ from support.crowd import (
     PING,
     connect,
     crowd,
+    http2_frame,
     http2_frames,
     is_open,
     reply_on,
@@ -227,7 +228,8 @@ def test_calls_that_are_stuck_cannot_fill_a_port(router, port, method, message, 
                 connection = stack.enter_context(
                     connect(address, unread_grpc_call(method, message))
                 )
-                # The router's ping comes after it has read the call.
+                # The router answers this after it has read the call.
+                connection.sendall(http2_frame(PING, 0, 0, bytes(8)))
                 return PING in http2_frames(connection)
 
         for _ in range(share + 10):

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from support.crowd import cap_memory, connect, reply_on
 from support.formats import write_model
 from support.front_end import TINY_V3, ask, error_of, events
-from support.large_replies import (
+from support.heavy_requests import (
     LARGE_REQUESTS,
     WORDS,
     LargeRequest,

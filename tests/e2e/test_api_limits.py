@@ -9,6 +9,7 @@ import pytest
 from support.crowd import cpu_seconds
 from support.formats import FORMATS, write_model
 from support.front_end import FrontEnd, ask
+from support.heavy_requests import HEAVY_SCHEMA, json_answer_for_another_client
 from support.mock_cluster import mock_cluster
 from support.process import TIMEOUT
 from support.stubs import stubs
@@ -83,22 +84,26 @@ def test_a_grpc_request_that_is_nested_too_deeply(mock):
     assert "more than 64 levels deep" in grpc_refusal(mock.front_end, request.SerializeToString())
 
 
-@pytest.mark.parametrize("path", [CHAT, "/tokenize"])
-def test_heavy_requests_hold_up_no_other_and_stop_when_their_client_leaves(mock, path):
-    front_end, router = mock.front_end, mock.front_end.router
-    heavy = ask("Hi", chat_template_kwargs={"loops": 100_000})
-    before = cpu_seconds(router)
-    assert "too many steps" in front_end.refusal(path, heavy)
-    cost = cpu_seconds(router) - before
+@pytest.mark.parametrize(
+    ("path", "heavy"),
+    [(CHAT, HEAVY_SCHEMA), ("/tokenize", ask("Hi", chat_template_kwargs={"loops": 100_000}))],
+    ids=["schema", "template"],
+)
+def test_heavy_requests_hold_up_no_other_and_stop_when_their_client_leaves(mock, path, heavy):
+    front_end = mock.front_end
 
-    connections = [front_end.send(path, heavy) for _ in range(100)]
-    assert mock.generate("Quick.")[1] == "Quick."
+    def cost_of_one() -> float:
+        before = cpu_seconds(front_end.router)
+        front_end.refusal(path, heavy)
+        return cpu_seconds(front_end.router) - before
+
+    alone = cost_of_one()
+    connections = [front_end.send(path, heavy) for _ in range(60)]
+    mock.workers.tokens = mock.answer_ids("{}")
+    assert json_answer_for_another_client(front_end) == "{}"
     answered, _, _ = select.select([connection.sock for connection in connections], [], [], 0)
-    assert len(answered) < 50
+    assert len(answered) < 30
     for connection in connections:
         connection.close()
-
     # This one waits behind whatever heavy work is left.
-    before = cpu_seconds(router)
-    assert "too many steps" in front_end.refusal(path, heavy)
-    assert cpu_seconds(router) - before < 20 * cost
+    assert cost_of_one() < 15 * alone

@@ -1,8 +1,9 @@
-"""Requests with large replies, and mock workers that generate those quickly."""
+"""Requests that cost a router much, and mock workers that generate large replies quickly."""
 
+import http.client
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,10 +108,27 @@ class LargeRequest:
         workers.together = self.fields.get("n", 1)
 
 
+def json_answer_for_another_client(front_end: FrontEnd) -> str:
+    """Asks for JSON from a second loopback address."""
+    request = ask("Hi", max_tokens=8, response_format={"type": "json_object"})
+    connection = http.client.HTTPConnection(front_end.http, None, TIMEOUT, ("127.0.0.2", 0))
+    with closing(connection):
+        connection.request("POST", "/v1/chat/completions", json.dumps(request))
+        return str(json.load(connection.getresponse())["choices"][0]["message"]["content"])
+
+
+# The compiler works on this pattern until it reaches its limit.
+HEAVY_SCHEMA = ask(
+    "Hi",
+    response_format={
+        "type": "json_schema",
+        "json_schema": {"schema": {"type": "string", "pattern": "a.{40}$"}},
+    },
+)
 SCORED_CHAT = ask("Hi", n=128, max_tokens=400, logprobs=True, top_logprobs=20)
 SCORED_ECHO = {"n": 32, "max_tokens": 2, "echo": True, "logprobs": 5}
 LONG_TEXT = ask("Hi", n=64, max_tokens=30_000)
-# The router keeps the ids of a running answer, streamed or not, so that it can move to other workers.
+# The router keeps the ids of a running answer, streamed or not, so that it can be moved.
 TEXT_IDS = 4 * 64 * 30_000
 DIGITS = "1 2 " * 500_000
 PROMPT = list(WORDS) * 6
