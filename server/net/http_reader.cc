@@ -7,7 +7,19 @@ namespace tandem::server {
 
 namespace http = boost::beast::http;
 
-struct HttpReader::Parser : http::request_parser<http::string_body> {};
+// Beast's string body reserves all that Content-Length announces, which costs a client nothing. This
+// one grows as the bytes arrive. The names are those that Beast requires.
+struct GrowingBody : http::string_body {
+  struct reader : http::string_body::reader {  // NOLINT(readability-identifier-naming)
+    using http::string_body::reader::reader;
+
+    void init(const boost::optional<uint64_t>& /*length*/, boost::system::error_code& error) {
+      error = {};
+    }
+  };
+};
+
+struct HttpReader::Parser : http::request_parser<GrowingBody> {};
 
 HttpReader::HttpReader(size_t max_body_bytes)
     : parser_(std::make_unique<Parser>()), max_body_bytes_(max_body_bytes) {
@@ -44,7 +56,7 @@ bool HttpReader::has_header() const { return parser_->is_header_done(); }
 bool HttpReader::done() const { return parser_->is_done(); }
 
 HttpReader::Header HttpReader::header() const {
-  const http::request<http::string_body>& request = parser_->get();
+  const http::request<GrowingBody>& request = parser_->get();
   const bool is_head = request.method() == http::verb::head;
   const bool http_1_1 = request.version() >= 11;
   const auto target = request.target();

@@ -14,6 +14,7 @@ from support.crowd import (
     GRPC_OPENINGS,
     HTTP_OPENINGS,
     PING,
+    cap_memory,
     connect,
     crowd,
     http2_frame,
@@ -157,6 +158,15 @@ def test_stalled_uploads_give_way_to_new_ones(router):
         assert select.select(stalled[-1:], [], [], 0)[0] == []
     # They sent 992 MiB, and may hold 256.
     assert peak_mib(router) < memory + 600
+
+
+def test_a_length_that_is_only_announced_takes_no_memory(router):
+    cap_memory(router.router, 200)
+    opening = b"POST /tokenize HTTP/1.1\r\nContent-Length: 30000000\r\n\r\n{"
+    with ExitStack() as stack:
+        idle = [stack.enter_context(connect(router.http, opening)) for _ in range(100)]
+        assert router.post("/tokenize", {"prompt": "a", "user": "u" * 8 * MIB})["count"] > 0
+        assert all(map(is_open, idle))
 
 
 def test_large_requests_that_come_faster_than_they_are_read_are_refused(router):
