@@ -46,6 +46,8 @@ std::optional<absl::Status> Call::Admission() {
   return shared_->admission;
 }
 
+std::string Call::Fingerprint() const { return cluster_.Fingerprint(); }
+
 std::optional<Event> Call::Next() {
   std::optional<Event> event = shared_->outputs.Next();
   if (!event) return event;

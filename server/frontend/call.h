@@ -61,6 +61,9 @@ class Call {
   uint32_t created() const { return shared_->created; }
   // Valid once the call is admitted.
   const ResponseOptions& options() const { return shared_->options; }
+  // The model's identity. It is valid once Next has returned an event other than an error, and
+  // takes the life cycle's lock.
+  std::string Fingerprint() const;
 
  private:
   const std::shared_ptr<Shared> shared_;

@@ -40,16 +40,20 @@ std::unique_ptr<Call> Service::Generate(std::string_view id_prefix, size_t bytes
   *owner = shared;
   auto call = std::make_unique<Call>(shared, cluster_, open_calls_);
 
+  // This is taken after the call has been counted, so a drain either waits for it or refuses it.
+  // The job keeps it, and with it the draining workers, until the choices have been submitted.
+  const std::shared_ptr<const Cluster::Admission> admission = cluster_.Accept();
   FairPool::Job job{.client = requester.name(), .bytes = bytes};
-  job.work = [this, read = std::move(read), cache_owner = requester.cache_owner, shared](
-                 const std::stop_token& stop) { return Submit(read, cache_owner, shared, stop); };
+  job.work = [this, read = std::move(read), cache_owner = requester.cache_owner, admission,
+              shared](const std::stop_token& stop) {
+    return Submit(read, cache_owner, *admission, shared, stop);
+  };
   job.done = [this, shared](const absl::Status& submitted) {
     Decide(*shared, submitted);
     shared->outputs.Wake();
   };
-  // This is read after the call has been counted, so a drain either waits for it or refuses it.
   absl::StatusOr<FairPool::Ticket> ticket =
-      cluster_.accepting() ? Post(std::move(job)) : Cluster::ShuttingDown();
+      admission ? Post(std::move(job)) : Cluster::ShuttingDown();
   if (ticket.ok()) {
     call->SetPreparation(*std::move(ticket));
   } else {
@@ -75,6 +79,7 @@ absl::StatusOr<GenerateRequest> Service::ReadAndValidate(const Reader& read) con
 }
 
 absl::Status Service::Submit(const Reader& read, const std::string& cache_owner,
+                             const Cluster::Admission& admission,
                              const std::shared_ptr<Call::Shared>& call,
                              const std::stop_token& stop) {
   ASSIGN_OR_RETURN(GenerateRequest request, ReadAndValidate(read));
@@ -92,7 +97,7 @@ absl::Status Service::Submit(const Reader& read, const std::string& cache_owner,
   call->choices = choices;
   for (int choice = 0; choice < choices; ++choice) {
     cluster_.Submit(call->IdOf(choice), std::move(prepared.generations[choice]),
-                    {call, &call->outputs}, choice);
+                    {call, &call->outputs}, choice, &admission);
   }
   return absl::OkStatus();
 }

@@ -74,6 +74,7 @@ class Service {
  private:
   absl::StatusOr<GenerateRequest> ReadAndValidate(const Reader& read) const;
   absl::Status Submit(const Reader& read, const std::string& cache_owner,
+                      const Cluster::Admission& admission,
                       const std::shared_ptr<Call::Shared>& call, const std::stop_token& stop);
   void Decide(Call::Shared& call, const absl::Status& submitted);
 

@@ -7,8 +7,8 @@ namespace tandem::server {
 
 namespace http = boost::beast::http;
 
-// Beast's string body reserves all that Content-Length announces, which costs a client nothing. This
-// one grows as the bytes arrive. The names are those that Beast requires.
+// Beast's string body reserves all that Content-Length announces, which costs a client nothing.
+// This one grows as the bytes arrive. The names are those that Beast requires.
 struct GrowingBody : http::string_body {
   struct reader : http::string_body::reader {  // NOLINT(readability-identifier-naming)
     using http::string_body::reader::reader;

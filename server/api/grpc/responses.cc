@@ -77,6 +77,7 @@ std::string SerializeEnvelope(const Call& call, const ServedModel& model) {
   response.set_object(ObjectName(response));
   response.set_created(call.created());
   response.set_model(model.name);
+  response.set_system_fingerprint(call.Fingerprint());
   return response.SerializeAsString();
 }
 

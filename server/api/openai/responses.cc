@@ -118,6 +118,7 @@ void CompletionWriter::WriteEnvelope() {
     json.Raw(R"(,"object":)").String(chat_ ? chat_object : "text_completion");
     json.Raw(R"(,"created":)").Integer(call_->created());
     json.Raw(R"(,"model":)").String(model_.name);
+    json.Raw(R"(,"system_fingerprint":)").String(call_->Fingerprint());
     json.Raw(R"(,"choices":[)").MoveTo(envelope_, SIZE_MAX);
   }
   json_.Raw(envelope_);
