@@ -49,8 +49,9 @@ Types TypeOf(const Json& value) {
   return value.is_null() ? kNullType : value.is_boolean() ? kBooleanType : kStringType;
 }
 
-void Conjunction::Add(const Field& schema) {
-  if (!schema.present()) return;
+void Conjunction::Add(const Field& written) {
+  if (!written.present()) return;
+  const Field schema = document_->Standard(written);
   const Json& json = schema.json();
   CheckKeywords(schema, *document_);
   if (!schema.ok() || !document_->steps.Spend(32 + 8 * json.size() + parts_.size())) return;
@@ -132,6 +133,12 @@ Types Conjunction::mentioned() const {
     }
   }
   return types;
+}
+
+Types Conjunction::WrittenTypes(Types allowed) const {
+  allowed &= types();
+  const Types meant = allowed & mentioned();
+  return meant != 0 && All("type").empty() ? meant : allowed;
 }
 
 std::optional<std::vector<const Json*>> Conjunction::Values() const {

@@ -1,13 +1,11 @@
 // The schemas that one value must satisfy together. Errors are left in the Fields' status.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "server/grammar/rules.h"
-#include "server/json/fields.h"
+#include "server/grammar/document.h"
 
 namespace tandem::server {
 
@@ -18,14 +16,6 @@ inline constexpr Types kNullType = 1, kBooleanType = 2, kIntegerType = 4, kFract
 
 Types TypeOf(const Json& value);
 
-// One document: what `$ref` points into.
-struct SchemaDocument {
-  Field root;
-  Budget& steps;
-  // The schemas that have been checked, with CheckKeywords' result once it has returned.
-  std::map<const Json*, std::optional<int>> checked;
-};
-
 // With no schemas, it allows any value. It is cheap to copy, and the document outlives it.
 class Conjunction {
  public:
@@ -33,7 +23,7 @@ class Conjunction {
 
   // Also adds what its `$ref` and `allOf` name, and refuses keywords that cannot be enforced. An
   // absent schema adds nothing.
-  void Add(const Field& schema);
+  void Add(const Field& written);
 
   // Removes one `anyOf` or `oneOf` from what is still to be satisfied, and returns it.
   std::optional<Field> TakeChoice(std::string_view keyword);
@@ -48,6 +38,9 @@ class Conjunction {
   Types types() const;
   // The types that the other keywords apply to.
   Types mentioned() const;
+  // Those of `allowed` that an answer may have. A schema with `properties` and no `type` means an
+  // object, and likewise for other keywords.
+  Types WrittenTypes(Types allowed) const;
   // The values that every `enum` and `const` allows, or nothing if there is no such keyword.
   std::optional<std::vector<const Json*>> Values() const;
 

@@ -52,6 +52,9 @@ void SchemaRules::FillArray(const Task& task) {
   const Conjunction& schemas = task.schemas;
   const int min = schemas.LowerBound("minItems");
   const std::optional<int> max = schemas.UpperBound("maxItems");
+  for (const Field& unique : schemas.All("uniqueItems")) {
+    if (unique.Bool().value_or(false) && max.value_or(INT_MAX) > 1) return FillSet(task, unique);
+  }
   // The first item differs from the rest anyway, by having no comma.
   const int prefix = std::max(static_cast<int>(schemas.PrefixLength()), 1);
   Rule rest = rules_.New();
@@ -66,6 +69,45 @@ void SchemaRules::FillArray(const Task& task) {
   const Rule more = rules_.New({{Literal(","), rules_.Spaced(RuleOf(schemas.Item(prefix)))}});
   rules_.Add(rest,
              {rules_.Repeat(more, std::max(min - prefix, 0), Less(max, prefix)), Closing("]")});
+}
+
+void SchemaRules::FillSet(const Task& task, const Field& unique) {
+  Conjunction item = task.schemas.Item(0);
+  const auto listed = item.Values();
+  if (!listed || task.schemas.PrefixLength() > 0 || item.TakeChoice("anyOf") ||
+      item.TakeChoice("oneOf") || (item.types() & (kArrayType | kObjectType)) != 0) {
+    return unique.Refuse("cannot be enforced, unless the items are an enum of strings or numbers");
+  }
+  std::vector<const Json*> values;
+  std::vector<Rule> spelt;
+  for (const Json* value : scalars_.Filter(*listed, item)) {
+    if (!rules_.steps().Spend(values.size())) return;
+    if (std::ranges::any_of(values, [&](const Json* other) { return *other == *value; })) continue;
+    values.push_back(value);
+    spelt.push_back(rules_.Spaced(rules_.New({{Literal(Dump(*value))}})));
+  }
+  const size_t min = task.schemas.LowerBound("minItems");
+  const size_t max = task.schemas.UpperBound("maxItems").value_or(INT_MAX);
+  // For each set of values that has been written, a rule matches the rest of the array.
+  std::map<std::set<size_t>, Rule> rests = {{{}, rules_.New()}};
+  rules_.Add(task.rule, {Literal("["), rests.begin()->second});
+  std::deque open = {rests.begin()};
+  for (; !open.empty() && rules_.ok(); open.pop_front()) {
+    const auto& [written, rest] = *open.front();
+    if (written.size() >= min) rules_.Add(rest, {Closing("]")});
+    if (written.size() == max) continue;
+    const Rule next = rules_.New();
+    rules_.Add(rest, {Literal(written.empty() ? "" : ","), next});
+    for (size_t i = 0; i < values.size() && rules_.steps().Spend(8 + 4 * written.size()); ++i) {
+      std::set<size_t> more = written;
+      if (!more.insert(i).second) continue;
+      const auto [entry, fresh] = rests.try_emplace(std::move(more));
+      if (fresh) entry->second = rules_.New();
+      if (fresh) open.push_back(entry);
+      rules_.Add(next, {spelt[i], entry->second});
+    }
+  }
+  if (!rules_.ok()) unique.Refuse("cannot be enforced for so many values; lower maxItems");
 }
 
 void SchemaRules::FillObject(const Task& task) {
@@ -131,9 +173,13 @@ void SchemaRules::FillMap(const Task& task) {
     schemas.All("minProperties").front().Refuse("cannot be enforced above 1, as keys may repeat");
   }
   const std::optional<int> max = schemas.UpperBound("maxProperties");
-  const Rule key = pattern_field ? scalars_.String(keys, pattern_field) : RuleOf(keys, kStringType);
-  const Rule member =
-      rules_.Spaced(rules_.New({{key, Literal(":"), rules_.Spaced(RuleOf(values))}}));
+  Rule key = pattern_field ? scalars_.String(keys, pattern_field) : RuleOf(keys, kStringType);
+  // XGrammar copies a rule of fixed values into each rule that begins with it, so an enum that many
+  // objects share would be compiled once for each. Behind Spaced, it is copied only once.
+  const bool fixed_keys = keys.Values().has_value();
+  if (fixed_keys) key = rules_.Spaced(key);
+  const Rule pair = rules_.New({{key, Literal(":"), rules_.Spaced(RuleOf(values))}});
+  const Rule member = fixed_keys ? pair : rules_.Spaced(pair);
   const Rule more = rules_.Repeat(rules_.New({{Literal(","), member}}), 0, Less(max, 1));
   rules_.Add(task.rule, {Literal("{"), member, more, Closing("}")});
   if (min == 0) rules_.Add(task.rule, {Literal("{"), Closing("}")});

@@ -3,8 +3,55 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 
 namespace tandem::server {
+namespace {
+
+// The format whose texts serve for `format`, because they are all valid in it.
+std::string_view EverydayFormat(std::string_view format) {
+  static const std::map<std::string_view, std::string_view> narrower = {
+      {"byte", "base64"},     {"guid", "uuid"},
+      {"idn-email", "email"}, {"idn-hostname", "hostname"},
+      {"iri", "uri"},         {"iri-reference", "uri-reference"},
+      {"url", "uri"}};
+  return narrower.contains(format) ? narrower.at(format) : format;
+}
+
+}  // namespace
+
+bool IsCheckedByValidators(std::string_view format) {
+  // The first three are JSON Schema's. The others are pydantic's and zod's.
+  static const std::set<std::string_view> checked = {"regex",
+                                                     "relative-json-pointer",
+                                                     "uri-template",
+                                                     "color",
+                                                     "fraction",
+                                                     "ipv4interface",
+                                                     "ipv4network",
+                                                     "ipv6interface",
+                                                     "ipv6network",
+                                                     "ipvanyaddress",
+                                                     "ipvanyinterface",
+                                                     "ipvanynetwork",
+                                                     "json-string",
+                                                     "multi-host-uri",
+                                                     "name-email",
+                                                     "time-delta",
+                                                     "zoneinfo",
+                                                     "cidrv4",
+                                                     "cidrv6",
+                                                     "cuid",
+                                                     "cuid2",
+                                                     "e164",
+                                                     "emoji",
+                                                     "jwt",
+                                                     "ksuid",
+                                                     "nanoid",
+                                                     "ulid",
+                                                     "xid"};
+  return checked.contains(format);
+}
 
 std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format) {
   const std::string leap =
@@ -27,6 +74,9 @@ std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format
     return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", hex, version,
                        variant);
   };
+  const auto base64 = [](const std::string& digit) {
+    return fmt::format("({0}{{4}})*({0}[AQgw]==|{0}{{2}}[AEIMQUYcgkosw048]=)?", digit);
+  };
   std::string ipv6 = "(" + hex + "{1,4}:){7}" + hex + "{1,4}";
   for (int before = 0; before <= 6; ++before) {
     const auto groups = [&](int min, int max) {
@@ -48,11 +98,18 @@ std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format
       {"uri", uri},
       {"uri-reference", uri + R"(|/(\w)" + path + ")?"},
       {"uuid", uuid(hex, hex)},
+      {"uuid1", uuid("1", "[89ab]")},
+      {"uuid3", uuid("3", "[89ab]")},
       {"uuid4", uuid("4", "[89ab]")},
+      {"uuid5", uuid("5", "[89ab]")},
+      {"uuid6", uuid("6", "[89ab]")},
+      {"uuid7", uuid("7", "[89ab]")},
+      {"uuid8", uuid("8", "[89ab]")},
+      {"base64", base64("[A-Za-z0-9+/]")},
+      {"base64url", base64("[A-Za-z0-9_-]")},
+      {"json-pointer", "(/([^~/]|~[01])*)*"},
   };
-  // These say how to show or use a string, and allow any.
-  if (format == "password" || format == "binary" || format == "path")
-    return std::vector<std::string>();
+  format = EverydayFormat(format);
   const auto found = patterns.find(format);
   if (found == patterns.end()) return std::nullopt;
   std::vector<std::string> all = {"^(" + found->second + ")$"};
@@ -62,7 +119,7 @@ std::optional<std::vector<std::string>> PatternsOfFormat(std::string_view format
 }
 
 std::optional<int> MaxLengthOfFormat(std::string_view format) {
-  return format == "hostname" ? std::optional(253) : std::nullopt;
+  return EverydayFormat(format) == "hostname" ? std::optional(253) : std::nullopt;
 }
 
 }  // namespace tandem::server

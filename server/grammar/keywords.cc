@@ -33,7 +33,12 @@ void RefuseUnenforced(const Field& schema, bool is_root) {
   static const std::map<std::string_view, Json> unenforced = {{"not", false},
                                                               {"if", nullptr},
                                                               {"contains", nullptr},
-                                                              {"uniqueItems", false},
+                                                              {"extends", nullptr},
+                                                              {"disallow", nullptr},
+                                                              {"formatMinimum", nullptr},
+                                                              {"formatMaximum", nullptr},
+                                                              {"formatExclusiveMinimum", nullptr},
+                                                              {"formatExclusiveMaximum", nullptr},
                                                               {"dependencies", nullptr},
                                                               {"dependentRequired", nullptr},
                                                               {"dependentSchemas", nullptr},
@@ -70,6 +75,7 @@ Types TypesOfKeyword(std::string_view keyword) {
                                                              {"additionalItems", kArrayType},
                                                              {"minItems", kArrayType},
                                                              {"maxItems", kArrayType},
+                                                             {"uniqueItems", kArrayType},
                                                              {"properties", kObjectType},
                                                              {"required", kObjectType},
                                                              {"additionalProperties", kObjectType},
@@ -128,7 +134,8 @@ std::optional<Field> Resolve(const Field& reference, SchemaDocument& document) {
   return place;
 }
 
-int CheckKeywords(const Field& schema, SchemaDocument& document, int depth) {
+int CheckKeywords(const Field& written, SchemaDocument& document, int depth) {
+  const Field schema = document.Standard(written);
   const Json& json = schema.json();
   if (json.is_boolean() || !schema.ok() || !document.steps.ok()) return 0;
   if (!json.is_object()) schema.Expect("a schema: an object, true or false");

@@ -21,6 +21,6 @@ std::optional<Field> Resolve(const Field& reference, SchemaDocument& document);
 
 // Refuses what cannot be enforced in `schema` and in all that applies to the same value, and a
 // reference that leads back to itself there. Returns how many levels of those there are.
-int CheckKeywords(const Field& schema, SchemaDocument& document, int depth = 0);
+int CheckKeywords(const Field& written, SchemaDocument& document, int depth = 0);
 
 }  // namespace tandem::server

@@ -95,12 +95,14 @@ Automaton Scalars::OfStrings(const Conjunction& schemas, std::vector<Field> more
   Budget& steps = rules_.steps();
   Automaton all = OfLength(schemas.LowerBound("minLength"), std::nullopt, steps);
   for (const Field& format : schemas.All("format")) {
-    const auto patterns = PatternsOfFormat(format.String().value_or(""));
+    const std::string_view name = format.String().value_or("");
+    const auto patterns = PatternsOfFormat(name);
     steps.Spend(1000);
-    if (!patterns) {
+    // A generator that names such a format usually spells it out in a pattern too.
+    if (!patterns && IsCheckedByValidators(name) && schemas.All("pattern").empty()) {
       format.Refuse(fmt::format("is {}, which cannot be enforced", Describe(format.json())));
-      continue;
     }
+    if (!patterns) continue;
     for (const std::string& pattern : *patterns) all = Intersect(all, Known(pattern), steps);
   }
   for (const Field& pattern : schemas.All("pattern")) more.push_back(pattern);

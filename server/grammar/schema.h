@@ -14,8 +14,6 @@
 
 namespace tandem::server {
 
-inline constexpr size_t kMaxSchemaValues = 50'000;
-
 // Translates all of one request's schemas. Errors are left in the Fields' status, and the rules
 // then mean nothing.
 class SchemaRules {
@@ -43,6 +41,8 @@ class SchemaRules {
   void FillChoice(const Task& task, const Field& choice, bool exclusive);
   void FillValues(const Task& task, std::vector<const Json*> values);
   void FillArray(const Task& task);
+  // An array whose items all differ.
+  void FillSet(const Task& task, const Field& unique);
   void FillObject(const Task& task);
   // An object whose keys the model chooses.
   void FillMap(const Task& task);
@@ -50,6 +50,8 @@ class SchemaRules {
 
   Rules& rules_;
   Scalars scalars_;
+  // They are kept to the end, since `made_` knows their schemas by address.
+  std::deque<SchemaDocument> documents_;
   std::deque<Task> tasks_;
   std::map<std::pair<Conjunction::Key, Types>, Rule> made_;
   std::map<std::string_view, Rule> closings_;

@@ -233,7 +233,7 @@ def nested(depth: int) -> dict[str, Any]:
 REFUSALS: list[tuple[Any, str]] = [
     (record(a={"items": {"uniqueItems": True}}), "schema.properties.a.items.uniqueItems cannot"),
     *(
-        ({"anyOf": [{keyword: {}}]}, f"schema.anyOf[0].{keyword} cannot be enforced")
+        ({"anyOf": [{keyword: STRING}]}, f"schema.anyOf[0].{keyword} cannot be enforced")
         for keyword in (
             *("not", "if", "contains", "dependencies", "dependentRequired", "dependentSchemas"),
             *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
@@ -314,6 +314,7 @@ def keyword_soup(rng, depth=3):
         "$ref": lambda: rng.choice(["#", "#/$defs/x"]),
         "pattern": lambda: rng.choice(["^a", "^b*$", "^.?$"]),
         "multipleOf": lambda: rng.choice([1, 2, 3]),
+        "uniqueItems": lambda: rng.random() < 0.7,
         "required": lambda: some("a", "b", ""),
         "properties": lambda: {name: part() for name in some("a", "b", "")},
         "patternProperties": lambda: {rng.choice(["^a", "^.$"]): part()},
@@ -337,3 +338,22 @@ def test_any_mix_of_keywords_is_enforced_or_refused(probe):
         for walk in filter(None, walks):
             assert_valid(schema, bytes(walk).decode())
     assert enforced > 200 * ROUNDS
+
+
+def test_a_one_of_between_objects_is_enforced_or_refused(probe):
+    def branch(rng):
+        keys = rng.sample("abc", rng.randint(0, 2))
+        named = {key: rng.choice([INTEGER, STRING, {"const": 1}]) for key in rng.sample("abc", 2)}
+        return rng.choice([{}, {"type": "object"}, {"type": ["object", "null"]}]) | rng.choice(
+            [{"required": keys}, {"required": keys, "properties": named}, {"properties": named}]
+        )
+
+    enforced = 0
+    for seed in range(300 * ROUNDS):
+        rng = random.Random(seed)
+        schema = branch(rng) | {"oneOf": [branch(rng) for _ in range(rng.randint(2, 3))]}
+        walks = probe.ask(schema, walks=8).get("walks", [])
+        enforced += bool(walks)
+        for walk in filter(None, walks):
+            assert_valid(schema, bytes(walk).decode())
+    assert enforced > 15 * ROUNDS
