@@ -21,6 +21,11 @@ block()
   set_source_files_properties(${cpp}/json_schema_converter.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(xgrammar STATIC ${hot} $<TARGET_OBJECTS:xgrammar_cold>)
   target_link_libraries(xgrammar PUBLIC Threads::Threads)
+  # XGrammar can neither count its work nor be interrupted. The linker therefore sends its calls of
+  # these functions of its parser through worker/grammar/parser.cc, which does both.
+  foreach(function C2ERKNS_7GrammarESt8optionalINS_11ParserStateEE 7AdvanceEhb 18AdvanceAtomicTokenEibi)
+    target_link_options(xgrammar INTERFACE LINKER:--wrap=_ZN8xgrammar12EarleyParser${function})
+  endforeach()
 
   foreach(target xgrammar xgrammar_cold)
     set_target_properties(${target} PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)

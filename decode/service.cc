@@ -60,6 +60,7 @@ class DecodeService final : public worker::Service {
   }
 
   void Schedule(worker::Batch& batch, bool requests_in_flight) override {
+    grammars_.StartStep();
     for (const auto& [id, error] : running_.UpdateMasks()) RefuseIfError(id, error);
     while (!waiting_.empty() && AdmitNext()) {
     }
@@ -149,6 +150,8 @@ class DecodeService final : public worker::Service {
     *reserved.mutable_target() = worker::WriteTarget(request.reservation->target());
     reserved.mutable_target()->set_mtp(context_.engine.drafter() != nullptr);
     request.id.router->Send(std::move(message));
+    // This starts compiling its grammar. The matcher keeps any error until the next step.
+    request.sequence.UpdateMask().IgnoreError();
     running_.PushBack(waiting_.Take(request.id));
     return true;
   }

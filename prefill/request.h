@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -22,9 +23,9 @@ struct PrefillRequest : worker::Request {
 
   bool admitted() const { return !lease.pages().empty(); }
   // The tokens that could be computed now. The last one gives the logits of the first token, so it
-  // waits until the grammar is compiled.
+  // waits until its mask is known.
   int computable() const {
-    return disk_load ? 0 : prefill_length - computed - (sequence.ready() ? 0 : 1);
+    return disk_load ? 0 : std::max(prefill_length - computed - (sequence.ready() ? 0 : 1), 0);
   }
   // How many pages are final once `tokens` tokens are computed. The next chunk writes to a page
   // that is only partly filled, unless the prompt ends there.

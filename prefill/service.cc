@@ -62,6 +62,7 @@ class PrefillService final : public worker::Service {
 
   void Schedule(worker::Batch& batch, bool /*requests_in_flight*/) override {
     ++round_;
+    grammars_.StartStep();
     for (const auto& [id, error] : requests_.UpdateMasks()) {
       Remove(id);
       id.SendFailed(cluster::Failed::CAUSE_INVALID, Message(error));

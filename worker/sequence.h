@@ -30,7 +30,8 @@ struct Sequence {
   std::span<const Token> answer() const { return std::span(tokens).subspan(prompt_length); }
 
   bool has_grammar() const { return matcher != nullptr && matcher->has_grammar(); }
-  // False while its grammar is being compiled. Nothing may be sampled for it until then.
+  // False while another thread compiles its grammar or computes its mask. Nothing may be sampled
+  // for it until then.
   bool ready() const { return matcher == nullptr || matcher->ready(); }
   // Computes the mask for the next token, if that is not known yet. An error ends the answer.
   absl::Status UpdateMask();

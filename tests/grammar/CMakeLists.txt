@@ -1,4 +1,4 @@
-tandem_test(grammar GLOB *_test.cc USES tandem_worker)
+tandem_test(grammar GLOB *_test.cc USES tandem_grammar tandem_worker)
 
 # The pytest files beside this one judge the probe's answers with other libraries.
 add_executable(grammar_probe probe.cc)

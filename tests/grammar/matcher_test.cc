@@ -37,7 +37,7 @@ class GrammarMasks : public ::testing::Test {
         Sequence::Read(message, 0, {.vocab_size = kSize, .max_positions = 99}).value();
     EXPECT_TRUE(manager_.Prepare(sequence, grammar).ok());
     EXPECT_EQ(sequence.ready(), grammar.empty());
-    while (!sequence.ready() && sequence.UpdateMask().ok()) inbox_.Run(/*wait=*/true);
+    while (sequence.UpdateMask().ok() && !sequence.ready()) inbox_.Run(/*wait=*/true);
     return sequence;
   }
 
@@ -105,16 +105,6 @@ TEST_F(GrammarMasks, WhatCannotGoOnIsAnError) {
   EXPECT_THAT(error(Ask(R"(root ::= "ab")", 0, {kA, kC})), HasSubstr("token 2 of the answer"));
   EXPECT_THAT(error(Ask(R"(root ::= "az")", 0, {kA})), HasSubstr("no token for"));
   EXPECT_THAT(error(Ask(R"(root ::= "ca")", 0, {}, kC)), HasSubstr("stop tokens aside"));
-}
-
-TEST(GrammarMatcher, AnAnswerWhoseMasksHaveTakenTooLongFails) {
-  cluster::Vocabulary vocabulary;
-  vocabulary.set_bytes("a");
-  vocabulary.add_lengths(1);
-  GrammarMatcher matcher({.vocab_size = 1, .has_grammar = true, .spare_seconds = -1});
-  matcher.Start(GrammarCompiler(vocabulary, 1).Compile(R"(root ::= "a")"));
-  matcher.Advance({});
-  EXPECT_THAT(std::string(Message(matcher.status())), HasSubstr("too slow"));
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
 // Runs a schema through the router's translation and a worker's masks, with no model.
 //   grammar_probe FOLDER   a folder with a tokenizer
 // Each line of stdin is {"schema": JSON text, "texts": [...], "walks": N}. Each line of stdout has
-// "error", or: whether the masks let each text through, N seeded walks through them, and CPU times.
+// "error", or: whether the masks let each text through, N seeded walks through them, and the CPU
+// time, the counted work and the memory that it took. An answer that passes a limit is an "error".
 #include <bit>
 #include <ctime>
 #include <iostream>
@@ -10,8 +11,7 @@
 
 #include "server/grammar/schema.h"
 #include "server/grammar/vocabulary.h"
-#include "worker/grammar/compiler.h"
-#include "worker/grammar/matcher.h"
+#include "worker/grammar/answer_masks.h"
 
 namespace tandem {
 namespace {
@@ -39,15 +39,25 @@ class GrammarProbe {
     ASSIGN_OR_RETURN(grammar_, server::GrammarOfSchema(request["schema"].get<std::string>()));
     Json reply = {{"translate_seconds", CpuSeconds() - start}, {"grammar", grammar_}};
     const double translated = CpuSeconds();
-    TANDEM_CHECK(compiler_.Compile(grammar_).ok());
+    worker::WorkMeter meter;
+    shared_ = std::make_shared<worker::SharedGrammar>(compiler_.Compile(grammar_, meter).value());
+    reply["compile_work"] = meter.used();
+    reply["compiled_bytes"] = shared_->compiled.bytes;
     reply["compile_seconds"] = CpuSeconds() - translated;
     mask_seconds_.clear();
+    mask_work_.clear();
+    most_items_ = 0;
     for (const Json& text : request.value("texts", Json::array())) {
-      reply["accepted"].push_back(
-          Accepts(tokenizer_.Encode(text.get<std::string>(), false).value()));
+      ASSIGN_OR_RETURN(const bool accepted,
+                       Accepts(tokenizer_.Encode(text.get<std::string>(), false).value()));
+      reply["accepted"].push_back(accepted);
     }
-    for (int seed = 0; seed < request.value("walks", 0); ++seed)
-      reply["walks"].push_back(Walk(seed));
+    for (int seed = 0; seed < request.value("walks", 0); ++seed) {
+      ASSIGN_OR_RETURN(const Json walk, Walk(seed));
+      reply["walks"].push_back(walk);
+    }
+    reply["mask_work"] = mask_work_;
+    reply["most_items"] = most_items_;
     reply["mask_seconds"] = mask_seconds_;
     return reply;
   }
@@ -57,49 +67,54 @@ class GrammarProbe {
     return (mask[token / 32] >> (token % 32) & 1) != 0;
   }
 
-  worker::GrammarMatcher NewMatcher() {
-    worker::GrammarMatcher matcher(
-        {.vocab_size = stop_ + 1, .stop_tokens = {stop_}, .has_grammar = true});
-    matcher.Start(compiler_.Compile(grammar_));
-    return matcher;
+  worker::AnswerMasks NewAnswer() {
+    return {shared_, {.vocab_size = stop_ + 1, .stop_tokens = {stop_}}};
   }
 
-  std::span<const uint32_t> MaskAfter(worker::GrammarMatcher& matcher,
-                                      std::span<const Token> answer) {
+  absl::StatusOr<std::span<const uint32_t>> MaskAfter(worker::AnswerMasks& masks,
+                                                      std::span<const Token> answer) {
     const double start = CpuSeconds();
-    matcher.Advance(answer);
+    worker::WorkMeter meter;
+    masks.Advance(answer, meter);
     mask_seconds_.push_back(CpuSeconds() - start);
-    if (!matcher.status().ok())
-      std::cerr << matcher.status() << ": " << tokenizer_.Decode(answer) << '\n';
-    TANDEM_CHECK(matcher.status().ok());
-    return matcher.Mask(static_cast<int>(answer.size()));
+    mask_work_.push_back(meter.used());
+    most_items_ = std::max(most_items_, masks.items());
+    // No schema may lead into a dead end.
+    const bool over_limit = Message(masks.status()).starts_with("the schema ");
+    if (!masks.status().ok() && !over_limit) {
+      std::cerr << masks.status() << ": " << tokenizer_.Decode(answer) << '\n';
+    }
+    TANDEM_CHECK(masks.status().ok() || over_limit);
+    RETURN_IF_ERROR(masks.status());
+    return masks.Mask(static_cast<int>(answer.size()));
   }
 
-  bool Accepts(std::vector<Token> tokens) {
-    worker::GrammarMatcher matcher = NewMatcher();
+  absl::StatusOr<bool> Accepts(std::vector<Token> tokens) {
+    worker::AnswerMasks masks = NewAnswer();
     tokens.push_back(stop_);
     for (size_t i = 0; i < tokens.size(); ++i) {
-      if (!Allows(MaskAfter(matcher, std::span(tokens).first(i)), tokens[i])) return false;
+      ASSIGN_OR_RETURN(const auto mask, MaskAfter(masks, std::span(tokens).first(i)));
+      if (!Allows(mask, tokens[i])) return false;
     }
     return true;
   }
 
   // The text's bytes, or null if it did not end. Walks differ in how much they favour the tokens
   // that end things.
-  Json Walk(int seed) {
+  absl::StatusOr<Json> Walk(int seed) {
     std::mt19937 random(seed);
-    worker::GrammarMatcher matcher = NewMatcher();
+    worker::AnswerMasks masks = NewAnswer();
     std::vector<Token> answer;
     std::vector<uint8_t> bytes;
     while (answer.size() < kMaxWalkTokens) {
-      const std::span<const uint32_t> mask = MaskAfter(matcher, answer);
+      ASSIGN_OR_RETURN(const auto mask, MaskAfter(masks, answer));
       Token token = shortcuts_[random() % shortcuts_.size()];
       if (random() % (1 + seed % 8) > 0 || !Allows(mask, token)) token = AnyOf(mask, random);
-      if (token == stop_) return bytes;
+      if (token == stop_) return Json(bytes);
       answer.push_back(token);
       for (const char byte : tokenizer_.Bytes(token)) bytes.push_back(byte);
     }
-    return nullptr;
+    return Json();
   }
 
   static Token AnyOf(std::span<const uint32_t> mask, std::mt19937& random) {
@@ -118,7 +133,10 @@ class GrammarProbe {
   worker::GrammarCompiler compiler_;
   std::vector<Token> shortcuts_;
   std::string grammar_;
+  std::shared_ptr<worker::SharedGrammar> shared_;
   std::vector<double> mask_seconds_;
+  std::vector<int64_t> mask_work_;
+  int64_t most_items_ = 0;
 };
 
 }  // namespace

@@ -1,16 +1,24 @@
 #include "worker/grammar/compiler.h"
 
-#include <xgrammar/matcher.h>
+#include <xgrammar/compiler.h>
 
 #include <algorithm>
 #include <exception>
 #include <utility>
 #include <vector>
 
+#include "worker/grammar/parser.h"
+
 namespace tandem::worker {
 namespace {
 
-constexpr int64_t kGrammarCacheBytes = int64_t{256} << 20;
+// XGrammar has one switch and one size for two caches. A third of the size is for the cache of
+// rules, which is wanted. The cache of whole grammars is not: it keeps a cancelled compilation as
+// that grammar's result, and does not count its keys. So each compilation gets a key of its own,
+// and XGrammar's compiler is replaced once it may hold kMaxRetainedBytes of grammars.
+constexpr int64_t kXGrammarCacheBytes = int64_t{192} << 20;
+constexpr size_t kMaxRetainedBytes = size_t{64} << 20;
+constexpr size_t kBytesPerKey = 1024;
 
 xgrammar::TokenizerInfo ReadVocabulary(const cluster::Vocabulary& vocabulary, int vocab_size) {
   std::vector<std::string> tokens;
@@ -35,18 +43,34 @@ bool GrammarCompiler::Has(const cluster::Vocabulary& vocabulary) const {
          std::ranges::equal(vocabulary.lengths(), vocabulary_.lengths());
 }
 
-absl::StatusOr<std::shared_ptr<xgrammar::GrammarMatcher>> GrammarCompiler::Compile(
-    const std::string& grammar) {
-  try {
-    std::call_once(initialized_, [this] {
-      compiler_ = std::make_unique<xgrammar::GrammarCompiler>(
-          ReadVocabulary(vocabulary_, vocab_size_), /*max_threads=*/1, /*cache_enabled=*/true,
-          kGrammarCacheBytes);
-    });
-    return std::make_shared<xgrammar::GrammarMatcher>(compiler_->CompileGrammar(grammar));
-  } catch (const std::exception& error) {
-    return InvalidArgument("the grammar does not compile: {}", error.what());
+absl::StatusOr<CompiledGrammar> GrammarCompiler::Compile(const std::string& grammar,
+                                                         WorkMeter& meter) try {
+  std::unique_lock lock(mutex_);
+  if (tokenizer_ == nullptr) {
+    tokenizer_ =
+        std::make_unique<xgrammar::TokenizerInfo>(ReadVocabulary(vocabulary_, vocab_size_));
   }
+  if (compiler_ == nullptr || retained_bytes_ > kMaxRetainedBytes) {
+    compiler_ = std::make_shared<xgrammar::GrammarCompiler>(
+        *tokenizer_, /*max_threads=*/1, /*cache_enabled=*/true, kXGrammarCacheBytes);
+    retained_bytes_ = 0;
+  }
+  const std::shared_ptr<xgrammar::GrammarCompiler> compiler = compiler_;
+  const std::string key = fmt::format("{}\n# {}\n", grammar, ++compilations_);
+  retained_bytes_ += key.size() + kBytesPerKey;
+  lock.unlock();
+
+  const MeteredScope scope(meter);
+  auto compiled = std::make_shared<xgrammar::CompiledGrammar>(compiler->CompileGrammar(key));
+  // XGrammar's figure leaves out the nodes of its hash tables, which are about as much again.
+  const size_t bytes = 2 * compiled->MemorySizeBytes() + grammar.size();
+  lock.lock();
+  retained_bytes_ += bytes;
+  return CompiledGrammar{std::move(compiled), bytes};
+} catch (const WorkMeter::Interrupted&) {
+  return absl::CancelledError("the compilation was interrupted");
+} catch (const std::exception& error) {
+  return InvalidArgument("the grammar does not compile: {}", error.what());
 }
 
 }  // namespace tandem::worker

@@ -6,15 +6,24 @@
 
 #include "base/status.h"
 #include "tandem/cluster/worker.pb.h"
+#include "worker/grammar/work_meter.h"
 
 namespace xgrammar {
+class CompiledGrammar;
 class GrammarCompiler;
-class GrammarMatcher;
+class TokenizerInfo;
 }  // namespace xgrammar
 
 namespace tandem::worker {
 
-// Compiles grammars for one vocabulary, and caches the most recent ones. Thread-safe.
+struct CompiledGrammar {
+  std::shared_ptr<const xgrammar::CompiledGrammar> grammar;
+  // An estimate of its memory, with its text.
+  size_t bytes = 0;
+};
+
+// Compiles grammars for one vocabulary. Rules that recent grammars had too, such as that of a
+// string, are not compiled again. Thread-safe.
 class GrammarCompiler {
  public:
   // This is quick, since the first Compile sorts the vocabulary. `vocab_size` is the model's.
@@ -23,14 +32,20 @@ class GrammarCompiler {
 
   bool Has(const cluster::Vocabulary& vocabulary) const;
 
-  // A new matcher at the grammar's start, or InvalidArgument. May take seconds.
-  absl::StatusOr<std::shared_ptr<xgrammar::GrammarMatcher>> Compile(const std::string& grammar);
+  // May take seconds. Returns Cancelled if `meter` interrupts it, and InvalidArgument for a bad
+  // grammar.
+  absl::StatusOr<CompiledGrammar> Compile(const std::string& grammar, WorkMeter& meter);
 
  private:
   const cluster::Vocabulary vocabulary_;
   const int vocab_size_;
-  std::once_flag initialized_;
-  std::unique_ptr<xgrammar::GrammarCompiler> compiler_;
+
+  std::mutex mutex_;
+  std::unique_ptr<xgrammar::TokenizerInfo> tokenizer_;
+  std::shared_ptr<xgrammar::GrammarCompiler> compiler_;
+  // What `compiler_` has been given, and so may still hold.
+  size_t retained_bytes_ = 0;
+  uint64_t compilations_ = 0;
 };
 
 }  // namespace tandem::worker

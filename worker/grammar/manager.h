@@ -1,57 +1,103 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <memory>
-#include <mutex>
-#include <set>
-#include <string>
-#include <thread>
-#include <vector>
+#include <absl/container/flat_hash_map.h>
 
-#include "worker/grammar/compiler.h"
+#include <list>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "worker/grammar/answer_masks.h"
+#include "worker/grammar/job_pool.h"
 #include "worker/inbox.h"
 #include "worker/sequence.h"
 
 namespace tandem::worker {
 
-// Compiles sequences' grammars on threads of its own, so that no step waits for a compilation. Only
-// the step loop calls it. Its destructor waits for the grammars that are being compiled.
+struct GrammarLimits {
+  // The step loop does this much work for each mask, and `work_per_step` more for all the masks of
+  // a step together. A mask that needs more is left to another thread.
+  int64_t work_per_mask = kWorkPerMillisecond / 5;
+  int64_t work_per_step = 2 * kWorkPerMillisecond;
+  // A compilation or a mask that is more work than this is a heavy job of its pool.
+  int64_t light_compilation = 500 * kWorkPerMillisecond;
+  int64_t light_mask = 50 * kWorkPerMillisecond;
+  // For the compiled grammars that no sequence uses.
+  size_t cache_bytes = size_t{128} << 20;
+  // While the grammars in use take more than this, heavy compilations wait.
+  size_t in_use_bytes = size_t{512} << 20;
+  AnswerLimits answer;
+};
+
+// A grammar, for as long as some sequence needs it.
+struct GrammarInUse {
+  std::shared_ptr<const std::string> text;
+  std::shared_ptr<GrammarCompiler> compiler;
+  // While it is being compiled, `shared` is null and `status` is OK.
+  std::shared_ptr<SharedGrammar> shared;
+  absl::Status status;
+  // Parsing a single byte has been slow, so none of its masks is computed by the step loop.
+  bool has_slow_bytes = false;
+  std::stop_source stop;
+};
+
+// Owns the compiled grammars, and the threads that compile them and compute slow masks. Sequences
+// with equal grammars share one compilation, which is cancelled when the last of them ends. Only
+// the step loop calls it. It must outlive the sequences that it has prepared.
 class GrammarManager {
  public:
-  GrammarManager(Inbox& inbox, int vocab_size) : inbox_(inbox), vocab_size_(vocab_size) {}
+  GrammarManager(Inbox& inbox, int vocab_size, const GrammarLimits& limits = {});
 
-  // The vocabulary applies to the sequences that are prepared after this call.
+  // The vocabulary applies to the sequences whose first mask is asked for after this call.
   void SetVocabulary(const cluster::Vocabulary& vocabulary);
 
-  // If there is a grammar, a task in the inbox later makes the sequence's matcher ready or failed.
-  // The sequence may be gone by then.
+  // Gives the grammar, if there is one, to the sequence's matcher.
   absl::Status Prepare(const Sequence& sequence, const std::string& grammar);
 
+  // Renews the allowance of work that the masks of one step share.
+  void StartStep() { spare_work_ = limits_.work_per_step; }
+
+  struct Counts {
+    JobPool::Counts compilations;
+    JobPool::Counts slow_masks;
+    // All the work that the step loop has done.
+    int64_t step_work = 0;
+    size_t cache_bytes = 0;
+    size_t in_use_bytes = 0;
+  };
+  Counts counts() const;
+
  private:
-  struct Job {
-    std::shared_ptr<GrammarCompiler> compiler;
-    std::string grammar;
-    // The tokens that earlier attempts have delivered.
-    std::vector<Token> answer;
-    // The compiling thread works on this copy, and the step loop then moves it into `target`.
-    GrammarMatcher matcher;
-    std::weak_ptr<GrammarMatcher> target;
+  friend class GrammarMatcher;
+
+  struct Cached {
+    std::shared_ptr<const std::string> text;
+    CompiledGrammar compiled;
   };
 
-  void Work(const std::stop_token& stop);
+  std::shared_ptr<GrammarInUse> Use(std::string text);
+  void Compile(const std::shared_ptr<GrammarInUse>& grammar);
+  void OnCompiled(GrammarInUse& grammar, const absl::StatusOr<CompiledGrammar>& compiled);
+  void OnUnused(GrammarInUse& grammar);
 
   Inbox& inbox_;
   const int vocab_size_;
+  const GrammarLimits limits_;
   std::shared_ptr<GrammarCompiler> compiler_;
 
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<std::shared_ptr<Job>> jobs_;
-  // The grammars that are being compiled. A slow one occupies only one thread, however many
-  // sequences wait for it.
-  std::set<std::string> compiling_;
-  std::vector<std::jthread> threads_;
+  // The keys of both maps point into their values' texts. A grammar is in at most one of them.
+  absl::flat_hash_map<std::string_view, std::weak_ptr<GrammarInUse>> in_use_;
+  absl::flat_hash_map<std::string_view, std::list<Cached>::iterator> cached_;
+  // The least recently used comes first.
+  std::list<Cached> cache_;
+  size_t in_use_bytes_ = 0;
+  size_t cache_bytes_ = 0;
+
+  int64_t spare_work_;
+  int64_t step_work_ = 0;
+  JobPool compile_pool_;
+  JobPool mask_pool_;
 };
 
 }  // namespace tandem::worker

@@ -1,110 +1,106 @@
 #include "worker/grammar/matcher.h"
 
-#include <xgrammar/matcher.h>
-
 #include <algorithm>
-#include <ctime>
-#include <exception>
+#include <atomic>
 #include <utility>
 
+#include "worker/grammar/manager.h"
+
 namespace tandem::worker {
-namespace {
 
-constexpr double kSecondsPerMask = 0.005;
+// While `busy` is true, only a job of the manager's pool touches the rest.
+struct GrammarMatcher::Progress {
+  Progress(std::shared_ptr<SharedGrammar> grammar, MaskOptions options, const AnswerLimits& limits)
+      : masks(std::move(grammar), std::move(options), limits) {}
 
-double ThreadSeconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-}
-
-// XGrammar throws where a check of its own fails, which must not end the worker.
-absl::Status MatcherFailed(const std::exception& error) {
-  return InvalidArgument("the grammar cannot be followed: {}", error.what());
-}
-
-uint32_t BitOf(Token token) { return 1U << (token % 32); }
-
-}  // namespace
+  AnswerMasks masks;
+  // The work of the last Advance, which predicts that of the next.
+  int64_t last_work = 0;
+  std::atomic<bool> busy = false;
+};
 
 GrammarMatcher::GrammarMatcher(Options options) : options_(std::move(options)) {
   if (options_.has_grammar) return;
-  auto& mask = masks_.emplace_back(xgrammar::GetBitmaskSize(options_.vocab_size), ~0U);
-  for (const Token stop : options_.stop_tokens) mask[stop / 32] &= ~BitOf(stop);
+  no_stop_mask_.assign((options_.vocab_size + 31) / 32, ~0U);
+  for (const Token stop : options_.stop_tokens) no_stop_mask_[stop / 32] &= ~(1U << (stop % 32));
 }
 
-void GrammarMatcher::Start(absl::StatusOr<std::shared_ptr<xgrammar::GrammarMatcher>> compiled) {
-  status_ = compiled.status();
-  matcher_ = std::move(compiled).value_or(nullptr);
+GrammarMatcher::~GrammarMatcher() { stop_.request_stop(); }
+
+void GrammarMatcher::SetGrammar(GrammarManager& manager, std::string grammar) {
+  manager_ = &manager;
+  text_ = std::move(grammar);
 }
 
-void GrammarMatcher::Advance(std::span<const Token> answer) try {
-  if (matcher_ == nullptr || !status_.ok()) return;
-  if (valid_masks_ > 0 && accepted_ == std::ssize(answer)) return;
-  valid_masks_ = 0;
-  while (accepted_ < std::ssize(answer) && matcher_->AcceptToken(answer[accepted_])) ++accepted_;
-  if (accepted_ < std::ssize(answer)) {
-    status_ = InvalidArgument("token {} of the answer does not fit its grammar", accepted_ + 1);
-  } else if (!FillMask(0)) {
-    status_ = InvalidArgument(
-        "the answer cannot go on after {} tokens: the schema needs text that the model has no "
-        "token for, stop tokens aside",
-        accepted_);
-  } else if (options_.spare_seconds < 0) {
-    status_ =
-        InvalidArgument("the schema is too slow to enforce; use fewer branches that begin alike");
+bool GrammarMatcher::Start() {
+  if (progress_ != nullptr) return true;
+  if (manager_ == nullptr) return false;
+  if (grammar_ == nullptr) grammar_ = manager_->Use(std::exchange(text_, {}));
+  status_ = grammar_->status;
+  if (grammar_->shared == nullptr) return false;
+  progress_ = std::make_shared<Progress>(
+      grammar_->shared, MaskOptions{options_.vocab_size, options_.min_tokens, options_.stop_tokens},
+      manager_->limits_.answer);
+  return true;
+}
+
+void GrammarMatcher::RunInStep(auto task) {
+  const GrammarLimits& limits = manager_->limits_;
+  int64_t& spare = manager_->spare_work_;
+  // A sequence that would probably use up the shared allowance in vain leaves it to the others.
+  const bool may_share = progress_->last_work <= limits.work_per_mask + spare;
+  WorkMeter meter(limits.work_per_mask + (may_share ? spare : 0));
+  task(meter);
+  spare -= std::clamp<int64_t>(meter.used() - limits.work_per_mask, 0, spare);
+  manager_->step_work_ += meter.used();
+  // The meter cannot interrupt the parsing of one byte.
+  if (meter.used() > meter.limit() + kSlowMaskWork) grammar_->has_slow_bytes = true;
+}
+
+void GrammarMatcher::Advance(std::span<const Token> answer) {
+  if (!status_.ok() || !Start() || progress_->busy) return;
+  AnswerMasks& masks = progress_->masks;
+  ready_ = masks.IsUpToDate(answer);
+  if (!ready_ && !grammar_->has_slow_bytes) {
+    RunInStep([&](WorkMeter& meter) {
+      ready_ = masks.Advance(answer, meter);
+      progress_->last_work = ready_ ? meter.used() : std::max(progress_->last_work, meter.used());
+    });
   }
-} catch (const std::exception& error) {
-  status_ = MatcherFailed(error);
+  if (!ready_) return AdvanceInBackground(answer);
+  status_ = masks.status();
+  ready_ = status_.ok();
 }
 
-int GrammarMatcher::LookAhead(std::span<const Token> drafts) try {
-  if (matcher_ == nullptr) return static_cast<int>(drafts.size());
-  if (valid_masks_ == 0) return 0;
-  valid_masks_ = 1;
-  int taken = 0;
-  for (const Token draft : drafts) {
-    const bool allowed = (masks_[taken][draft / 32] & BitOf(draft)) != 0;
-    const bool stops = std::ranges::count(options_.stop_tokens, draft) > 0;
-    if (!allowed || stops || !matcher_->AcceptToken(draft) || !FillMask(++taken)) break;
-  }
-  matcher_->Rollback(taken);
-  return valid_masks_ - 1;
-} catch (const std::exception& error) {
-  status_ = MatcherFailed(error);
-  return 0;
+void GrammarMatcher::AdvanceInBackground(std::span<const Token> answer) {
+  progress_->busy = true;
+  auto run = [progress = progress_, answer = std::vector(answer.begin(), answer.end()),
+              &inbox = manager_->inbox_](WorkMeter& meter) {
+    if (!progress->masks.Advance(answer, meter)) return false;
+    progress->last_work = meter.used();
+    progress->busy = false;
+    inbox.Post([] {});
+    return true;
+  };
+  const int64_t expected_work = progress_->last_work;
+  manager_->mask_pool_.Submit({expected_work, stop_.get_token(), std::move(run)});
+}
+
+int GrammarMatcher::LookAhead(std::span<const Token> drafts) {
+  if (!options_.has_grammar) return static_cast<int>(drafts.size());
+  if (!ready_ || grammar_->has_slow_bytes || progress_->last_work > kSlowMaskWork) return 0;
+  int usable = 0;
+  RunInStep([&](WorkMeter& meter) {
+    meter.set_limit(std::min(meter.limit(), kSlowMaskWork));
+    usable = progress_->masks.LookAhead(drafts, meter);
+  });
+  status_ = progress_->masks.status();
+  return usable;
 }
 
 std::span<const uint32_t> GrammarMatcher::Mask(int length) const {
-  if (!options_.has_grammar && length < options_.min_tokens) return masks_.front();
-  const int ahead = length - accepted_;
-  if (ahead >= 0 && ahead < valid_masks_) return masks_[ahead];
-  return {};
-}
-
-bool GrammarMatcher::FillMask(int ahead) {
-  int64_t words = xgrammar::GetBitmaskSize(options_.vocab_size);
-  if (ahead == std::ssize(masks_)) masks_.emplace_back(words);
-  std::vector<uint32_t>& mask = masks_[ahead];
-  DLTensor tensor{.data = mask.data(),
-                  .device = {kDLCPU, 0},
-                  .ndim = 1,
-                  .dtype = xgrammar::GetBitmaskDLType(),
-                  .shape = &words};
-  const double start = ThreadSeconds();
-  matcher_->FillNextTokenBitmask(&tensor);
-  options_.spare_seconds += kSecondsPerMask - (ThreadSeconds() - start);
-  // XGrammar may set the bits past the vocabulary's end.
-  if (options_.vocab_size % 32 != 0) mask.back() &= BitOf(options_.vocab_size) - 1;
-
-  const auto any = [&] { return std::ranges::any_of(mask, std::identity()); };
-  for (const Token stop : options_.stop_tokens) mask[stop / 32] &= ~BitOf(stop);
-  if (matcher_->IsCompleted() && (accepted_ + ahead >= options_.min_tokens || !any())) {
-    for (const Token stop : options_.stop_tokens) mask[stop / 32] |= BitOf(stop);
-  }
-  if (!any()) return false;
-  valid_masks_ = ahead + 1;
-  return true;
+  if (ready_) return progress_->masks.Mask(length);
+  return length < options_.min_tokens ? no_stop_mask_ : std::span<const uint32_t>();
 }
 
 }  // namespace tandem::worker

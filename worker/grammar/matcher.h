@@ -3,21 +3,22 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stop_token>
+#include <string>
 #include <vector>
 
 #include "base/status.h"
 #include "base/token.h"
 
-namespace xgrammar {
-class GrammarMatcher;
-}
-
 namespace tandem::worker {
 
-// Computes the token masks of one answer. A mask allows the tokens that the grammar allows next,
-// and forbids the stop tokens until the grammar is complete and min_tokens is reached. If the
-// grammar allows nothing but a stop token, min_tokens is ignored. Masks have the format of
-// SampleRequest::mask. Not thread-safe.
+class GrammarManager;
+struct GrammarInUse;
+
+// A sequence's token masks, as the step loop sees them. No call takes long: a grammar is compiled,
+// and a slow mask is computed, on the manager's threads. Meanwhile the matcher is not ready, and
+// only its own sequence waits. Destroying it cancels that work. AnswerMasks says what a mask
+// allows. Only the step loop calls it.
 class GrammarMatcher {
  public:
   struct Options {
@@ -26,25 +27,26 @@ class GrammarMatcher {
     std::vector<Token> stop_tokens;
     // Without a grammar, the masks only enforce min_tokens.
     bool has_grammar = false;
-    // The whole batch waits for a mask, so an answer fails once its masks have used this much CPU
-    // time beyond an allowance of 5 ms each. A typical mask takes 0.05 ms.
-    double spare_seconds = 2;
   };
 
   explicit GrammarMatcher(Options options);
+  ~GrammarMatcher();
 
-  // Takes the result of compiling the grammar, which makes the matcher ready or failed.
-  void Start(absl::StatusOr<std::shared_ptr<xgrammar::GrammarMatcher>> compiled);
+  // The grammar is compiled from the first Advance on. `manager` must outlive the matcher.
+  void SetGrammar(GrammarManager& manager, std::string grammar);
   bool has_grammar() const { return options_.has_grammar; }
-  bool ready() const { return !options_.has_grammar || matcher_ != nullptr; }
+  // Whether the mask that the last Advance asked for is known.
+  bool ready() const { return !options_.has_grammar || ready_; }
   // InvalidArgument if the grammar did not compile, or the answer cannot or may not go on.
   const absl::Status& status() const { return status_; }
 
-  // Accepts the new tokens of `answer` and computes the mask for the next one. The answer only
-  // grows from call to call, and has no stop token. Does nothing until ready, or after an error.
+  // Accepts the new tokens of `answer` and computes the mask for the next one, or starts to. The
+  // answer only grows from call to call, and has no stop token. If this leaves the matcher neither
+  // ready nor failed, call it again after the inbox has run a task.
   void Advance(std::span<const Token> answer);
   // Computes the mask after each draft token, without accepting any. Returns how many drafts are
-  // worth verifying: those before the first one that is forbidden or would end the answer.
+  // worth verifying: those before the first one that is forbidden, would end the answer, or has a
+  // slow mask.
   int LookAhead(std::span<const Token> drafts);
 
   // The mask for the token that follows the answer's first `length` tokens. Empty if all tokens are
@@ -52,18 +54,25 @@ class GrammarMatcher {
   std::span<const uint32_t> Mask(int length) const;
 
  private:
-  // Sets masks_[ahead] from XGrammar's state. Returns false if it allows no token.
-  bool FillMask(int ahead);
+  struct Progress;
 
-  Options options_;
-  std::shared_ptr<xgrammar::GrammarMatcher> matcher_;
+  // Returns false while the grammar is being compiled, or if that has failed.
+  bool Start();
+  // Calls `task(meter)` with as much work as the step can spare.
+  void RunInStep(auto task);
+  void AdvanceInBackground(std::span<const Token> answer);
+
+  const Options options_;
+  // Without a grammar, the only mask, which forbids the stop tokens.
+  std::vector<uint32_t> no_stop_mask_;
+  GrammarManager* manager_ = nullptr;
+  // The grammar's text, until `grammar_` is set.
+  std::string text_;
+  std::shared_ptr<GrammarInUse> grammar_;
+  std::shared_ptr<Progress> progress_;
+  std::stop_source stop_;
   absl::Status status_;
-  // How many tokens of the answer have been accepted.
-  int accepted_ = 0;
-  // With a grammar, masks_[i] is for token accepted_ + i of the answer, for i < valid_masks_.
-  // Without one, there is a single mask, which forbids the stop tokens.
-  std::vector<std::vector<uint32_t>> masks_;
-  int valid_masks_ = 0;
+  bool ready_ = false;
 };
 
 }  // namespace tandem::worker
