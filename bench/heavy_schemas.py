@@ -84,9 +84,7 @@ def measure(case: Callable[[Cluster], str]) -> str:
 
 
 def main() -> None:
-    print(
-        "| case | outcome | decode's peak, MiB | the other stream's tokens | its longest pause, ms |"
-    )
+    print("| case | outcome | decode's peak, MiB | other stream's tokens | its longest pause, ms |")
     print("|---|---|---|---|---|")
     for name, case in CASES.items():
         # The processes print their logs as they end.

@@ -71,9 +71,7 @@ bool AreDisjoint(const Conjunction& left, const Conjunction& right, Types types,
 // OpenAPI's `discriminator` names a property that every answer must have. Unless the branch fixes
 // its value, that is a key which `mapping` gives to the branch, or else the branch's own name.
 void ApplyDiscriminator(const Field& discriminator, Branch& branch) {
-  const Field property =
-      discriminator.json().is_object() ? discriminator["propertyName"] : discriminator;
-  const std::string name(property.String().value_or(""));
+  const std::string name(discriminator["propertyName"].String().value_or(""));
   if (!HasProperty(branch.schemas, name)) return;
   SchemaDocument& document = branch.schemas.document();
   Json tag = {{"required", Json::array({name})}};
@@ -83,8 +81,7 @@ void ApplyDiscriminator(const Field& discriminator, Branch& branch) {
     const auto& target = reference->get_ref<const std::string&>();
     const std::string own_name = target.substr(target.rfind('/') + 1);
     Json keys = Json::array();
-    const Field mapping =
-        discriminator.json().is_object() ? discriminator["mapping"] : discriminator.AsAbsent();
+    const Field mapping = discriminator["mapping"];
     for (const auto& [key, value] : mapping.json().items()) {
       if (!document.steps.Spend(1 + key.size() / 8)) return;
       if (value == *reference || value == own_name) keys.push_back(key);
@@ -154,14 +151,15 @@ bool Separate(Branch& left, Branch& right, Types types) {
 
 }  // namespace
 
-void SchemaRules::FillChoice(const Task& task, const Field& choice, bool exclusive) {
+void SchemaRules::FillChoice(const Task& task, const Field& owner, bool exclusive) {
+  const Field choice = owner[exclusive ? "oneOf" : "anyOf"];
   const auto count = task.branches ? task.branches : std::make_shared<size_t>();
-  const std::vector<Field> discriminators = task.schemas.All("discriminator");
+  const Field discriminator = owner["discriminator"];
   std::vector<Branch> branches;
   for (size_t i = 0; i < choice.Size() && choice.ok() && rules_.ok(); ++i) {
     Branch& branch = branches.emplace_back(Branch{choice.At(i), task.schemas, task.types});
     branch.schemas.Add(branch.place);
-    if (!discriminators.empty()) ApplyDiscriminator(discriminators.back(), branch);
+    if (discriminator.json().is_object()) ApplyDiscriminator(discriminator, branch);
     rules_.steps().Spend(16 * branch.schemas.key().size());
     for (size_t j = 0; exclusive && j < i && rules_.ok(); ++j) {
       if (Separate(branches[j], branch, task.types)) continue;
@@ -179,6 +177,8 @@ void SchemaRules::FillChoice(const Task& task, const Field& choice, bool exclusi
       absent["allOf"] = std::move(branch.absent_choices);
       branch.schemas.Add(document.Keep(std::move(absent), branch.place));
     }
+    // XGrammar would copy a shared rule of fixed values into each choice, at no weight here.
+    if (!branch.schemas.Values()) branch.schemas.DropTakenChoices();
     rules_.Add(task.rule, {RuleOf(branch.schemas, branch.types, count)});
   }
 }

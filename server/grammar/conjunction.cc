@@ -39,6 +39,11 @@ std::pair<const char*, const char*> TupleKeywords(const Field& schema) {
   return {"items", "additionalItems"};
 }
 
+// 0 for any other keyword.
+unsigned BitOfChoice(std::string_view keyword) {
+  return keyword == "anyOf" ? 1 : keyword == "oneOf" ? 2 : 0;
+}
+
 }  // namespace
 
 Types TypeOf(const Json& value) {
@@ -75,14 +80,25 @@ void Conjunction::Add(const Field& written) {
 }
 
 std::optional<Field> Conjunction::TakeChoice(std::string_view keyword) {
-  const unsigned bit = keyword == "anyOf" ? 1 : 2;
+  const unsigned bit = BitOfChoice(keyword);
   for (Part& part : parts_) {
     const Json* list = Lookup(part.schema.json(), keyword, document_->steps);
     if (list == nullptr || list->is_null() || (part.taken & bit) != 0) continue;
     part.taken |= bit;
-    return part.schema.Member(keyword, *list);
+    return part.schema;
   }
   return std::nullopt;
+}
+
+void Conjunction::DropTakenChoices() {
+  std::erase_if(parts_, [&](const Part& part) {
+    if (part.taken == 0) return false;
+    const auto& members = part.schema.json().get_ref<const Json::object_t&>();
+    document_->steps.Spend(4 * members.size());
+    return std::ranges::none_of(members, [&](const auto& member) {
+      return RestrictsItself(member.first) && (part.taken & BitOfChoice(member.first)) == 0;
+    });
+  });
 }
 
 std::vector<Field> Conjunction::All(std::string_view keyword) const {

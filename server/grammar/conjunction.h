@@ -25,8 +25,12 @@ class Conjunction {
   // absent schema adds nothing.
   void Add(const Field& written);
 
-  // Removes one `anyOf` or `oneOf` from what is still to be satisfied, and returns it.
+  // Removes one `anyOf` or `oneOf` from what is still to be satisfied, and returns the schema
+  // that has it.
   std::optional<Field> TakeChoice(std::string_view keyword);
+  // Forgets the schemas that said nothing but a choice which has been taken. A branch that is a
+  // mere reference then shares its rules with the other uses of that reference.
+  void DropTakenChoices();
 
   // The value of a keyword in each schema that has it.
   std::vector<Field> All(std::string_view keyword) const;

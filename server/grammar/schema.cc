@@ -45,8 +45,8 @@ Rule SchemaRules::RuleOf(const Conjunction& schemas, Types types,
 void SchemaRules::Fill(Task task) {
   Conjunction& schemas = task.schemas;
   if ((task.types & schemas.types()) == 0) return;
-  if (const auto choice = schemas.TakeChoice("anyOf")) return FillChoice(task, *choice, false);
-  if (const auto choice = schemas.TakeChoice("oneOf")) return FillChoice(task, *choice, true);
+  if (const auto owner = schemas.TakeChoice("anyOf")) return FillChoice(task, *owner, false);
+  if (const auto owner = schemas.TakeChoice("oneOf")) return FillChoice(task, *owner, true);
   if (auto values = schemas.Values()) return FillValues(task, *std::move(values));
   const Types types = schemas.WrittenTypes(task.types);
   if ((types & kNullType) != 0) rules_.Add(task.rule, {Literal("null")});

@@ -38,7 +38,8 @@ class SchemaRules {
   Rule RuleOf(const Conjunction& schemas, Types types = kAnyType,
               std::shared_ptr<size_t> branches = nullptr);
   void Fill(Task task);
-  void FillChoice(const Task& task, const Field& choice, bool exclusive);
+  // `owner` has the choice: a oneOf if `exclusive`, or else an anyOf.
+  void FillChoice(const Task& task, const Field& owner, bool exclusive);
   void FillValues(const Task& task, std::vector<const Json*> values);
   void FillArray(const Task& task);
   // An array whose items all differ.

@@ -129,6 +129,13 @@ def test_a_dialect_means_what_its_authors_mean(probe, schema, standard):
     assert_means(probe, schema, standard, SCALARS + LISTS + OBJECTS)
 
 
+def test_many_nullable_references_share_their_rules(probe):
+    large = record(**{f"p{i}": INTEGER for i in range(100)})
+    uses = {f"u{i}": {"$ref": "#/$defs/large"} | NULLABLE for i in range(100)}
+    text = json.dumps(dict.fromkeys(uses))
+    assert probe.accepted(record(**uses) | {"$defs": {"large": large}}, [text]) == [text]
+
+
 def test_properties_may_be_named_like_a_dialects_keywords(probe):
     names = ["nullable", "ref", "any_of", "ge", "required", "propertyOrdering", "defs"]
     schema = record(**dict.fromkeys(names, INTEGER)) | {"required": names[:1]}
