@@ -23,6 +23,8 @@ using Item = xgrammar::ParserState;
 using WaitingItem = std::pair<int32_t, Item>;
 
 thread_local WorkMeter* thread_meter = nullptr;
+// Compiling has no limit that needs the count of wide rows, which would slow it down.
+thread_local bool counts_wide_rows = false;
 thread_local EarleyParser* newest_parser = nullptr;
 
 // The items that can take the next byte.
@@ -37,6 +39,7 @@ int64_t WorkOfLastRow(const EarleyParser& parser) {
   const int64_t visited = parser.tmp_states_visited_in_queue_.size_;
   const int64_t linear = 3 + 3 * visited + waiting.size();
   if (visited + waiting.size() < 16) return linear;
+  if (!counts_wide_rows) return linear + 4 * visited;
   // An item that is inherited from an earlier row is compared with all the others of this row.
   const int64_t inherited = std::ranges::count_if(
       waiting, [&](const WaitingItem& each) { return each.second.rule_start_pos != last; });
@@ -187,9 +190,11 @@ class Parser::Call {
     }
     tables_.of_rule.resize(earley_.grammar_->NumRules());
     earley_.fsm_state_flags_cache_.swap(tables_.of_rule);
+    counts_wide_rows = true;
   }
 
   ~Call() {
+    counts_wide_rows = false;
     earley_.fsm_state_flags_cache_.swap(tables_.of_rule);
     tables_.work_since_measured += meter_.used() - used_before_;
     // Measuring reads each rule's size, so it is done only after more work than that.
