@@ -210,7 +210,7 @@ def test_base64_is_enforced(probe, schema):
     [["a", "b"], ["a", "b", "c"], ["ab", "cd"], ["a", "ab", "c"], ["ab", "bc", "d"]],
 )
 def test_one_of_required_keys_is_exact(probe, branches):
-    schema = record(**dict.fromkeys("abcd", INTEGER)) | {"required": []}
+    schema: Any = {"type": "object", "properties": dict.fromkeys("abcd", INTEGER)}
     schema["oneOf"] = [{"required": list(keys)} for keys in branches]
     subsets = [keys for size in range(5) for keys in itertools.combinations("abcd", size)]
     assert_means(probe, schema, schema, [dict.fromkeys(keys, 1) for keys in subsets])
