@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <fstream>
 
 #include "engine/checkpoint/sha256.h"
@@ -19,25 +18,34 @@ bool RecordsLastChange(FileTime recorded, const CheckpointFile& file) {
   return changed <= recorded && recorded <= changed + std::chrono::seconds(2);
 }
 
+// Returns when the symbolic link was made, or the end of time if there is none.
+FileTime LinkTime(const fs::path& link) {
+  struct stat status {};
+  const bool found = lstat(link.c_str(), &status) == 0 && S_ISLNK(status.st_mode);
+  return found ? ToFileTime(status.st_mtim) : FileTime::max();
+}
+
 // In the cache, snapshots/COMMIT/NAME is a symbolic link to blobs/SHA256.
 std::optional<std::string> BlobDigest(const CheckpointFile& file) {
   std::error_code error;
   const fs::path blob = fs::read_symlink(file.path(), error);
   if (!Sha256::IsDigest(blob.filename().string())) return std::nullopt;
-  // A download ends with a rename, which moves only the ctime. A plain copy ends with a write.
-  if (file.version().changed <= file.version().modified) return std::nullopt;
   // Later commits link to the same blob without reading it, so only the oldest link counts.
-  FileTime oldest = FileTime::max();
+  fs::path oldest = file.path();
   for (fs::directory_iterator snapshot(file.path().parent_path() / "..", error), end;
        snapshot != end; snapshot.increment(error)) {
-    const fs::path link = snapshot->path() / file.path().filename();
+    fs::path link = snapshot->path() / file.path().filename();
     std::error_code no_link;
-    struct stat status {};
-    if (fs::read_symlink(link, no_link) == blob && lstat(link.c_str(), &status) == 0) {
-      oldest = std::min(oldest, ToFileTime(status.st_mtim));
+    if (fs::read_symlink(link, no_link) == blob && LinkTime(link) < LinkTime(oldest)) {
+      oldest = std::move(link);
     }
   }
-  return RecordsLastChange(oldest, file) ? std::optional(blob.filename().string()) : std::nullopt;
+  // A download has linked config.json before a shard is complete. A copy of the cache, whose blobs
+  // may have been edited, makes all links at once.
+  const bool downloaded =
+      LinkTime(oldest.parent_path() / "config.json") < file.version().modified &&
+      RecordsLastChange(LinkTime(oldest), file);
+  return downloaded ? std::optional(blob.filename().string()) : std::nullopt;
 }
 
 // With --local-dir, the client writes three lines: the commit, the hash, and the time in seconds.

@@ -151,3 +151,8 @@ def test_the_hubs_hashes_are_used_until_a_file_is_touched(hub, tmp_path):
     assert edited != digest
     assert hashed
     assert identify(local) == (edited, True)
+    # In a copy of the cache, each link is again newer than its blob.
+    (copy := tmp_path / "models--acme--tiny").mkdir()
+    for part in ("blobs", "snapshots"):
+        subprocess.run(["cp", "-r", snapshot.parents[1] / part, copy], check=True)
+    assert identify(copy / "snapshots" / commit) == (edited, True)
