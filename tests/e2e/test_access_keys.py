@@ -39,7 +39,7 @@ def call(cluster, path, secret, body=None):
 def request_of(seed, **fields):
     """Its prompt has two whole pages, and a little more."""
     prompt = "".join(chr(ord("a") + token % 26) + "," for token in tokens(seed, 75))
-    return {"prompt": prompt, "max_tokens": 2, "temperature": 0} | fields
+    return {"prompt": [prompt], "max_tokens": 2, "temperature": 0} | fields
 
 
 def cached_over_http(cluster, key, request):
