@@ -19,17 +19,25 @@ struct Echo {
   std::vector<int> offsets;
 };
 
+struct DetokenizerOptions {
+  // A stop string does not count within this many tokens from the start.
+  int min_tokens = 0;
+  // Stop strings apply only after the reasoning, but one of them is </think> itself.
+  bool stop_after_reasoning = false;
+  // As a chat needs: the end token and the tokens of a stop string get no logprobs.
+  bool logprobs_follow_text = false;
+};
+
 // Turns one choice's tokens into reasoning, content and tool calls, incrementally. It ends the
 // choice early at a stop string, or after the only tool call that is allowed. Not thread-safe.
 class Detokenizer {
  public:
-  // A stop string does not count within the first `min_tokens` tokens.
   explicit Detokenizer(text::TextStream text, text::ReplyParser parser = {}, Echo echo = {},
-                       int min_tokens = 0)
+                       DetokenizerOptions options = {})
       : text_(std::move(text)),
         parser_(std::move(parser)),
         echo_(std::move(echo)),
-        min_tokens_(min_tokens) {}
+        options_(options) {}
 
   // Takes the choice's next output, which has no error. Tokens after the one that ends the choice
   // are dropped, and are not counted. It must not be called after it has returned a last delta.
@@ -41,13 +49,22 @@ class Detokenizer {
  private:
   // `token_finish` says whether the life cycle ended the request with this token, and why.
   FinishReason PushToken(Token token, FinishReason token_finish, text::Reply& reply);
+  // `ended` is false if the text was cut off by a limit on its length.
+  FinishReason Finish(bool ended, text::Reply& reply);
+  // Moves to `delta` the held logprobs of the tokens that have begun to appear in the text.
+  void ReleaseLogprobs(ChoiceDelta& delta);
 
   text::TextStream text_;
   text::ReplyParser parser_;
   Echo echo_;
-  int min_tokens_;
+  DetokenizerOptions options_;
   int completion_tokens_ = 0;
   int reasoning_tokens_ = 0;
+  // The latest tokens of the reasoning, while they may yet turn out to be a call.
+  int undecided_tokens_ = 0;
+  // The latest tokens' logprobs, while their text may be a stop string, and that text's size.
+  std::vector<TokenLogprobs> held_logprobs_;
+  size_t held_bytes_ = 0;
 };
 
 }  // namespace tandem::server

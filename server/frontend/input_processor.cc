@@ -3,6 +3,7 @@
 #include <absl/hash/hash.h>
 
 #include <algorithm>
+#include <memory>
 #include <random>
 #include <utility>
 
@@ -65,8 +66,7 @@ bool AllowsParallelCalls(const ToolOptions& tools) {
 
 // The grammar for guided decoding, or an empty string if the answer is free.
 absl::StatusOr<std::string> GrammarOf(const GenerateRequest& request, const TokenizedPrompt& prompt,
-                                      const text::ToolFormat& tool_format,
-                                      const std::stop_token& stop) {
+                                      const text::Dialect& dialect, const std::stop_token& stop) {
   absl::Status status;
   const auto field = [&](const EmbeddedJson& part) {
     return Field(part.value.get(), part.field, status);
@@ -78,7 +78,9 @@ absl::StatusOr<std::string> GrammarOf(const GenerateRequest& request, const Toke
       .call_required = tools.choice == ToolOptions::Choice::kRequired ||
                        tools.choice == ToolOptions::Choice::kNamed,
       .parallel_calls = AllowsParallelCalls(tools),
-      .starts_in_reasoning = prompt.starts_in_reasoning()};
+      .starts_in_reasoning = prompt.starts_in_reasoning(),
+      .may_reason = prompt.opening == text::Opening::kReasoningExpected,
+      .token_markers = dialect.token_markers};
   if (format.type != ResponseFormat::Type::kText) constraints.content_schema = field(format.schema);
   for (const Tool* tool : CallableTools(tools)) {
     constraints.functions.push_back({*tool->name, field(tool->parameters), tool->strict});
@@ -90,15 +92,37 @@ absl::StatusOr<std::string> GrammarOf(const GenerateRequest& request, const Toke
         "ignore_eos cannot go with response_format, tool_choice or a strict tool");
   }
   const bool continuing = request.chat() != nullptr && ContinuationField(*request.chat());
-  if (constraints.forced() && continuing && prompt.opening != text::Opening::kMidReasoning) {
+  if (constraints.forced() && continuing && !prompt.starts_in_reasoning()) {
     return InvalidArgument("{} cannot be enforced on a message that is continued",
                            constraints.content_schema ? "response_format" : "tool_choice");
   }
-  std::string grammar = BuildAnswerGrammar(constraints, tool_format, status, stop);
+  std::string grammar = BuildAnswerGrammar(constraints, *dialect.format, status, stop);
   // A translation that was stopped leaves an error about the schema in `status`.
   if (stop.stop_requested()) return absl::CancelledError("the client hung up");
   RETURN_IF_ERROR(status);
   return grammar;
+}
+
+text::ReplyOptions ParserOptionsOf(const GenerateRequest& request, const text::Dialect& dialect,
+                                   text::Opening opening) {
+  std::vector<std::string> names;
+  for (const Tool* tool : CallableTools(request.tools)) names.push_back(*tool->name);
+  return {.opening = opening,
+          .tools = names.empty() ? nullptr : dialect.format,
+          .parallel_calls = AllowsParallelCalls(request.tools),
+          .calls_after_content = request.response_format.type == ResponseFormat::Type::kText,
+          .token_markers = dialect.token_markers,
+          .tool_names = std::make_shared<std::vector<std::string>>(std::move(names))};
+}
+
+DetokenizerOptions DetokenizerOptionsOf(const GenerateRequest& request) {
+  const auto ends_reasoning = [](std::string stop) {
+    std::erase(stop, '\n');
+    return stop == text::kEndThink;
+  };
+  return {.min_tokens = static_cast<int>(request.sampling.min_tokens.value_or(0)),
+          .stop_after_reasoning = std::ranges::any_of(request.sampling.stop, ends_reasoning),
+          .logprobs_follow_text = request.chat() != nullptr};
 }
 
 absl::StatusOr<ChoiceSettings> SettingsOf(const GenerateRequest& request, const ServedModel& model,
@@ -110,14 +134,9 @@ absl::StatusOr<ChoiceSettings> SettingsOf(const GenerateRequest& request, const 
       .model = model,
       .n = static_cast<int>(params.n.value_or(1)),
       .max_tokens = params.max_completion_tokens ? params.max_completion_tokens : params.max_tokens,
-      .parser = {
-          .opening = prompt.opening,
-          .tools = CallableTools(request.tools).empty() ? nullptr : model.dialect.format,
-          .parallel_calls = AllowsParallelCalls(request.tools),
-          .calls_after_content = request.response_format.type == ResponseFormat::Type::kText}};
+      .parser = ParserOptionsOf(request, model.dialect, prompt.opening)};
   cluster::Sequence& sequence = settings.sequence;
-  ASSIGN_OR_RETURN(*sequence.mutable_grammar(),
-                   GrammarOf(request, prompt, *model.dialect.format, stop));
+  ASSIGN_OR_RETURN(*sequence.mutable_grammar(), GrammarOf(request, prompt, model.dialect, stop));
   sequence.set_request_id(id);
   sequence.set_min_tokens(static_cast<int>(params.min_tokens.value_or(0)));
   sequence.mutable_stop_tokens()->Add(params.stop_token_ids.begin(), params.stop_token_ids.end());
@@ -171,14 +190,14 @@ void AddChoices(const ChoiceSettings& settings, const TokenizedPrompt& prompt,
   sequence.mutable_tokens()->Add(prompt.tokens.begin(), prompt.tokens.end());
   if (settings.n > 1) sequence.set_choice_group(hash_of_next() | 1);
   const Echo echo = settings.request.echo ? EchoOf(prompt, settings) : Echo();
+  const DetokenizerOptions options = DetokenizerOptionsOf(settings.request);
   OutputProcessor::Prompt& outputs = prepared.prompts.emplace_back();
   outputs.tokens = sequence.tokens_size();
   for (int choice = 0; choice < settings.n; ++choice) {
     text::ReplyParser::Options parser = settings.parser;
     // It is short, since some clients and providers allow only 40 characters in an id.
     parser.id_prefix = fmt::format("call_{:016x}_", hash_of_next());
-    outputs.choices.emplace_back(NewTextStream(settings), text::ReplyParser(std::move(parser)),
-                                 echo, sequence.min_tokens());
+    outputs.choices.emplace_back(NewTextStream(settings), text::ReplyParser(parser), echo, options);
     sequence.mutable_sampling()->set_choice(choice);
     prepared.generations.emplace_back(sequence, settings.max_tokens);
   }

@@ -22,7 +22,8 @@ Json ArgumentsVariable(std::string_view text, const text::Dialect& dialect, size
 absl::StatusOr<Json> TakeMessageVariable(ChatMessage& message, const text::Dialect& dialect,
                                          size_t& values) {
   Json variable = {{"role", message.role == "developer" ? "system" : *message.role}};
-  variable["content"] = std::move(message.content).value_or("");
+  const bool is_null = !message.content && !message.tool_calls.empty() && dialect.takes_null;
+  variable["content"] = is_null ? Json() : Json(std::move(message.content).value_or(""));
   if (message.name) variable["name"] = *std::move(message.name);
   if (message.reasoning_content) {
     variable["reasoning_content"] = *std::move(message.reasoning_content);

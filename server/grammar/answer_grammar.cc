@@ -31,35 +31,77 @@ Rule CallRule(const AnswerConstraints& constraints, const text::ToolFormat& form
                      Literal(format.call_end)}});
 }
 
-Production CallsPhrase(Rule call, bool parallel, const text::ToolFormat& format, Rules& rules) {
-  const Rule first = rules.New({{Literal(format.call_begin), call}});
+Symbol Marker(std::string_view marker, const AnswerConstraints& constraints) {
+  const bool is_token = std::ranges::count(constraints.token_markers, marker) > 0;
+  return is_token ? Literal(kMarkerTokenPrefix + std::string(marker)) : Literal(marker);
+}
+
+// The calls of a reply, from `opening` on.
+Rule CallList(Symbol opening, Rule call, const AnswerConstraints& constraints,
+              const text::ToolFormat& format, Rules& rules) {
+  const Rule first = rules.New({{Marker(format.call_begin, constraints), call}});
   const Rule more = rules.New({{Literal(format.joint), first}});
-  return {Literal(format.calls_begin), first,
-          rules.Repeat(more, 0, parallel ? std::nullopt : std::optional(0)),
-          Literal(format.calls_end)};
+  const std::optional<int> most = constraints.parallel_calls ? std::nullopt : std::optional(0);
+  return rules.New(
+      {{std::move(opening), first, rules.Repeat(more, 0, most), Literal(format.calls_end)}});
 }
 
-// Calls as one JSON list after either of the format's markers. Unless the answer is forced, free
-// text may surround the list.
-Production JsonListCalls(Rule call, const AnswerConstraints& constraints,
-                         const text::ToolFormat& format, Rules& rules) {
-  Production calls = CallsPhrase(call, constraints.parallel_calls, format, rules);
-  calls.front() = Literal("[");
-  const Rule list = rules.New({calls});
-  const Symbol first = Literal(format.list_markers[0]);
-  const Symbol second = Literal(format.list_markers[1]);
-  if (constraints.forced()) return {rules.New({{first}, {second}}), list};
-  return {Symbol(
-      fmt::format("TagDispatch(({0}, {2}), ({1}, {2}))", first.ebnf, second.ebnf, NameOf(list)))};
+// The answers that may have calls.
+struct CallRules {
+  // All of them. Unless the answer is forced, free text may surround the calls.
+  Rule any;
+  // Those that begin with a call's marker.
+  Rule from_marker;
+};
+
+CallRules CallRulesOf(Rule call, const AnswerConstraints& constraints,
+                      const text::ToolFormat& format, Rules& rules) {
+  if (constraints.forced() && !format.IsJsonList()) {
+    const Rule calls =
+        CallList(Marker(format.calls_begin, constraints), call, constraints, format, rules);
+    return {calls, calls};
+  }
+  const Rule body =
+      format.IsJsonList() ? CallList(Literal("["), call, constraints, format, rules) : call;
+  const Rule marked = rules.New();
+  std::string tags;
+  for (const std::string_view opener : format.Openers()) {
+    if (!format.IsJsonList() && opener != format.call_begin) continue;
+    const Symbol marker = Marker(opener, constraints);
+    rules.Add(marked, {marker, body});
+    tags += fmt::format("{}({}, {})", tags.empty() ? "" : ", ", marker.ebnf, NameOf(body));
+  }
+  if (constraints.forced()) return {marked, marked};
+  const Rule any = rules.New({{Symbol(fmt::format("TagDispatch({})", tags))}});
+  return {any, rules.New({{marked, any}})};
 }
 
-// Any text up to the end of the reasoning, and up to two line breaks.
-Rule AfterReasoning(Rule answer, Rules& rules) {
-  const Symbol end = Literal(text::kEndThink);
-  const Rule reasoning =
-      rules.New({{Symbol(fmt::format("TagDispatch(excludes=({},))", end.ebnf))}});
+// Free text, and then either </think>, up to two line breaks and `answer`, or calls at once.
+Rule AfterReasoning(Rule answer, const std::optional<CallRules>& calls,
+                    const AnswerConstraints& constraints, const text::ToolFormat& format,
+                    Rules& rules) {
+  const Symbol end = Marker(text::kEndThink, constraints);
+  std::string excluded = end.ebnf + ",";
+  for (const std::string_view opener : format.Openers()) {
+    const bool begins_calls =
+        constraints.forced() || format.IsJsonList() || opener == format.call_begin;
+    if (calls && !opener.empty() && begins_calls)
+      excluded += Marker(opener, constraints).ebnf + ",";
+  }
+  const Rule text = rules.New({{Symbol(fmt::format("TagDispatch(excludes=({}))", excluded))}});
   const Rule rest = rules.New({{answer}, {Literal("\n"), answer}, {Literal("\n\n"), answer}});
-  return rules.New({{reasoning, end, rest}});
+  const Rule ending = rules.New({{end, rest}});
+  const Rule reasoning = rules.New({{text, ending}});
+  if (!calls) return reasoning;
+  rules.Add(ending, {calls->from_marker});
+  if (format.syntax == text::ToolSyntax::kQwen) {
+    // Qwen's prompt names the tag, so its reasoning often does too. What follows the tag here is
+    // text that the parser cannot take for a call.
+    const Symbol prose(R"([^\u0000-\u0020<{}\[\]])");
+    const Rule mention = rules.New({{prose}, {Literal(" "), prose}, {Literal(format.call_end)}});
+    rules.Add(ending, {Marker(format.call_begin, constraints), mention, reasoning});
+  }
+  return reasoning;
 }
 
 }  // namespace
@@ -79,19 +121,17 @@ std::string BuildAnswerGrammar(const AnswerConstraints& constraints, const text:
   }
   Rule root = rules.New();
   if (json && !constraints.call_required) rules.Add(root, {*json});
+  std::optional<CallRules> calls;
   if (!constraints.functions.empty()) {
-    const Rule call = CallRule(constraints, format, schemas, rules);
-    if (format.IsJsonList()) {
-      rules.Add(root, JsonListCalls(call, constraints, format, rules));
-    } else {
-      rules.Add(root, constraints.forced()
-                          ? CallsPhrase(call, constraints.parallel_calls, format, rules)
-                          : Production{Symbol(fmt::format("TagDispatch(({}, {}))",
-                                                          Literal(format.call_begin).ebnf,
-                                                          NameOf(call)))});
-    }
+    calls = CallRulesOf(CallRule(constraints, format, schemas, rules), constraints, format, rules);
+    rules.Add(root, {calls->any});
   }
-  if (constraints.starts_in_reasoning) root = AfterReasoning(root, rules);
+  if (constraints.starts_in_reasoning) {
+    root = AfterReasoning(root, calls, constraints, format, rules);
+  } else if (constraints.may_reason) {
+    const Rule reasoning = AfterReasoning(root, calls, constraints, format, rules);
+    root = rules.New({{root}, {Marker(text::kThink, constraints), reasoning}});
+  }
   schemas.RefuseEmpty();
   return status.ok() ? rules.Print(root) : "";
 }

@@ -12,6 +12,10 @@
 
 namespace tandem::server {
 
+// In a grammar and its vocabulary, this byte comes before the text of a marker's own token, and is
+// in no other token. So the grammar, as the parser does, tells that token from its spelling.
+inline constexpr char kMarkerTokenPrefix = '\x01';
+
 struct AnswerConstraints {
   struct Function {
     std::string_view name;
@@ -35,6 +39,10 @@ struct AnswerConstraints {
   bool parallel_calls = true;
   // The prompt ends inside the model's reasoning, which is free text.
   bool starts_in_reasoning = false;
+  // The model may open its reasoning itself, before the answer.
+  bool may_reason = false;
+  // As in text::Dialect. The grammar takes only a marker's own token for these.
+  std::vector<std::string_view> token_markers;
 };
 
 // Returns the grammar in XGrammar's EBNF. `constraints.any()` must hold. All Fields must share

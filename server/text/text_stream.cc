@@ -37,36 +37,47 @@ int TextStream::OffsetOf(Token next) const {
   return characters_ + (continues ? 0 : 1);
 }
 
-std::string TextStream::Push(Token token, bool may_stop) {
+std::string TextStream::Decode(Token token) {
   if (stopped_ || Skips(token)) return {};
   partial_ += tokenizer_.Bytes(token);
   std::string text;
   partial_.erase(0, AppendRepaired(partial_, /*last=*/false, text));
-  return Release(std::move(text), may_stop);
+  characters_ += static_cast<int>(CountCharacters(text));
+  if (std::ranges::count(kept_, token) > 0) {
+    text[text.size() - tokenizer_.Bytes(token).size()] = kTokenFlag;
+  }
+  return text;
 }
 
-std::string TextStream::Flush() {
+std::string TextStream::DecodeRest() {
   if (stopped_) return {};
   std::string text;
   AppendRepaired(std::exchange(partial_, {}), /*last=*/true, text);
-  text = Release(std::move(text), /*may_stop=*/true);
-  if (!stopped_) text.append(held_, sent_);
+  characters_ += static_cast<int>(CountCharacters(text));
+  return text;
+}
+
+std::string TextStream::FilterLast(std::string text) {
+  text = Filter(std::move(text), /*may_stop=*/true);
+  if (stopped_) return text;
+  text.append(held_, sent_);
   held_.clear();
-  sent_ = 0;
+  sent_ = withheld_ = 0;
   for (Stop& stop : stops_) stop.matched = 0;
   return text;
 }
 
-std::string TextStream::Release(std::string text, bool may_stop) {
-  characters_ += static_cast<int>(CountCharacters(text));
+std::string TextStream::Filter(std::string text, bool may_stop) {
+  if (stopped_) return {};
   if (stops_.empty() || text.empty()) return text;
+  withheld_ += text.size();
   size_t hold = 0;
   for (const char byte : text) {
     held_ += byte;
     hold = 0;
     size_t complete = 0;
     for (Stop& stop : stops_) {
-      if (stop.Advance(byte)) complete = std::max(complete, stop.text.size());
+      if (stop.Advance(Unflagged(byte))) complete = std::max(complete, stop.text.size());
       hold = std::max<size_t>(hold, stop.matched);
     }
     if (complete > 0 && may_stop) {
@@ -78,6 +89,7 @@ std::string TextStream::Release(std::string text, bool may_stop) {
   // A stop string begins with a whole character, so this cut falls between two.
   text.assign(held_, sent_, held_.size() - hold - sent_);
   sent_ += text.size();
+  withheld_ -= text.size();
   // Compacting only when the sent part is as long as the held part keeps the cost per byte
   // constant.
   if (sent_ >= hold) held_.erase(0, std::exchange(sent_, 0));

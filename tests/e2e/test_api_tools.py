@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer
 
 from support.formats import FORMATS, WEATHER, write_model
 from support.front_end import ask
 from support.mock_cluster import TOOLS, mock_cluster
 from support.process import ROOT
+from support.replies import every_way
 
 LIMA = ("get_weather", '{"city": "Lima"}')
 # A marker within a string is text.
@@ -52,6 +54,44 @@ def test_a_prompt_that_opens_the_reasoning(mock):
         assert mock.generate(text, **switch) == (text.split("\n</think>")[0], "No.", [], "stop")
     assert mock.generate("<think>\nHm.</think>No.", reasoning_effort="low")[:2] == ("Hm.", "No.")
     assert mock.generate("Yes.", reasoning_effort="none") == ("", "Yes.", [], "stop")
+
+
+def test_a_call_ends_reasoning_that_the_model_does_not_close(mock):
+    text, thinking = "I need it." + mock.format.write(LIMA, ODD), {"reasoning_effort": "high"}
+    assert mock.generate(text, **thinking) == ("I need it.", "", [LIMA, ODD], "tool_calls")
+    usage = mock.front_end.chat("Hi", tools=TOOLS, **thinking).usage
+    assert usage.completion_tokens_details.reasoning_tokens == len("I need it.")
+    reply = mock.generate("<think>" + text, parallel_tool_calls=False)
+    assert reply == ("I need it.", "", [LIMA], "tool_calls")
+
+
+def test_stop_strings_pass_over_the_reasoning_and_its_line_breaks(mock):
+    text = "\n<think>\nOne.\nTwo.\n</think>\n\nThree.\nFour."
+    assert mock.generate(text, stop=["\n"]) == ("One.\nTwo.", "Three.", [], "stop")
+    assert mock.generate("<thin air", stop=["thin"]) == ("", "<", [], "stop")
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_markers_that_ordinary_tokens_spell_are_text(tmp_path, name):
+    written = FORMATS[name]
+    bytes_only = write_model(tmp_path / "bytes")
+    spell = Tokenizer.from_file(str(bytes_only / "tokenizer.json")).encode
+    text = "<think>A</think>" + written.write(LIMA)
+    folder = write_model(tmp_path / "markers", written.template(), tuple(written.markers()))
+    with mock_cluster(folder, written) as mock:
+        mock.workers.tokens = spell(text).ids + mock.answer_ids("")
+        assert every_way(mock.front_end, ask("Hi", tools=TOOLS)) == [("", text, [], "stop")]
+        mock.workers.tokens = spell(text).ids + mock.answer_ids("</think>C")
+        request = ask("Hi", tools=TOOLS, reasoning_effort="high")
+        assert every_way(mock.front_end, request) == [(text, "C", [], "stop")]
+
+
+def test_a_misspelled_id_of_kimis_calls_the_tool_that_it_names(tmp_path):
+    written = FORMATS["kimi"]
+    text = written.write(LIMA).replace("functions.get_weather:0", "functions_get_weather_3")
+    with mock_cluster(write_model(tmp_path, written.template()), written) as mock:
+        assert mock.generate(text) == ("", "", [LIMA], "tool_calls")
+        assert written.write(LIMA) in mock.round_trip(text)
 
 
 def test_one_call_ends_the_answer_unless_calls_may_be_parallel(mock):

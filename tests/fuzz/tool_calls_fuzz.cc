@@ -27,8 +27,11 @@ Reply ParsePieces(uint8_t options, std::string_view pieces) {
   for (bool last = false; !last;) {
     Reply piece;
     last = pieces.empty();
-    last ? parser.Finish(/*cut_off=*/(options & kTruncatedBit) != 0, piece)
-         : parser.Push(TakeField(pieces), piece);
+    const bool cut_off = (options & kTruncatedBit) != 0;
+    parser.answer().Push(last ? parser.FinishReasoning(cut_off, piece)
+                              : parser.TakeReasoning(std::string(TakeField(pieces)), piece),
+                         piece);
+    if (last) parser.answer().Finish(cut_off, piece);
     CheckIsText(piece.reasoning);
     CheckIsText(piece.content);
     for (const text::ToolCall& call : piece.calls) CheckIsText(call.arguments);

@@ -33,15 +33,24 @@ Reply Parse(std::string_view text, const ReplyParser::Options& options, size_t m
       bytes += FirstCharacter(text.substr(bytes)).bytes;
     }
     Reply piece;
-    parser.Push(text.substr(0, bytes), piece);
+    parser.answer().Push(parser.TakeReasoning(std::string(text.substr(0, bytes)), piece), piece);
     text.remove_prefix(bytes);
     std::vector<std::string> parts = {piece.reasoning, piece.content};
     for (const ToolCall& call : piece.calls) parts.push_back(call.arguments);
     for (const std::string& part : parts) EXPECT_EQ(ValidUtf8Bytes(part), part.size());
     whole.Append(std::move(piece));
   }
-  parser.Finish(cut_off, whole);
+  parser.answer().Push(parser.FinishReasoning(cut_off, whole), whole);
+  parser.answer().Finish(cut_off, whole);
   return whole;
+}
+
+// The text of a marker's own token.
+std::string Flag(std::string_view marker) { return kTokenFlag + std::string(marker.substr(1)); }
+
+std::string Calls(const ToolFormat& format) {
+  return std::string(format.calls_begin) + format.Write("f", R"({"a": "</think>"})") +
+         std::string(format.calls_end);
 }
 
 std::string Join(std::mt19937& random, const std::vector<std::string_view>& words, int max_count) {
@@ -79,11 +88,12 @@ TEST(ReplyParser, ThePiecesOfAnyTextAddUpToTheWhole) {
   for (int round = 0; round < 5000; ++round) {
     const ToolFormat& format = ToolFormats()[round % ToolFormats().size()];
     const std::string opened = format.Write("f", "@");
+    const std::string flagged = Flag(round % 2 == 0 ? kEndThink : format.Openers()[1]);
     const std::string text =
         Join(random,
              {kThink, kEndThink, format.calls_begin, format.call_begin, format.call_end,
               format.calls_end, format.after_name, format.after_arguments, format.joint,
-              format.list_markers[1], "<", "\n", "{", "}", "\"", "\\", "é",
+              format.list_markers[1], flagged, "<", "\n", "{", "}", "\"", "\\", "é",
               std::string_view(opened).substr(0, opened.find('@'))},
              20);
     const ReplyParser::Options options{static_cast<Opening>(random() % 4), &format, "id",
@@ -94,6 +104,70 @@ TEST(ReplyParser, ThePiecesOfAnyTextAddUpToTheWhole) {
     calls += whole.calls.size();
   }
   EXPECT_GT(calls, 100);
+}
+
+TEST(ReplyParser, ACallInTheReasoningCountsUnlessAnAnswerFollows) {
+  for (const ToolFormat& format : ToolFormats()) {
+    const ReplyParser::Options options{Opening::kReasoning, &format};
+    const std::string calls = Calls(format);
+    const std::vector<ToolCall> call = {{0, "0", "f", R"({"a": "</think>"})"}};
+    EXPECT_EQ(Parse("Hm.\n" + calls, options, 3), (Reply{"Hm.", "", call}));
+    EXPECT_EQ(Parse(calls + "Wait.", options, 3), (Reply{"", "Wait.", call}));
+    EXPECT_EQ(Parse("Hm." + calls + "\n</think>\n", options, 3), (Reply{"Hm.", "", call}));
+    EXPECT_EQ(Parse("Hm." + calls + "\n</think>\n\nNo.", options, 3),
+              (Reply{"Hm." + calls, "No."}));
+    EXPECT_EQ(Parse(calls + "</think>" + calls, options, 3), (Reply{calls, "", call}));
+    EXPECT_EQ(Parse(calls + " or not</think>", options, 3), Reply{calls + " or not"});
+    EXPECT_EQ(Parse(calls + " or", options, 3, /*cut_off=*/true), Reply{calls + " or"});
+    const std::string mention = "Use " + std::string(format.Openers()[1]) + " here.";
+    EXPECT_EQ(Parse(mention + calls, options, 3), (Reply{mention, "", call}));
+    EXPECT_EQ(Parse(mention + "</think>No.", options, 3), (Reply{mention, "No."}));
+  }
+}
+
+TEST(ReplyParser, ReasoningThatOnlyNamesQwensTagGoesOnStreaming) {
+  ReplyParser parser({Opening::kReasoning, &Qwen()});
+  Reply reply;
+  const std::string text = "In <tool_call></tool_call> tags, after <tool_call>, then";
+  EXPECT_EQ(parser.TakeReasoning(text, reply), "");
+  EXPECT_EQ(reply, Reply{text});
+}
+
+TEST(ReplyParser, AMarkerThatHasATokenCountsOnlyAsThatToken) {
+  for (const ToolFormat& format : ToolFormats()) {
+    const ReplyParser::Options options{
+        .opening = Opening::kUndecided, .tools = &format, .token_markers = PartMarkers()};
+    const std::string spelled = "<think>A</think>" + Calls(format);
+    EXPECT_EQ(Parse(spelled, options, 3), Reply{.content = spelled});
+    EXPECT_EQ(Parse(Flag(kThink) + spelled + Flag(kEndThink) + "B" + Flag(kEndThink), options, 3),
+              (Reply{spelled, "B</think>"}));
+  }
+}
+
+TEST(ReplyParser, KimisMisspelledIdsNameADeclaredTool) {
+  const ToolFormat& kimi = FormatOf(ToolSyntax::kKimi);
+  const std::vector<std::string> names = {"tide", "tide_3", "sha256", "get-time", "a.b", "a_b"};
+  const ReplyParser::Options options{
+      .tools = &kimi, .tool_names = std::make_shared<std::vector<std::string>>(names)};
+  for (const auto& [id, name] :
+       std::vector<std::pair<std::string, std::string>>{{"functions_tide_3", "tide"},
+                                                        {"functions_tide_3_0", "tide_3"},
+                                                        {"functions.tide_3:0", "tide_3"},
+                                                        {"functions.tide_12", "tide"},
+                                                        {"functions_tide:1", "tide"},
+                                                        {"functionstide7", "tide"},
+                                                        {"functions_sha256", "sha256"},
+                                                        {"functionssha2564", "sha256"},
+                                                        {"functions_get_time_2", "get-time"},
+                                                        // These name no tool, or two.
+                                                        {"functions.tide2:0", "tide2"},
+                                                        {"functions_moon_1", "functions_moon_1"},
+                                                        {"functions_a_b_1", "functions_a_b_1"}}) {
+    const Reply reply =
+        Parse("<|tool_call_begin|>" + id + "<|tool_call_argument_begin|>{}", options);
+    ASSERT_EQ(reply.calls.size(), 1) << id;
+    EXPECT_EQ(reply.calls[0].name, name) << id;
+  }
 }
 
 TEST(ReplyParser, QwensCallsInOtherSpellings) {
@@ -127,7 +201,7 @@ TEST(ReplyParser, GranitesCallsInOtherSpellings) {
 }
 
 TEST(ReplyParser, GranitesArgumentsStreamOnceTheNameIsKnown) {
-  ReplyParser parser({.tools = &Granite()});
+  CallParser parser({.tools = &Granite()});
   Reply reply;
   parser.Push(R"(<|tool_call|>[{"name": "f", "arguments": {"a)", reply);
   EXPECT_EQ(reply, (Reply{.calls = {{0, "0", "f", R"({"a)"}}}));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <vector>
 
 namespace tandem::text {
 namespace {
@@ -27,6 +28,30 @@ bool TakeLoosely(std::string_view expected, std::string_view& text) {
     text.remove_prefix(1);
   }
   return true;
+}
+
+std::string LettersAndDigits(std::string_view text) {
+  std::string kept(text);
+  std::erase_if(kept, [](char byte) { return !absl::ascii_isalnum(byte); });
+  return kept;
+}
+
+// The ways to read a function's name out of a misspelled id, the likeliest first. They have no
+// punctuation.
+std::vector<std::string> NamesInId(std::string_view id) {
+  const std::string_view unnumbered = id.substr(0, id.find_last_not_of("0123456789") + 1);
+  std::vector<std::string> readings = {LettersAndDigits(unnumbered), LettersAndDigits(id)};
+  // With nothing before the number, the name itself may end in some of its digits.
+  for (size_t end = unnumbered.size() + 1; end < id.size() && end < unnumbered.size() + 8; ++end) {
+    readings.push_back(LettersAndDigits(id.substr(0, end)));
+  }
+  const size_t whole = readings.size();
+  for (const std::string_view prefix : {"functions", "function", "call"}) {
+    for (size_t i = 0; i < whole; ++i) {
+      if (readings[i].starts_with(prefix)) readings.push_back(readings[i].substr(prefix.size()));
+    }
+  }
+  return readings;
 }
 
 }  // namespace
@@ -56,6 +81,19 @@ std::optional<ToolCall> ReadCallHeader(const ToolFormat& format, std::string_vie
   if (!IsToolName(name)) return std::nullopt;
   call.name = name;
   return call;
+}
+
+void CorrectKimiName(std::span<const std::string> names, ToolCall& call) {
+  if (std::ranges::count(names, call.name) > 0) return;
+  std::vector<std::string> keys;
+  for (const std::string& name : names) keys.push_back(LettersAndDigits(name));
+  // An id that ends in a colon and a number has lost them already, and other digits are the name's.
+  for (const std::string& reading : NamesInId(call.id.empty() ? call.name : call.name + ":")) {
+    const auto found = std::ranges::find(keys, reading);
+    if (found == keys.end()) continue;
+    if (std::ranges::count(keys, reading) == 1) call = {.name = names[found - keys.begin()]};
+    return;
+  }
 }
 
 std::optional<ToolCall> ReadCallObject(std::string_view text) {

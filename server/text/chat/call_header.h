@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -18,5 +19,10 @@ std::optional<ToolCall> ReadCallHeader(const ToolFormat& format, std::string_vie
 // Parses a whole call that is a JSON object but lacks such a header, because its keys are in
 // another order, or its arguments are missing or encoded as a string.
 std::optional<ToolCall> ReadCallObject(std::string_view text);
+
+// Kimi names a function within an id, `functions.NAME:3`, and sometimes imitates ids that it has
+// seen elsewhere, such as `functions_NAME_3`. If the call's name is not among `names`, but just one
+// of them fits it in that way, the call gets that name and loses its id.
+void CorrectKimiName(std::span<const std::string> names, ToolCall& call);
 
 }  // namespace tandem::text

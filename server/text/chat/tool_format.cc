@@ -62,6 +62,16 @@ std::span<const ToolFormat> ToolFormats() { return kToolFormats; }
 
 const ToolFormat& FormatOf(ToolSyntax syntax) { return kToolFormats[static_cast<int>(syntax)]; }
 
+std::vector<std::string_view> PartMarkers() {
+  std::vector markers = {kThink, kEndThink};
+  for (const ToolFormat& format : kToolFormats) {
+    for (const std::string_view marker : format.Openers()) {
+      if (!marker.empty() && std::ranges::count(markers, marker) == 0) markers.push_back(marker);
+    }
+  }
+  return markers;
+}
+
 bool IsToolName(std::string_view name) {
   return !name.empty() && name.size() <= kMaxToolNameBytes && std::ranges::all_of(name, [](char c) {
     return absl::ascii_isalnum(c) || std::string_view("_-.:/").find(c) != std::string_view::npos;

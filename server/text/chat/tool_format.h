@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tandem::text {
 
@@ -35,12 +36,22 @@ struct ToolFormat {
   // Whether a call is a JSON object, whose keys a model may write in any order.
   bool CallsAreObjects() const { return before_name.find('{') != std::string_view::npos; }
 
+  // The markers by which calls may begin. One of them may be empty.
+  std::array<std::string_view, 2> Openers() const {
+    return IsJsonList() ? list_markers : std::array{calls_begin, call_begin};
+  }
+
   // Returns the text of one CALL.
   std::string Write(std::string_view name, std::string_view arguments) const;
 };
 
 std::span<const ToolFormat> ToolFormats();
 const ToolFormat& FormatOf(ToolSyntax syntax);
+
+// The markers that move a reply from one of its parts to another: those of reasoning, and every
+// format's openers. If the vocabulary has a token for one of them, only that token counts, and the
+// same characters in other tokens are text.
+std::vector<std::string_view> PartMarkers();
 
 // Whether `name` is 1 to kMaxToolNameBytes letters, digits and `_-.:/`, which every format can
 // carry.
