@@ -70,10 +70,12 @@ def test_an_earlier_answer_keeps_its_markers(router):
         *ask("Hi")["messages"],
         {"role": "assistant", "content": f"<think>Hm</think>{call}"},
     ]
-    begun = f"{BOS}{USER}Hi{ASSISTANT}{call}"
+    begun = f"{BOS}{USER}Hi{ASSISTANT}<think>Hm</think>{call}"
     assert tokenize(router, messages=messages, continue_final_message=True) == V3.raw(begun)
     messages.append({"role": "user", "content": "More"})
-    assert tokenize(router, messages=messages) == V3.raw(f"{begun}{EOS}{USER}More{ASSISTANT}")
+    # The template drops a past turn's reasoning.
+    prompt = f"{BOS}{USER}Hi{ASSISTANT}{call}{EOS}{USER}More{ASSISTANT}"
+    assert tokenize(router, messages=messages) == V3.raw(prompt)
 
 
 def test_system_text_can_show_an_answers_markers_but_not_begin_a_turn(router):
