@@ -151,7 +151,9 @@ def test_log_probabilities_are_within_the_checkpoints_tolerance(front_end):
     for row in EXPECTED:
         reply = front_end.chat(row["question"], logprobs=True, top_logprobs=20)
         content = reply.choices[0].logprobs.content
-        for entry, ids, values in zip(content, row["top_ids"], row["top_logprobs"], strict=True):
+        # The end token has no entry.
+        rows = zip(content, row["top_ids"][:-1], row["top_logprobs"][:-1], strict=True)
+        for entry, ids, values in rows:
             assert entry.token == TOKENIZER.decode(ids[:1], False)
             assert entry.logprob == entry.top_logprobs[0].logprob
             assert len(entry.top_logprobs) == 20
@@ -163,8 +165,8 @@ def test_log_probabilities_are_within_the_checkpoints_tolerance(front_end):
 def test_streamed_log_probabilities_hold_the_exact_bytes(front_end):
     chunks = front_end.chat(GREET["question"], True, logprobs=True)
     entries = [entry for chunk in chunks for entry in chunk.choices[0].logprobs.content]
-    assert len(entries) == len(GREET["answer_ids"])
-    assert b"".join(bytes(entry.bytes) for entry in entries[:-1]).decode() == GREET["answer"]
+    assert len(entries) == len(GREET["answer_ids"]) - 1
+    assert b"".join(bytes(entry.bytes) for entry in entries).decode() == GREET["answer"]
 
 
 @pytest.mark.parametrize("batch", [False, True])
