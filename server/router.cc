@@ -43,7 +43,8 @@ class RunningRouter final : public Router {
                   .vocabulary = VocabularyOf(model.tokenizer),
                   .targets = options.targets,
                   .scale_window_seconds = options.scale_window_seconds,
-                  .timeouts = options.timeouts},
+                  .timeouts = options.timeouts,
+                  .health_pools = options.health_pools},
                  model.name, metrics_),
         service_(model, id, cluster_, metrics_) {}
 
@@ -55,7 +56,7 @@ class RunningRouter final : public Router {
     }
     service_.Stop();
     cluster_.StopWaking();
-    cluster_.WatchReadiness(nullptr);
+    cluster_.WatchServing(nullptr);
   }
 
   absl::Status Listen() {
@@ -105,7 +106,10 @@ class RunningRouter final : public Router {
                                       .limit_resources = true};
     ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(std::move(listener), options, std::move(services)));
     grpc_->SetServing(kAdminServiceName, true);
-    cluster_.WatchReadiness([this](bool ready) { grpc_->SetServing(kChatServiceName, ready); });
+    cluster_.WatchServing([this](Cluster::Serving serving) {
+      grpc_->SetServing("", serving.healthy);
+      grpc_->SetServing(kChatServiceName, serving.ready);
+    });
     return absl::OkStatus();
   }
 

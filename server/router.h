@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "access/credentials.h"
 #include "base/address.h"
@@ -40,6 +41,8 @@ struct RouterOptions {
   scheduler::Targets targets;
   // How long a pool must need fewer workers before it is told to shrink.
   int scale_window_seconds = 300;
+  // /health fails while a pool that is named here has no worker.
+  std::vector<std::string> health_pools;
 };
 
 // Refuses an address that the credentials would leave open. Router::Start does this too, but this

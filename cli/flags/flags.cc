@@ -1,6 +1,7 @@
 #include "cli/flags/flags.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <limits>
@@ -31,6 +32,16 @@ absl::StatusOr<std::string> ParseWorkerWeights(std::string_view text) {
         text);
   }
   return ParseChoice(text, "stored|int8");
+}
+
+absl::StatusOr<std::vector<std::string>> ParsePools(std::string_view text) {
+  std::vector<std::string> pools;
+  for (const absl::string_view part : absl::StrSplit(ToAbsl(text), ',')) {
+    const std::string name(absl::StripAsciiWhitespace(part));
+    RETURN_IF_ERROR(ParseChoice(name, "prefill|decode|none").status());
+    if (name != "none") pools.push_back(name);
+  }
+  return pools;
 }
 
 absl::Status SetTimeouts(std::string_view text, Settings& settings) {
@@ -80,6 +91,9 @@ std::vector<Flag> RouterFlags(const server::RouterOptions& defaults) {
       {"max-queue", kRouter, "N",
        fmt::format("Maximum requests waiting for a first token ({})", defaults.max_queue),
        TANDEM_SET(router.max_queue, ParseInteger(text, 1, kMaxInt))},
+      {"health-pools", kRouter, "POOL[,...]",
+       "/health fails while one of these is empty (none; under up, those that it runs)",
+       TANDEM_SET(router.health_pools, ParsePools(text))},
       {"chat-template", kRouter, "FILE", "Jinja template to use instead of the model's",
        TANDEM_SET(router.chat_template, ParsePath(text))},
   };

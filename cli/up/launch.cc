@@ -64,9 +64,16 @@ ProcessOptions RouterLaunch(const Settings& settings, const std::filesystem::pat
   ProcessOptions options =
       Launch("router", settings, kRouter | kTimeouts,
              {{"model", folder}, {"served-name", name.empty() ? settings.model : name}});
+  // The user's own flags come later on the command line, so they win over those inserted here.
+  std::vector<std::string> pools;
+  if (settings.prefill_units > 0) pools.emplace_back("prefill");
+  if (settings.decode_units > 0) pools.emplace_back("decode");
+  if (!pools.empty()) {
+    options.arguments.insert(options.arguments.begin() + 2,
+                             fmt::format("--health-pools={}", fmt::join(pools, ",")));
+  }
   if (settings.chat.question) {
-    // --ask uses free ports, since a running server may hold the default ones. The user's own flags
-    // come later on the command line, so they still win.
+    // --ask uses free ports, since a running server may hold the default ones.
     options.arguments.insert(options.arguments.begin() + 2,
                              {"--grpc=127.0.0.1:0", "--http=127.0.0.1:0", "--join=127.0.0.1:0"});
   }

@@ -53,6 +53,7 @@ class Cluster::Admission {
 Cluster::Cluster(const DispatcherOptions& options, std::string served_name, Metrics& metrics)
     : served_name_(std::move(served_name)),
       max_queue_(options.max_queue),
+      health_pools_(options.health_pools),
       metrics_(metrics),
       dispatcher_(options, metrics),
       wakers_(std::clamp<int>(std::thread::hardware_concurrency() / 2, 1, 8),
@@ -73,10 +74,7 @@ Cluster::Pending Cluster::RunLocked(Transition transition) {
   for (const WorkerKey key : effects.evicted) streams_.at(key)->Close();
   // Readiness changes only with a join, a loss or a drain. Each of those has a line in the log, so
   // a step's tokens need not pay for this check.
-  if (!effects.log.empty() && watcher_ && ReadinessLocked().ok() != was_ready_) {
-    was_ready_ = !was_ready_;
-    watcher_(was_ready_);
-  }
+  if (!effects.log.empty()) NotifyWatcherLocked();
   pending.recipients.reserve(effects.outputs.size());
   for (const auto& [id, output] : effects.outputs) {
     pending.recipients.push_back(recipients_.at(id));
@@ -235,8 +233,7 @@ void Cluster::StopAccepting() {
   const std::lock_guard lock(mutex_);
   accepting_ = false;
   dispatcher_.StopAccepting(Clock::now());
-  was_ready_ = false;
-  if (watcher_) watcher_(false);
+  NotifyWatcherLocked();
 }
 
 void Cluster::Shutdown() {
@@ -248,11 +245,22 @@ void Cluster::Shutdown() {
   });
 }
 
-void Cluster::WatchReadiness(std::function<void(bool)> watcher) {
+void Cluster::WatchServing(std::function<void(Serving)> watcher) {
   const std::lock_guard lock(mutex_);
   watcher_ = std::move(watcher);
-  was_ready_ = ReadinessLocked().ok();
-  if (watcher_) watcher_(was_ready_);
+  watched_.reset();
+  NotifyWatcherLocked();
+}
+
+void Cluster::NotifyWatcherLocked() {
+  if (!watcher_) return;
+  const Serving serving{.healthy = HealthLocked().ok(), .ready = ReadinessLocked().ok()};
+  if (std::exchange(watched_, serving) != serving) watcher_(serving);
+}
+
+absl::Status Cluster::CheckHealth() const {
+  const std::lock_guard lock(mutex_);
+  return HealthLocked();
 }
 
 absl::Status Cluster::CheckReady() const {
@@ -260,12 +268,23 @@ absl::Status Cluster::CheckReady() const {
   return ReadinessLocked();
 }
 
+absl::Status Cluster::CheckPoolLocked(cluster::Pool pool) const {
+  if (dispatcher_.registry().LargestContext(pool) > 0) return absl::OkStatus();
+  return Unavailable("the {} pool has no worker", PoolName(pool));
+}
+
 absl::Status Cluster::ReadinessLocked() const {
   if (!accepting_) return ShuttingDown();
+  for (const cluster::Pool pool : kPools) RETURN_IF_ERROR(CheckPoolLocked(pool));
+  return absl::OkStatus();
+}
+
+absl::Status Cluster::HealthLocked() const {
+  // A liveness probe that failed now would cut the drain short.
+  if (!accepting_) return absl::OkStatus();
   for (const cluster::Pool pool : kPools) {
-    if (dispatcher_.registry().LargestContext(pool) == 0) {
-      return Unavailable("the {} pool has no worker", PoolName(pool));
-    }
+    if (std::ranges::count(health_pools_, PoolName(pool)) > 0)
+      RETURN_IF_ERROR(CheckPoolLocked(pool));
   }
   return absl::OkStatus();
 }

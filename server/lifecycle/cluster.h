@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <thread>
 
@@ -71,10 +72,18 @@ class Cluster {
 
   // OK if both pools have a worker that takes requests.
   absl::Status CheckReady() const;
-  // Calls `watcher` now, and whenever CheckReady changes. It replaces the earlier watcher, may be
-  // null, and must not call back.
-  void WatchReadiness(std::function<void(bool ready)> watcher);
-  // See WorkerRegistry::Context.
+  // OK if each of the options' `health_pools` has such a worker, or if the router is stopping.
+  absl::Status CheckHealth() const;
+
+  // Whether CheckHealth and CheckReady are OK.
+  struct Serving {
+    bool healthy = false;
+    bool ready = false;
+    bool operator==(const Serving&) const = default;
+  };
+  // Calls `watcher` now, and whenever either changes. It replaces the earlier watcher, may be null,
+  // and must not call back.
+  void WatchServing(std::function<void(Serving)> watcher);
   int Context() const;
   // See ModelPin::fingerprint.
   std::string Fingerprint() const;
@@ -108,11 +117,15 @@ class Cluster {
 
   void TickUntil(const std::stop_token& stop);
   void SendHeartbeats();
+  absl::Status CheckPoolLocked(cluster::Pool pool) const;
   absl::Status ReadinessLocked() const;
+  absl::Status HealthLocked() const;
+  void NotifyWatcherLocked();
   Gauges GaugesLocked() const;
 
   const std::string served_name_;
   const int max_queue_;
+  const std::vector<std::string> health_pools_;
   const Metrics& metrics_;
   std::atomic<bool> accepting_ = true;
 
@@ -127,8 +140,9 @@ class Cluster {
   absl::flat_hash_map<WorkerKey, WorkerStream*> streams_;
   uint64_t last_key_ = 0;
   bool shut_down_ = false;
-  std::function<void(bool)> watcher_;
-  bool was_ready_ = false;
+  std::function<void(Serving)> watcher_;
+  // What the watcher was told last.
+  std::optional<Serving> watched_;
 
   ThreadPool wakers_;
   std::jthread ticker_;

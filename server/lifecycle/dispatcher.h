@@ -26,6 +26,8 @@ struct DispatcherOptions {
   scheduler::Targets targets;
   int scale_window_seconds = 300;
   Timeouts timeouts;
+  // The names of the pools without whose workers the router is not healthy.
+  std::vector<std::string> health_pools;
 };
 
 // All of a router's requests and workers, as a state machine: events and their times go in, and

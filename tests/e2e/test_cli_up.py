@@ -7,14 +7,17 @@ import resource
 import signal
 import time
 import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
+import grpc
 import pytest
 
 from support.answers import frozen
 from support.checkpoints import write_tiny_llama
 from support.cluster import FREE_PORTS
-from support.process import BINARY, SHORT_TIMEOUT, run, timeouts, wait_for
+from support.process import BINARY, SHORT_TIMEOUT, TIMEOUT, run, timeouts, wait_for
 
 
 def process_field(pid, name):
@@ -147,6 +150,36 @@ def test_a_pause_of_the_whole_machine_restarts_nothing(start, tiny_llama):
         time.sleep(0.2)
     assert chat(up) == before
     assert children(up) == started
+
+
+def health(up):
+    """The status of GET /health and its message, and whether gRPC's health service agrees."""
+    connection = HTTPConnection(up.ready["http"], timeout=TIMEOUT)
+    with closing(connection), grpc.insecure_channel(up.ready["grpc"]) as channel:
+        connection.request("GET", "/health")
+        reply = connection.getresponse()
+        # An empty request asks about the whole server. The reply's field 1 is 1 for SERVING.
+        serving = channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
+        return reply.status, json.load(reply).get("error", {}).get("message"), serving
+
+
+def test_health_fails_while_a_worker_cannot_come_back(start, tmp_path):
+    config = write_tiny_llama(tmp_path) / "config.json"
+    up = start("up", "--model", tmp_path, *FREE_PORTS)
+    before, original = chat(up), config.read_text()
+    assert health(up) == (200, None, True)
+    config.write_text(json.dumps(json.loads(original) | {"rms_norm_eps": 0.01}))
+    [victim] = [worker["pid"] for worker in status(up)["workers"] if worker["pool"] == "decode"]
+    os.kill(victim, signal.SIGKILL)
+    wait_for(lambda: re.search("restarting a decode worker .*config", up.stderr), "a refusal")
+    assert health(up) == (503, "the decode pool has no worker", False)
+    config.write_text(original)
+    wait_for(lambda: health(up) == (200, None, True), "the worker to be back")
+    assert chat(up) == before
+
+
+def test_health_does_not_depend_on_a_pool_that_up_does_not_run(start, tiny_llama):
+    assert health(start("up", "--model", tiny_llama, "--decode", 0, *FREE_PORTS))[0] == 200
 
 
 def test_a_failing_restart_is_tried_again_until_it_works(start, tmp_path):

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count, takewhile
 
-import pytest
-
 from support.answers import (
     ONE_THREAD,
     ask,
@@ -19,8 +17,8 @@ from support.answers import (
     random_request,
     rank_metric,
 )
-from support.process import SHORT_TIMEOUT, timeouts, wait_for
-from support.soak import resident_mb, soak
+from support.process import timeouts, wait_for
+from support.soak import resident_mb
 
 REQUESTS = [random_request(seed, max_tokens=30) for seed in range(6)]
 
@@ -92,12 +90,3 @@ def test_a_client_that_does_not_read_holds_no_pages_and_delays_nobody(start_clus
         reply = slow.makefile("rb").read()
     assert b'"finish_reason":"length"' in reply
     assert b"data: [DONE]" in reply
-
-
-# With seed 13, the first three faults are a kill, a freeze and a cut that both end in an eviction.
-@pytest.mark.parametrize(
-    ("faults", "streams", "seed"), [(3, 50, 13), pytest.param(6, 150, 0, marks=pytest.mark.long)]
-)
-def test_a_short_soak(faults, streams, seed):
-    env = timeouts(worker_heartbeat=SHORT_TIMEOUT, kv_transfer=20)
-    assert soak(faults, streams, seed, env).migrations > 0

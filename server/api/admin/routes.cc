@@ -59,7 +59,10 @@ void AddAdminRoutes(const Cluster& cluster, Metrics& metrics,
                  return Immediate(page());
                });
   };
-  add("/health", [] { return JsonResponse({{"status", "alive"}}); });
+  add("/health", [&cluster] {
+    const absl::Status health = cluster.CheckHealth();
+    return health.ok() ? JsonResponse({{"status", "alive"}}) : ErrorResponse(health);
+  });
   add("/ready", [&cluster] {
     const absl::Status ready = cluster.CheckReady();
     return ready.ok() ? JsonResponse({{"status", "ready"}}) : ErrorResponse(ready);

@@ -50,15 +50,20 @@ class Call:
         )
         self._reply: HTTPResponse | None = None
 
-    def _read_chunk(self) -> bool:
+    def reply(self) -> HTTPResponse:
+        """Waits for the headers."""
         if self._reply is None:
             self._reply = self._connection.getresponse()
-            assert self._reply.status == 200, self._reply.read().decode()
+        return self._reply
+
+    def _read_chunk(self) -> bool:
+        reply = self.reply()
+        assert reply.status == 200, reply.read().decode()
         # A line that begins with a colon is a comment, such as a keep-alive.
         line = b":"
         while line.startswith(b":"):
-            line = self._reply.readline()
-            self._reply.readline()
+            line = reply.readline()
+            reply.readline()
         data = line.removeprefix(b"data: ").strip()
         if data == b"[DONE]":
             return False

@@ -1,101 +1,114 @@
-"""Streams that go on while workers on several hosts are killed, frozen and cut off."""
+"""Streams that go on while routers and workers are killed, frozen, cut off and drained."""
 
 import random
-import signal
+import shutil
+import tempfile
+import threading
 import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from support.answers import (
-    ONE_THREAD,
-    Answer,
-    Call,
-    ask_at_once,
-    await_idle,
-    frozen,
-    listed,
-    metric,
-    random_request,
-)
-from support.cluster import Cluster
+import numpy as np
+
+from support.answers import Call, ask_at_once, metric, random_request
+from support.checkpoints import edit_tensor
 from support.crowd import usage
-from support.network import TOKEN, Network
-from support.process import ROOT, Process, wait_for
+from support.network import Network
+from support.process import wait_for
+from support.soak_cluster import HOSTS, MODEL, Member, SoakCluster
+from support.soak_faults import Faults
 
-REQUESTS = [random_request(seed, max_tokens=20 + 5 * seed) for seed in range(24)]
-FLAGS = [*ONE_THREAD, "--mtp", 1, "--kv-memory", "8MiB", "--chunk-tokens", 64]
-# By host, after the router's. The first of each pool is never killed, so that a leak would show.
-POOLS = {1: "prefill", 2: "decode", 3: "prefill", 4: "decode"}
-FAULTS = ["kill", "freeze", "cut"]
-CLIENTS = 8
+REQUESTS = [random_request(seed, max_tokens=20 + 10 * seed) for seed in range(24)]
+CLIENTS = 12
+# A request has three tries, and a fault may cost it one. So the clients finish their streams after
+# every second fault, and that is also when the pages are counted.
+FAULTS_IN_A_ROUND = 2
+# How often each method of Faults is chosen.
+WEIGHTS = {
+    "kill_rank": 4,
+    "freeze_rank": 4,
+    "freeze_worker": 2,
+    "cut_host": 4,
+    "stop_step_thread": 1,
+    "drain_worker": 4,
+    "join_other_weights": 1,
+    "freeze_router": 2,
+    "cut_router": 1,
+    "drain_router": 2,
+}
+
+
+def draw_faults(count: int, seed: int) -> list[str]:
+    """The last thirtieth are SIGTERMs to all processes, which end even the lasting ones."""
+    last = count // 30
+    drawn = random.Random(seed).choices(list(WEIGHTS), list(WEIGHTS.values()), k=count - last)
+    return drawn + ["terminate_all"] * last
 
 
 @dataclass
 class Report:
     streams: int = 0
+    # Requests that a stopping router did not accept.
+    refused: int = 0
+    # By the lasting router, until the first SIGTERM to all processes.
     migrations: float = 0
-    # For each kill: the longest that a stream then waited for a token, in seconds.
-    pauses: list[float] = field(default_factory=list)
-    # Resident MB of the router and the two lasting workers, after each fault.
+    preemptions: float = 0
+    faults: Counter[str] = field(default_factory=Counter)
+    # For each kind of fault: the longest that a stream waited for a token, each time, in seconds.
+    pauses: dict[str, list[float]] = field(default_factory=dict)
+    # Resident MB of the lasting router, prefill worker and decode worker, after each round.
     memory: list[list[float]] = field(default_factory=list)
 
 
-def resident_mb(process: Process) -> float:
-    return usage(process, "VmRSS") / 1000
-
-
 class Soak:
-    def __init__(self, network: Network, cluster: Cluster, seed: int) -> None:
-        self._network, self._cluster = network, cluster
-        self._random = random.Random(seed)
-        self._workers = {host: self._start(host) for host in POOLS}
-        self._await_all()
-        self._expected = ask_at_once(cluster.http, REQUESTS)
+    def __init__(self, cluster: SoakCluster, faults: Faults, log: Callable[[str], None]) -> None:
+        self._cluster, self._faults, self._log = cluster, faults, log
+        cluster.heal()
+        self._expected = ask_at_once(cluster.routers[0].http, REQUESTS)
         self._report = Report()
+        self._lock = threading.Lock()
         self._longest_gap = 0.0
-        self._killed = 0.0
-        self._over = False
+        self._fault_began = 0.0
+        self._resting = False
+        self._clients: list[Future[None]] = []
 
-    def _start(self, host: int) -> Process:
-        with self._network.on(host):
-            return self._cluster.start_worker(
-                POOLS[host], "--metrics", f"{Network.address(host)}:0"
-            )
+    def _send(self, router: Member, index: int) -> Call | None:
+        """Returns None if the router is stopping, and has not accepted the request."""
+        try:
+            call = Call(router.http, REQUESTS[index])
+            if call.reply().status == 503 and router in self._faults.stopping:
+                assert b"shutting down" in call.reply().read()
+                call.hang_up()
+                return None
+        except ConnectionError:
+            if router not in self._faults.stopping:
+                raise
+            return None
+        return call
 
-    def _await_all(self) -> None:
-        for worker in self._workers.values():
-            wait_for(lambda w=worker: w.ready and listed(self._cluster, w), "a worker")  # type: ignore[misc]
-
-    def _stream(self, index: int) -> Answer:
-        call = Call(self._cluster.http, REQUESTS[index])
+    def _stream(self, router: Member, index: int) -> None:
+        call = self._send(router, index)
+        if call is None:
+            with self._lock:
+                self._report.refused += 1
+            time.sleep(0.1)
+            return
         while len(call.answer.tokens) < REQUESTS[index]["max_tokens"]:
             began = time.monotonic()
             call.read_to(len(call.answer.tokens) + 1)
-            self._longest_gap = max(self._longest_gap, time.monotonic() - max(began, self._killed))
-        return call.finish()
+            gap = time.monotonic() - max(began, self._fault_began)
+            self._longest_gap = max(self._longest_gap, gap)
+        assert call.finish() == self._expected[index]
+        with self._lock:
+            self._report.streams += 1
 
     def _client(self, seed: int) -> None:
         choices = random.Random(seed)
-        while not self._over:
-            index = choices.randrange(len(REQUESTS))
-            assert self._stream(index) == self._expected[index]
-            self._report.streams += 1
-
-    def _inject_fault(self, fault: str) -> None:
-        host = self._random.choice([3, 4] if fault == "kill" else list(POOLS))
-        worker = self._workers[host]
-        if fault == "kill":
-            self._killed, self._longest_gap = time.monotonic(), 0
-            worker.send_signal(signal.SIGKILL)
-            self._await_streams(2 * CLIENTS)
-            self._report.pauses.append(self._longest_gap)
-            self._workers[host] = self._start(host)
-            return
-        with frozen(worker) if fault == "freeze" else self._network.cut_off(host):
-            if self._random.random() < 0.5:
-                time.sleep(self._random.uniform(0.1, 2))
-            else:
-                wait_for(lambda: not listed(self._cluster, worker), "the router to drop it")
+        while not self._resting:
+            self._stream(choices.choice(self._cluster.routers), choices.randrange(len(REQUESTS)))
 
     def _await_streams(self, count: int) -> None:
         wanted = self._report.streams + count
@@ -108,39 +121,64 @@ class Soak:
 
         wait_for(done, "more streams to end")
 
-    def run(self, faults: int, streams: int) -> Report:
-        with ThreadPoolExecutor(CLIENTS) as pool:
-            self._clients: list[Future[None]] = [
-                pool.submit(self._client, n) for n in range(CLIENTS)
-            ]
-            try:
-                for done in range(faults):
-                    self._inject_fault(FAULTS[done % len(FAULTS)])
-                    self._await_all()
-                    due = streams * (done + 1) // faults - self._report.streams
-                    self._await_streams(max(due, 2 * CLIENTS))
-                    lasting = [self._cluster.router, self._workers[1], self._workers[2]]
-                    self._report.memory.append([resident_mb(each) for each in lasting])
-            finally:
-                self._over = True
+    def _inject(self, kind: str) -> None:
+        self._await_streams(CLIENTS // 2)
+        self._fault_began, self._longest_gap = time.monotonic(), 0
+        description = getattr(self._faults, kind)()
+        self._cluster.heal()
+        self._await_streams(CLIENTS // 2)
+        # A unit may have broken up only now, for a fault that had seemed to be over.
+        self._cluster.heal()
+        self._report.faults[kind] += 1
+        self._report.pauses.setdefault(kind, []).append(self._longest_gap)
+        self._log(f"{self._report.faults.total()}: {kind}: {description}")
+
+    def _round(self, pool: ThreadPoolExecutor, kinds: Sequence[str]) -> None:
+        self._resting = False
+        seed = CLIENTS * self._report.faults.total()
+        self._clients = [pool.submit(self._client, seed + n) for n in range(CLIENTS)]
+        try:
+            for kind in kinds:
+                self._inject(kind)
+        finally:
+            self._resting = True
         for client in self._clients:
             client.result()
-        await_idle(self._cluster)
-        self._report.migrations = metric(self._cluster.http, "request_migrations_total")
+        self._faults.stopping.clear()
+        self._cluster.heal()
+        self._cluster.await_idle()
+
+    def _measure_lasting_members(self) -> None:
+        lasting = [member.processes[0] for member in self._cluster.members if member.lasting]
+        self._report.memory.append([usage(process, "VmRSS") / 1000 for process in lasting])
+        router = self._cluster.routers[0].http
+        self._report.migrations = metric(router, "request_migrations_total")
+        self._report.preemptions = metric(router, "request_preemptions_total")
+
+    def run(self, pool: ThreadPoolExecutor, kinds: Sequence[str]) -> Report:
+        for first in range(0, len(kinds), FAULTS_IN_A_ROUND):
+            self._round(pool, kinds[first : first + FAULTS_IN_A_ROUND])
+            if not self._report.faults["terminate_all"]:
+                self._measure_lasting_members()
         return self._report
 
 
-def soak(faults: int, streams: int, seed: int, timeouts: dict[str, str]) -> Report:
+def soak(
+    kinds: Sequence[str], seed: int, timeouts: Mapping[str, str], log: Callable[[str], None] = print
+) -> Report:
     """Fails if a stream fails or differs from an undisturbed one, or if a page is left in use.
 
-    `timeouts` is the environment that sets the cluster's timeouts.
+    `kinds` are methods of Faults, and `timeouts` is the environment that sets the timeouts.
     """
-    model, join = ROOT / "tests/data/tiny-v3", ["--join", f"{Network.address(0)}:0"]
     with (
-        Network(1 + len(POOLS)) as network,
+        tempfile.TemporaryDirectory() as folder,
+        Network(HOSTS) as network,
         network.on(0),
-        Cluster(
-            model, prefill=0, decode=0, env=TOKEN | timeouts, router_flags=join, worker_flags=FLAGS
-        ) as cluster,
+        ThreadPoolExecutor(CLIENTS) as pool,
+        SoakCluster(network, timeouts) as cluster,
     ):
-        return Soak(network, cluster, seed).run(faults, streams)
+        other_weights = shutil.copytree(MODEL, Path(folder, "other"))
+        edit_tensor(
+            other_weights, "lm_head.weight", lambda data: np.put(data, 5000, data[5000] ^ 1)
+        )
+        return Soak(cluster, Faults(cluster, other_weights, seed), log).run(pool, kinds)
