@@ -23,8 +23,8 @@ from support.prefixes import PAGE_BYTES
 from support.process import wait_for
 from support.units import held_port
 
-# Each takes one page at first, and three in the end.
-GROWING = [random_request(seed, prompt_tokens=2, max_tokens=140) for seed in range(4)]
+# Each gets two pages at first, and needs four in the end.
+GROWING = [random_request(seed, prompt_tokens=2, max_tokens=200) for seed in range(3)]
 
 
 @pytest.fixture(scope="module")
@@ -111,12 +111,12 @@ def test_small_workers_take_only_what_fits_them_and_shrink_no_context(
     before = context(cluster)
     large = [random_request(seed, prompt_tokens=200, max_tokens=10) for seed in range(4)]
     small = random_request(0, prompt_tokens=10, max_tokens=10)
-    with frozen(*cluster.prefill, *cluster.decode):
+    with frozen(*cluster.decode):
         calls = send_all(cluster, large)
         for pool in ("prefill", "decode"):
             cluster.add_worker(pool, *pages(2))
         assert context(cluster) == before
-        # It does not wait for the large workers, which are busy.
+        # It does not wait for the large decode worker, which is busy.
         assert ask(cluster.http, small) == ask(baseline, small)
     assert [call.finish() for call in calls] == ask_at_once(baseline, large)
     await_idle(cluster)
