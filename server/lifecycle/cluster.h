@@ -3,7 +3,6 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -63,7 +62,6 @@ class Cluster {
   // From now on the cluster reports that it is not ready, though it serves what is submitted,
   // also on workers that are draining.
   void StopAccepting();
-  bool accepting() const { return accepting_; }
   // Ends all requests with ShuttingDown(), also those that are submitted later.
   void Shutdown();
   // Drops the postponed wake-ups of sinks, and waits for those that have begun.
@@ -127,7 +125,6 @@ class Cluster {
   const int max_queue_;
   const std::vector<std::string> health_pools_;
   const Metrics& metrics_;
-  std::atomic<bool> accepting_ = true;
 
   std::mutex index_mutex_;
   KvIndex kv_index_;
@@ -139,6 +136,7 @@ class Cluster {
   absl::flat_hash_map<RequestId, Recipient> recipients_;
   absl::flat_hash_map<WorkerKey, WorkerStream*> streams_;
   uint64_t last_key_ = 0;
+  bool accepting_ = true;
   bool shut_down_ = false;
   std::function<void(Serving)> watcher_;
   // What the watcher was told last.

@@ -49,7 +49,7 @@ def assert_goes_on_unchanged(cluster, call, baseline):
     assert (call.answer.tokens, call.answer.logprobs) == (expected.tokens, expected.logprobs)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_a_worker_whose_step_thread_is_stuck_exits_and_its_stream_moves(
     start_cluster, tiny_v3, baseline, ranks
 ):
