@@ -10,7 +10,7 @@ import grpc
 import pytest
 from tokenizers import Tokenizer
 
-from support.crowd import cap_memory, connect, reply_on
+from support.crowd import HEADERS, cap_memory, connect, http2_frames, reply_on, unread_grpc_call
 from support.formats import write_model
 from support.front_end import TINY_V3, ask, error_of, events
 from support.heavy_requests import (
@@ -87,9 +87,8 @@ def test_past_the_limit_the_largest_reply_is_refused_and_the_others_go_on(long_t
     assert "take over 512 MiB" in error_of(front_end.send(CHAT, too_large).getresponse(), 429)
     assert len(modest.read()) > 40 * MIB
 
-    # This one fits until gRPC's copy of it is counted.
     with pytest.raises(grpc.RpcError, match="take over 512 MiB") as caught:
-        LargeRequest("CreateChatCompletion", answer_of(300, n=32)).reply(front_end)
+        LargeRequest("CreateChatCompletion", too_large).reply(front_end)
     assert caught.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert_answers(front_end)
     assert growth() < 900 * MIB
@@ -109,6 +108,19 @@ def test_replies_that_are_not_read_give_way(long_tokens):
     *_, last = events(stream)
     assert "take over 512 MiB" in json.loads(last)["error"]["message"]
     assert growth() < 900 * MIB
+
+
+@pytest.mark.long
+def test_a_grpc_reply_that_is_not_read_gives_way(long_tokens):
+    front_end = long_tokens
+    request = chat_messages.ChatCompletionRequest(**answer_of(300, n=32)).SerializeToString()
+    opening = unread_grpc_call("/tandem.v1.ChatService/CreateChatCompletion", request)
+    with connect(front_end.grpc, opening) as unread:
+        assert HEADERS in http2_frames(unread)
+        reply = front_end.send(CHAT, answer_of(256, n=32)).getresponse()
+        assert (reply.status, len(reply.read()) > 256 * MIB) == (200, True)
+        # The router has let go of both.
+        wait_for(lambda: front_end.router.stderr.count(" ended: ") == 2, "the calls to end")
 
 
 def test_streams_that_are_not_read_cannot_fill_the_http_port(long_tokens):

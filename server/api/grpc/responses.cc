@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <utility>
 
 #include "server/json/json.h"
@@ -113,6 +114,40 @@ grpc::Slice FieldHeader(int field, size_t bytes) {
   return {header.data(), static_cast<size_t>(end - header.data())};
 }
 
+// Makes the slices from `begin` on the value of a field.
+void FrameSlices(int field, size_t begin, std::vector<grpc::Slice>& slices) {
+  size_t bytes = 0;
+  for (size_t i = begin; i < slices.size(); ++i) bytes += slices[i].size();
+  slices.insert(slices.begin() + begin, FieldHeader(field, bytes));
+}
+
+// Takes ownership of `text`, which gRPC then sends from where it lies.
+void AppendTextField(int field, std::string* text, std::vector<grpc::Slice>& slices) {
+  slices.push_back(FieldHeader(field, text->size()));
+  slices.emplace_back(
+      text->data(), text->size(), [](void* owner) { delete static_cast<std::string*>(owner); },
+      text);
+}
+
+// These move a choice's text to `slices`, as fields of the choice, without copying it.
+void DetachText(v1::Completion::Choice& choice, std::vector<grpc::Slice>& slices) {
+  AppendTextField(v1::Completion::Choice::kTextFieldNumber, choice.release_text(), slices);
+}
+
+void DetachText(v1::ChatCompletion::Choice& choice, std::vector<grpc::Slice>& slices) {
+  const std::unique_ptr<v1::ChatMessage> message(choice.release_message());
+  const size_t begin = slices.size();
+  if (message->has_content()) {
+    AppendTextField(v1::ChatMessage::kContentFieldNumber, message->release_content(), slices);
+  }
+  if (message->has_reasoning_content()) {
+    AppendTextField(v1::ChatMessage::kReasoningContentFieldNumber,
+                    message->release_reasoning_content(), slices);
+  }
+  slices.push_back(SerializeAfter({}, *message));
+  FrameSlices(v1::ChatCompletion::Choice::kMessageFieldNumber, begin, slices);
+}
+
 }  // namespace
 
 template <typename Response>
@@ -143,12 +178,16 @@ ResponseSerializer<Response>::ResponseSerializer(const Call& call, const ServedM
 
 template <typename Response>
 size_t ResponseSerializer<Response>::BeginChoice(ChoiceDelta delta) {
+  const size_t call_bytes =
+      delta.reply.bytes() - delta.reply.content.size() - delta.reply.reasoning.size();
   typename Response::Choice choice;
   FillChoice(delta, choice);
   logprobs_ = std::move(delta.logprobs);
   next_block_ = 0;
   choice_begin_ = slices_.size();
-  const size_t bytes = slices_.emplace_back(SerializeAfter({}, choice)).size();
+  DetachText(choice, slices_);
+  const size_t bytes = call_bytes + slices_.emplace_back(SerializeAfter({}, choice)).size();
+  logprobs_begin_ = slices_.size();
   if (!in_choice()) FrameChoice();
   return bytes;
 }
@@ -162,17 +201,12 @@ size_t ResponseSerializer<Response>::ContinueChoice() {
   return bytes;
 }
 
-// The choice's first slice has its text, and the others have its log-probabilities. Their lengths
-// are known only now.
+// The lengths of the choice and of its log-probabilities are known only now.
 template <typename Response>
 void ResponseSerializer<Response>::FrameChoice() {
-  const auto frame_from = [this](size_t begin, int field) {
-    size_t bytes = 0;
-    for (size_t i = begin; i < slices_.size(); ++i) bytes += slices_[i].size();
-    slices_.insert(slices_.begin() + begin, FieldHeader(field, bytes));
-  };
-  if (!logprobs_.empty()) frame_from(choice_begin_ + 1, Response::Choice::kLogprobsFieldNumber);
-  frame_from(choice_begin_, Response::kChoicesFieldNumber);
+  if (!logprobs_.empty())
+    FrameSlices(Response::Choice::kLogprobsFieldNumber, logprobs_begin_, slices_);
+  FrameSlices(Response::kChoicesFieldNumber, choice_begin_, slices_);
   logprobs_ = {};
 }
 

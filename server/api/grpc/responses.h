@@ -40,7 +40,8 @@ class ResponseSerializer {
 
   // Whether the latest choice has log-probabilities that are still to be serialized.
   bool in_choice() const { return next_block_ < logprobs_.blocks(); }
-  // Both return the number of bytes that they added. A choice may begin once the last has ended.
+  // Both return the number of bytes that they allocated. A choice may begin once the last has
+  // ended.
   size_t BeginChoice(ChoiceDelta delta);
   size_t ContinueChoice();
   grpc::ByteBuffer Finish(const Usage& usage);
@@ -50,8 +51,9 @@ class ResponseSerializer {
 
   const ServedModel& model_;
   std::vector<grpc::Slice> slices_;
-  // The index of the latest choice's first slice.
+  // Where the latest choice, and its log-probabilities, begin in `slices_`.
   size_t choice_begin_ = 0;
+  size_t logprobs_begin_ = 0;
   PackedLogprobs logprobs_;
   size_t next_block_ = 0;
 };

@@ -126,7 +126,7 @@ HEAVY_SCHEMA = ask(
     },
 )
 SCORED_CHAT = ask("Hi", n=128, max_tokens=400, logprobs=True, top_logprobs=20)
-SCORED_ECHO = {"n": 32, "max_tokens": 2, "echo": True, "logprobs": 5}
+SCORED_ECHO = {"n": 64, "max_tokens": 2, "echo": True, "logprobs": 5}
 LONG_TEXT = ask("Hi", n=64, max_tokens=30_000)
 # The router keeps the ids of a running answer, streamed or not, so that it can be moved.
 TEXT_IDS = 4 * 64 * 30_000
@@ -135,7 +135,7 @@ PROMPT = list(WORDS) * 6
 LARGE_REQUESTS = {
     "chat, n 128, 400 tokens, 20 top_logprobs": LargeRequest("/v1/chat/completions", SCORED_CHAT),
     "the same chat over gRPC": LargeRequest("CreateChatCompletion", SCORED_CHAT),
-    "echo of 4,200 tokens, n 32, 5 logprobs": LargeRequest(
+    "echo of 4,200 tokens, n 64, 5 logprobs": LargeRequest(
         "/v1/completions", SCORED_ECHO | {"prompt": PROMPT}
     ),
     "the same echo over gRPC": LargeRequest(
