@@ -22,16 +22,17 @@ Request = stubs("v1.chat")[0].ChatCompletionRequest
 def test_a_waiting_stream_gets_its_headers_at_once_and_a_refused_one_its_status():
     with FrontEnd("--max-queue", 2, decode=0, env=timeouts(keep_alive=3600)) as front_end:
         sse = front_end.send(CHAT, ask("Hi", stream=True)).getresponse()
-        assert (sse.status, sse.getheader("Content-Type")[:17]) == (200, "text/event-stream")
-        assert sse.getheader("X-Request-Id").startswith("chatcmpl-")
+        assert (sse.status, sse.headers["Content-Type"][:17]) == (200, "text/event-stream")
+        assert sse.headers["X-Request-Id"].startswith("chatcmpl-")
         rpc = front_end.start_rpc(STREAM, ask("Hi"))
         assert dict(rpc.initial_metadata())["x-request-id"].startswith("chatcmpl-")
 
-        for fields, status, code in [
+        refusals: list[tuple[dict[str, object], int, grpc.StatusCode]] = [
             ({"max_tokens": 10**6}, 400, grpc.StatusCode.INVALID_ARGUMENT),
             ({"model": "other"}, 404, grpc.StatusCode.NOT_FOUND),
             ({}, 429, grpc.StatusCode.RESOURCE_EXHAUSTED),
-        ]:
+        ]
+        for fields, status, code in refusals:
             message = front_end.refusal(CHAT, ask("Hi", stream=True, **fields), status)
             refused = front_end.start_rpc(STREAM, ask("Hi", **fields))
             assert (refused.code(), refused.details()) == (code, message)

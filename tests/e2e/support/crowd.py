@@ -5,7 +5,7 @@ import os
 import resource
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -57,7 +57,7 @@ def unread_grpc_call(method: str, message: bytes | None) -> bytes:
     return opening + http2_frame(DATA, END_STREAM, 1, b"\0" + len(message).to_bytes(4) + message)
 
 
-def http2_frames(connection: socket.socket) -> Iterator[int]:
+def http2_frames(connection: socket.socket) -> Generator[int, None, None]:
     """The kind of each frame that arrives. It acknowledges settings and pings."""
     with connection.makefile("rb") as file:
         while header := file.read(9):

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,9 @@ class BulkWorkers(MockWorkers):
         self.together = 1
         self._sequences: dict[int, Any] = {}
         self._endings: list[dict[str, Any]] = []
+        # Scoring a prompt takes a real worker far longer than it takes the router to read the
+        # scores. So the next prompt is scored only once the router has answered with a Start.
+        self._scoring = threading.Semaphore()
         super().__init__(front_end)
 
     def _answer(self, message: Any) -> Iterator[dict[str, Any]]:
@@ -45,10 +49,13 @@ class BulkWorkers(MockWorkers):
             self._sequences[attempt] = sequence
             output = self._output(attempt, 0, 1)
             if sequence.score_prompt:
+                assert self._scoring.acquire(timeout=TIMEOUT)
                 output.prompt_logprobs.extend([output.logprobs[0]] * (len(sequence.tokens) - 1))
             yield from ({"tokens": {"outputs": [output]}}, {"done": {"attempt": attempt}})
         elif message.HasField("start"):
             attempt = message.start.attempt
+            if self._sequences[attempt].score_prompt:
+                self._scoring.release()
             last = self._sequences[attempt].max_tokens - 1
             for begin in range(1, last, STEP_TOKENS):
                 output = self._output(attempt, begin, min(begin + STEP_TOKENS, last))
