@@ -14,7 +14,7 @@ from support.process import ROOT, TIMEOUT, Process, wait_for
 
 MODEL = ROOT / "tests/data/tiny-v3"
 HOSTS = 7
-WORKER_FLAGS = (*ONE_THREAD, "--mtp", 1, "--kv-memory", "2MiB", "--chunk-tokens", 64)
+WORKER_FLAGS = (*ONE_THREAD, "--mtp", 1, "--kv-memory", "4MiB", "--chunk-tokens", 64)
 REBALANCING = ("--redundant-experts", 4, "--rebalance-steps", 200, "--ranks-per-node", 1)
 
 
@@ -51,8 +51,8 @@ class SoakCluster:
             Member("decode", [3], lasting=True),
             Member("prefill", [4, 5], REBALANCING),
             Member("decode", [4, 5, 6], REBALANCING),
-            # Most requests do not fit this worker, or outgrow it.
-            Member("decode", [6], ("--kv-memory", "128KiB")),
+            # This worker holds 256 tokens, so about half of the requests do not fit it.
+            Member("decode", [6], ("--kv-memory", "700KiB")),
         ]
         self.members = self.routers + self.workers
 
