@@ -15,6 +15,7 @@ absl::StatusOr<StopSignals> StopSignals::Catch() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, kDrainSignal);
   transport::Descriptor fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!fd.valid()) return Internal("cannot catch signals: {}", ErrnoText(errno));
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -26,7 +27,8 @@ std::optional<int> StopSignals::Wait(absl::Duration timeout) {
   AwaitReadable({fd()}, timeout);
   signalfd_siginfo info;
   if (read(fd(), &info, sizeof info) != sizeof info) return std::nullopt;
-  return info.ssi_signo;
+  if (info.ssi_signo == SIGINT || (info.ssi_signo == SIGTERM && ++sigterms_ > 1)) return SIGINT;
+  return std::exchange(draining_, true) ? std::nullopt : std::optional(SIGTERM);
 }
 
 }  // namespace tandem::cli

@@ -100,10 +100,11 @@ absl::Status ServeUntilStopped(const Settings& settings, const RouterAddresses& 
   absl::Status status = supervisor.RunUntil([] { return false; });
   if (supervisor.signal() == SIGTERM) {
     // The workers keep running until the router has finished its open requests.
-    router.Stop(SIGTERM);
+    router.Stop(kDrainSignal);
     const absl::Status drained = supervisor.RunUntil([&] { return !router.running(); });
     // Prefill workers may still have pages to write to the disk cache.
-    if (drained.ok() && settings.worker.cache.disk) supervisor.StopAll(SIGTERM, absl::Seconds(30));
+    if (drained.ok() && settings.worker.cache.disk)
+      supervisor.StopAll(kDrainSignal, absl::Seconds(30));
     status.Update(drained);
   }
   return status;

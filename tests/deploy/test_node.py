@@ -1,12 +1,16 @@
 """tandem-node, which runs a machine's ranks."""
 
+import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
 from programs import DEPLOY, attempt, call
 
+from support.answers import Call, ask, frozen, random_request
+from support.cluster import Cluster
 from support.front_end import TINY_V3
 from support.process import Process, wait_for
 from support.units import held_port
@@ -63,3 +67,22 @@ def test_no_rank_outlives_it(prefix, number, status):
         assert len(ranks) == 2
         assert node.stop(number) == status
         wait_for(lambda: not any(map(command_line, ranks)), "the ranks to end")
+
+
+def test_sigterm_to_the_node_and_to_its_rank_loses_no_request(prefix):
+    request = random_request(1, prompt_tokens=20, max_tokens=100)
+    with Cluster(TINY_V3, decode=0) as cluster:
+        flags = ["decode", "--model", TINY_V3, "--router", cluster.join]
+        with Process(0, 1, "127.0.0.1:0", *flags, program=prefix / "bin/tandem-node") as node:
+            expected = ask(cluster.http, request)
+            [rank] = [each["pid"] for each in cluster.workers() if each["pool"] == "decode"]
+            with frozen(cluster.prefill[0]):
+                call = Call(cluster.http, request)
+                assert call.reply().status == 200
+                os.kill(rank, signal.SIGTERM)
+                wait_for(lambda: "is draining" in cluster.router.stderr, "the drain")
+                node.send_signal(signal.SIGTERM)
+                time.sleep(0.3)
+                assert command_line(rank)
+            assert call.finish() == expected
+            assert node.wait() == 0

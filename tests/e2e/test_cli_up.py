@@ -14,7 +14,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from support.answers import frozen
+from support.answers import Call, ask, frozen, random_request
 from support.checkpoints import write_tiny_llama
 from support.cluster import FREE_PORTS
 from support.process import BINARY, SHORT_TIMEOUT, TIMEOUT, run, timeouts, wait_for
@@ -206,6 +206,30 @@ def test_a_killed_supervisor_leaves_no_orphans(up):
     assert len(started) == 3
     up.kill()
     wait_for(lambda: not any(map(alive, started)), "the children to end")
+
+
+def test_sigterm_to_up_and_to_its_children_at_once_loses_no_request(up):
+    request = random_request(1, prompt_tokens=20, max_tokens=300)
+    expected, workers = ask(up.ready["http"], request), worker_pids(up)
+    [router] = children(up) - workers
+    with frozen(*workers):
+        call = Call(up.ready["http"], request)
+        assert call.reply().status == 200
+        os.kill(router, signal.SIGTERM)
+        wait_for(lambda: "draining 1 open request" in up.stderr, "the drain")
+        for pid in (up.pid, *workers):
+            os.kill(pid, signal.SIGTERM)
+        time.sleep(0.2)
+    assert call.finish() == expected
+    assert up.wait() == 0
+
+
+def test_a_second_sigterm_stops_a_drain(start, tiny_llama):
+    router = start("router", "--model", tiny_llama, *FREE_PORTS)
+    assert Call(router.ready["http"], random_request(1)).reply().status == 200
+    router.send_signal(signal.SIGTERM)
+    wait_for(lambda: "draining 1 open request" in router.stderr, "the drain")
+    assert router.stop() == 0
 
 
 def test_sigterm_lets_an_open_request_finish(start, tiny_llama):
