@@ -17,6 +17,7 @@ namespace {
 constexpr std::chrono::milliseconds kMaxHeartbeatPeriod{200};
 constexpr std::chrono::milliseconds kMinBackoff{50};
 constexpr std::chrono::milliseconds kMaxBackoff{1000};
+constexpr std::chrono::seconds kPauseAfterRefusal{3};
 constexpr std::chrono::seconds kCloseTimeout{2};
 
 }  // namespace
@@ -159,8 +160,13 @@ void RouterClient::Run(const std::stop_token& stop) {
     changed_.notify_all();
     if (stop.stop_requested()) return;
     if (absl::IsFailedPrecondition(end) || absl::IsUnauthenticated(end)) {
-      return events_.refused(
+      lock.unlock();
+      events_.refused(
           Annotate(end, fmt::format("the router at {} refused this worker", address_.ToString())));
+      lock.lock();
+      // The router may be restarted with the worker's model or token.
+      changed_.wait_for(lock, stop, kPauseAfterRefusal, [] { return false; });
+      continue;
     }
     if (was_joined) backoff = kMinBackoff;
     // Log one line for each outage, and one more if its cause turns out to be TLS.

@@ -22,7 +22,7 @@ struct RouterEvents {
   std::function<void(const std::shared_ptr<Outbox>&)> joined;
   std::function<void(const std::shared_ptr<Outbox>&, cluster::RouterMessage)> received;
   std::function<void(const std::shared_ptr<Outbox>&)> left;
-  // The router will never let this worker in, and is not dialled again.
+  // A router does not let this worker in. A RouterSet calls it only if no other router does either.
   std::function<void(const absl::Status&)> refused;
   // Returns the load that a heartbeat reports.
   std::function<Load()> load;

@@ -15,9 +15,32 @@ RouterSet::RouterSet(std::vector<Address> names, Dialer dialer, cluster::Hello h
     : names_(std::move(names)),
       dialer_(std::move(dialer)),
       hello_(std::move(hello)),
-      events_(std::move(events)),
+      events_(WithRefusalPolicy(std::move(events))),
       timeouts_(timeouts),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+RouterEvents RouterSet::WithRefusalPolicy(RouterEvents events) {
+  events.joined = [this, joined = std::move(events.joined)](const auto& router) {
+    joined(router);
+    const std::lock_guard lock(mutex_);
+    refusals_.OnJoined();
+  };
+  events.left = [this, left = std::move(events.left)](const auto& router) {
+    left(router);
+    const std::lock_guard lock(mutex_);
+    refusals_.OnLeft();
+  };
+  events.refused = [this, refused = std::move(events.refused)](const absl::Status& reason) {
+    std::unique_lock lock(mutex_);
+    if (refusals_.IsFatal(std::chrono::steady_clock::now())) {
+      lock.unlock();
+      refused(reason);
+    } else if (logged_refusals_.emplace(Message(reason)).second) {
+      spdlog::warn("{}; the worker goes on with its other routers", Message(reason));
+    }
+  };
+  return events;
+}
 
 void RouterSet::Run(const std::stop_token& stop) {
   Refresh(/*warn=*/true);
@@ -31,6 +54,11 @@ void RouterSet::Refresh(bool warn) {
     const auto addresses = transport::Resolve(name);
     if (addresses.ok()) {
       current.insert(current.end(), addresses->begin(), addresses->end());
+      {
+        // Each other name stands for at least one more address.
+        const std::lock_guard lock(mutex_);
+        refusals_.SetAddresses(static_cast<int>(addresses->size() + names_.size() - 1));
+      }
       for (const Address& address : *addresses) {
         if (std::ranges::count(clients_, address, &RouterClient::address) > 0) continue;
         clients_.emplace_back(address, dialer_.Named(name.host), hello_, events_, shares_,

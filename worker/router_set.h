@@ -1,11 +1,15 @@
 #pragma once
 
 #include <list>
+#include <mutex>
+#include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "base/address.h"
 #include "base/timeouts.h"
+#include "worker/refusal_policy.h"
 #include "worker/router_client.h"
 
 namespace tandem::worker {
@@ -18,6 +22,8 @@ class RouterSet {
             const Timeouts& timeouts);
 
  private:
+  // Returns `events` with only the fatal refusals.
+  RouterEvents WithRefusalPolicy(RouterEvents events);
   void Run(const std::stop_token& stop);
   // `warn` says whether to log a name that has no address.
   void Refresh(bool warn);
@@ -28,6 +34,10 @@ class RouterSet {
   const RouterEvents events_;
   const Timeouts timeouts_;
   TimeShares shares_;
+  // Guards the next two.
+  std::mutex mutex_;
+  RefusalPolicy refusals_;
+  std::set<std::string> logged_refusals_;
   std::list<RouterClient> clients_;
   std::jthread thread_;
 };

@@ -164,3 +164,34 @@ def test_the_ranks_of_a_unit_must_have_one_model(start, tiny_v3, copy, edit, wor
         unit = ("--ranks", 2, "--leader", leader, "--router", "127.0.0.1:1", *ONE_THREAD)
         start("decode", "--model", tiny_v3, "--rank", 0, *unit)
         assert words in only_error(run("decode", "--model", edited, "--rank", 1, *unit))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_router_with_another_model_takes_no_worker_from_the_others(start, tiny_v3, copy, ranks):
+    other = copy("other")
+    swap_two_tokens(other)
+    good, bad = (start("router", "--model", model, *FREE_PORTS) for model in (tiny_v3, other))
+    flags = [
+        "--model",
+        tiny_v3,
+        *ONE_THREAD,
+        "--router",
+        f"{bad.ready['join']},{good.ready['join']}",
+    ]
+    with held_port() as leader:
+        unit = ["--ranks", ranks, "--leader", leader] if ranks > 1 else []
+        workers = [start("decode", *flags, *unit, "--rank", rank) for rank in range(ranks)]
+        workers.append(start("prefill", *flags))
+        # The second refusal comes after the time that a worker gives the other routers.
+        wait_for(lambda: bad.stderr.count("is refused") >= 4, "each worker's second refusal")
+        assert len(ask(good.ready["http"], random_request(1, max_tokens=8)).tokens) == 8
+        assert all(worker.running for worker in workers)
+        assert workers[0].stderr.count("goes on with its other routers") == 1
+
+
+def test_a_worker_that_all_routers_refuse_exits(start, tiny_v3, copy):
+    other = copy("other")
+    swap_two_tokens(other)
+    joins = [start("router", "--model", other, *FREE_PORTS).ready["join"] for _ in range(2)]
+    result = run("decode", "--model", tiny_v3, "--router", ",".join(joins))
+    assert "the digest of its tokenizer" in only_error(result)
