@@ -19,6 +19,9 @@ struct Timeouts {
   Duration rank_heartbeat = std::chrono::seconds(5);
   // A request fails when a pool that it needs has been empty for this long.
   Duration empty_pool = std::chrono::seconds(30);
+  // A pool's largest worker still sets the context for this long after it has left. That is longer
+  // than a large model takes to load.
+  Duration large_worker = std::chrono::minutes(30);
   // A router avoids a worker for this long after the worker has failed a request.
   Duration circuit_breaker = std::chrono::seconds(10);
   // A router sends a keep-alive on a client's stream that has been silent for this long.

@@ -101,7 +101,8 @@ class DecodeService final : public worker::Service {
                                                            context_.engine.info()));
     auto request = std::make_shared<DecodeRequest>(id, std::move(sequence));
     RETURN_IF_ERROR(worker::CheckFits(request->final_length, pool_));
-    RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar()));
+    RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar(),
+                                      message.sequence().cache_owner()));
     if (const engine::Drafter* drafter = context_.engine.drafter()) {
       request->AllowDrafts(*drafter, worker::MaxDrafts(context_.options));
     }

@@ -149,7 +149,8 @@ class PrefillService final : public worker::Service {
       }
     }
     request->reserved_tokens = std::min(request->NextLength(), pool_.total() * kPageTokens);
-    RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar()));
+    RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar(),
+                                      message.sequence().cache_owner()));
     requests_.PushBack(std::move(request));
     return absl::OkStatus();
   }
@@ -203,9 +204,14 @@ class PrefillService final : public worker::Service {
       request->target.reset();
       return EndIfDone(*request);
     }
+    if (absl::IsCancelled(status)) {
+      // The receiver has withdrawn its pages. Either the router has cancelled the attempt and
+      // ignores this, or decode has preempted it, which costs no try whichever worker reports it
+      // first.
+      Remove(id);
+      return id.SendFailed(cluster::Failed::CAUSE_PREEMPTED, Message(status));
+    }
     End(*request, Annotate(status, "cannot send KV"));
-    // A receiver that refuses the pages has only heard of a cancellation before this worker.
-    if (absl::IsCancelled(status)) return;
     context_.metrics.CountFailedTransfer();
     spdlog::warn("cannot send KV: {}", Message(status));
   }

@@ -52,6 +52,7 @@ constexpr TimeoutField kTimeoutFields[] = {
     {"step-progress", &Timeouts::step_progress},
     {"rank-heartbeat", &Timeouts::rank_heartbeat},
     {"empty-pool", &Timeouts::empty_pool},
+    {"large-worker", &Timeouts::large_worker},
     {"circuit-breaker", &Timeouts::circuit_breaker},
     {"keep-alive", &Timeouts::keep_alive},
     {"connect", &Timeouts::connect},

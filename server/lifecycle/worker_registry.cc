@@ -122,7 +122,7 @@ void WorkerRegistry::Tick(Time now) {
   for (const cluster::Pool pool : kPools) {
     Capacity& capacity = capacities_[IndexOf(pool)];
     const int largest = LargestContext(pool);
-    if (largest >= capacity.context || now - capacity.last_seen >= timeouts_.empty_pool) {
+    if (largest >= capacity.context || now - capacity.last_seen >= timeouts_.large_worker) {
       capacity = {largest, now};
     }
   }

@@ -73,7 +73,7 @@ class WorkerRegistry {
   const ModelPin& model() const { return model_; }
 
   // The longest sequence that the model, the router and the largest worker of each pool allow. When
-  // that worker drains or leaves, it still counts for Timeouts::empty_pool, so a restart changes
+  // that worker drains or leaves, it still counts for Timeouts::large_worker, so a restart changes
   // nothing. A pool without a worker sets no limit.
   int Context() const;
   // Whether both pools have a part in Context.

@@ -222,11 +222,11 @@ class ManyAnswers : public ::testing::Test {
   }
 
   // Asks for the first mask, and does not wait for it.
-  Sequence Ask(const std::string& grammar) {
+  Sequence Ask(const std::string& grammar, std::string_view owner = {}) {
     Sequence sequence{.tokens = {0}, .prompt_length = 1, .stop_tokens = {words_.stop()}};
     sequence.matcher = std::make_shared<GrammarMatcher>(
         GrammarMatcher::Options{words_.size(), 0, sequence.stop_tokens, true});
-    EXPECT_TRUE(manager_->Prepare(sequence, grammar).ok());
+    EXPECT_TRUE(manager_->Prepare(sequence, grammar, owner).ok());
     EXPECT_TRUE(sequence.UpdateMask().ok());
     return sequence;
   }
@@ -296,6 +296,20 @@ TEST_F(ManyAnswers, AGrammarIsCompiledOnceForAllChoicesAndThenCached) {
   manager_->StartStep();
   EXPECT_TRUE(Ask(grammar).ready());
   EXPECT_EQ(WorkOfAllCompilations(), once.used());
+}
+
+TEST_F(ManyAnswers, AnotherOwnersEqualGrammarSavesNoWork) {
+  Open();
+  const auto work_of = [&](std::string_view owner) {
+    const int64_t before = WorkOfAllCompilations();
+    Sequence sequence = Ask(ManyKeys(20), owner);
+    Await(sequence);
+    return WorkOfAllCompilations() - before;
+  };
+  const int64_t first = work_of("name:a");
+  EXPECT_GT(first, 0);
+  EXPECT_EQ(work_of("name:b"), first);
+  EXPECT_EQ(work_of("name:a"), 0);
 }
 
 TEST_F(ManyAnswers, TheCacheKeepsTheLatestGrammarsThatFit) {

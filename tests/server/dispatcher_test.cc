@@ -431,6 +431,8 @@ TEST_F(Lifecycle, ALargeRequestWaitsForAnAbsentLargeWorkerAndHoldsUpNoSmallOne) 
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 10);
   Pass(30s, {kPrefill, kDecodeB});
   EXPECT_THAT(Error(absl::StatusCode::kUnavailable), HasSubstr("no worker with enough KV memory"));
+  EXPECT_EQ(dispatcher.registry().Context(), 1000);
+  Pass(30min, {kPrefill, kDecodeB});
   EXPECT_EQ(dispatcher.registry().Context(), 128);
 }
 

@@ -154,6 +154,20 @@ TEST_F(WorkerPair, ASynchronousStepIsFinishedAtOnceAndWastesNoToken) {
   EXPECT_EQ(decoded().placeholders, 0);
 }
 
+// Its report may reach the router before decode's own, and must then cost the request no try.
+TEST_F(WorkerPair, PrefillReportsPagesThatDecodeHasWithdrawnAsAPreemption) {
+  Start({});
+  const uint64_t attempt = Submit(Repeating(7, 10, 20));
+  StepDecode();
+  decode_stream_->to_worker.emplace_back().mutable_cancel()->set_attempt(attempt);
+  StepDecode();
+  StepPrefill();
+  SendAllKv();
+  prefill_->RunOnce();
+  ASSERT_FALSE(prefill_stream_->to_router.empty());
+  EXPECT_EQ(prefill_stream_->to_router.back().failed().cause(), cluster::Failed::CAUSE_PREEMPTED);
+}
+
 TEST_F(WorkerPair, StepsOverlapAndNoneIsLaunchedPastMaxTokens) {
   Start({.asynchronous = true});
   const uint64_t attempt = Submit(Repeating(7, 100, 40));

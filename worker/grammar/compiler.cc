@@ -15,7 +15,7 @@ namespace {
 // XGrammar has one switch and one size for two caches. A third of the size is for the cache of
 // rules, which is wanted. The cache of whole grammars is not: it keeps a cancelled compilation as
 // that grammar's result, and does not count its keys. So each compilation gets a key of its own,
-// and XGrammar's compiler is replaced once it may hold kMaxRetainedBytes of grammars.
+// and XGrammar's compilers are replaced once they may hold kMaxRetainedBytes of grammars.
 constexpr int64_t kXGrammarCacheBytes = int64_t{192} << 20;
 constexpr size_t kMaxRetainedBytes = size_t{64} << 20;
 constexpr size_t kBytesPerKey = 1024;
@@ -31,7 +31,15 @@ xgrammar::TokenizerInfo ReadVocabulary(const cluster::Vocabulary& vocabulary, in
   return {tokens, xgrammar::VocabType::RAW, vocab_size, std::vector<int32_t>()};
 }
 
+std::string OwnerLineOf(const std::string& grammar) {
+  return grammar.starts_with('#') ? grammar.substr(0, grammar.find('\n')) : "";
+}
+
 }  // namespace
+
+std::string OwnedGrammar(std::string_view owner, const std::string& grammar) {
+  return owner.empty() ? grammar : fmt::format("# {}\n{}", owner, grammar);
+}
 
 GrammarCompiler::GrammarCompiler(cluster::Vocabulary vocabulary, int vocab_size)
     : vocabulary_(std::move(vocabulary)), vocab_size_(vocab_size) {}
@@ -50,12 +58,16 @@ absl::StatusOr<CompiledGrammar> GrammarCompiler::Compile(const std::string& gram
     tokenizer_ =
         std::make_unique<xgrammar::TokenizerInfo>(ReadVocabulary(vocabulary_, vocab_size_));
   }
-  if (compiler_ == nullptr || retained_bytes_ > kMaxRetainedBytes) {
-    compiler_ = std::make_shared<xgrammar::GrammarCompiler>(
-        *tokenizer_, /*max_threads=*/1, /*cache_enabled=*/true, kXGrammarCacheBytes);
+  if (retained_bytes_ > kMaxRetainedBytes) {
+    compilers_.clear();
     retained_bytes_ = 0;
   }
-  const std::shared_ptr<xgrammar::GrammarCompiler> compiler = compiler_;
+  std::shared_ptr<xgrammar::GrammarCompiler>& of_owner = compilers_[OwnerLineOf(grammar)];
+  if (of_owner == nullptr) {
+    of_owner = std::make_shared<xgrammar::GrammarCompiler>(
+        *tokenizer_, /*max_threads=*/1, /*cache_enabled=*/true, kXGrammarCacheBytes);
+  }
+  const std::shared_ptr<xgrammar::GrammarCompiler> compiler = of_owner;
   const std::string key = fmt::format("{}\n# {}\n", grammar, ++compilations_);
   retained_bytes_ += key.size() + kBytesPerKey;
   lock.unlock();

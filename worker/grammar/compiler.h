@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "base/status.h"
 #include "tandem/cluster/worker.pb.h"
@@ -22,8 +24,11 @@ struct CompiledGrammar {
   size_t bytes = 0;
 };
 
-// Compiles grammars for one vocabulary. Rules that recent grammars had too, such as that of a
-// string, are not compiled again. Thread-safe.
+// Puts the owner into a comment on the first line, so that owners' equal grammars differ.
+std::string OwnedGrammar(std::string_view owner, const std::string& grammar);
+
+// Compiles grammars for one vocabulary. Rules that recent grammars of the same owner had too, such
+// as that of a string, are not compiled again. Thread-safe.
 class GrammarCompiler {
  public:
   // This is quick, since the first Compile sorts the vocabulary. `vocab_size` is the model's.
@@ -42,8 +47,9 @@ class GrammarCompiler {
 
   std::mutex mutex_;
   std::unique_ptr<xgrammar::TokenizerInfo> tokenizer_;
-  std::shared_ptr<xgrammar::GrammarCompiler> compiler_;
-  // What `compiler_` has been given, and so may still hold.
+  // By owner.
+  std::map<std::string, std::shared_ptr<xgrammar::GrammarCompiler>> compilers_;
+  // What `compilers_` have been given, and so may still hold.
   size_t retained_bytes_ = 0;
   uint64_t compilations_ = 0;
 };

@@ -29,10 +29,11 @@ void GrammarManager::SetVocabulary(const cluster::Vocabulary& vocabulary) {
   cache_bytes_ = 0;
 }
 
-absl::Status GrammarManager::Prepare(const Sequence& sequence, const std::string& grammar) {
+absl::Status GrammarManager::Prepare(const Sequence& sequence, const std::string& grammar,
+                                     std::string_view cache_owner) {
   if (grammar.empty()) return absl::OkStatus();
   if (compiler_ == nullptr) return InvalidArgument("a grammar came before the vocabulary");
-  sequence.matcher->SetGrammar(*this, grammar);
+  sequence.matcher->SetGrammar(*this, OwnedGrammar(cache_owner, grammar));
   return absl::OkStatus();
 }
 

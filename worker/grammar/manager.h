@@ -52,8 +52,10 @@ class GrammarManager {
   // The vocabulary applies to the sequences whose first mask is asked for after this call.
   void SetVocabulary(const cluster::Vocabulary& vocabulary);
 
-  // Gives the grammar, if there is one, to the sequence's matcher.
-  absl::Status Prepare(const Sequence& sequence, const std::string& grammar);
+  // Gives the grammar, if there is one, to the sequence's matcher. Different owners share no
+  // compiled work, since its absence would show in the time to the first token.
+  absl::Status Prepare(const Sequence& sequence, const std::string& grammar,
+                       std::string_view cache_owner = {});
 
   // Renews the allowance of work that the masks of one step share.
   void StartStep() { spare_work_ = limits_.work_per_step; }
