@@ -44,6 +44,10 @@ absl::StatusOr<ApiKeys> ApiKeys::Parse(std::string_view text) {
 
 absl::Status ApiKeys::Add(std::string_view item) {
   std::string owner;
+  // "alice: $UNSET" would otherwise become a key that anybody can guess.
+  if (item.ends_with(':') && OwnerOfName(item.substr(0, item.size() - 1)).ok()) {
+    return InvalidArgument("a key has a name and a colon, but no secret after them");
+  }
   if (const size_t end = item.find(kAfterName); end != std::string_view::npos) {
     ASSIGN_OR_RETURN(owner, OwnerOfName(item.substr(0, end)));
     item.remove_prefix(end + kAfterName.size());

@@ -94,12 +94,13 @@ absl::Status Tls::LoadAuthorities(const Options& options) {
   const std::filesystem::path& path = options.tls_cluster_ca;
   if (path.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto admitted, ReadPem("--tls-cluster-ca", path, ParseCertificates));
-  if (std::error_code error;
-      std::filesystem::equivalent(path, X509_get_default_cert_file(), error)) {
+  // A cluster has a few authorities, and any copy of a public bundle has over a hundred.
+  constexpr size_t kMaxClusterAuthorities = 32;
+  if (admitted.size() > kMaxClusterAuthorities) {
     return InvalidArgument(
-        "--tls-cluster-ca {}: these are the system's authorities, so anyone with a public "
-        "certificate could join; give them as --tls-ca, and only your own authority here",
-        path.string());
+        "--tls-cluster-ca {}: over {} certificates must be the system's authorities, so anyone "
+        "with a public certificate could join; give them as --tls-ca, and only your own here",
+        path.string(), kMaxClusterAuthorities);
   }
   AddAuthorities(admitted, server_authorities_);
   AddAuthorities(admitted, client_authorities_);

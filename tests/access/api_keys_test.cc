@@ -29,6 +29,8 @@ TEST(ApiKeys, AnySecretWithoutASpaceIsAKeyAsItStands) {
   for (int trial = 0; trial < 2000; ++trial) {
     std::string secret(1 + random() % 8, ' ');
     for (char& c : secret) c = kLetters[random() % kLetters.size()];
+    // That would be a name without a secret.
+    if (secret.ends_with(':') && OwnerOfName(secret.substr(0, secret.size() - 1)).ok()) continue;
     // White space around a comma is no part of a key, even after a colon.
     const ApiKeys keys = ApiKeys::Parse(secret + " , " + secret + " ").value();
     ASSERT_EQ(keys.size(), 1U);
@@ -52,9 +54,17 @@ TEST(ApiKeys, OnlyKeysOfOneNameShareAnOwner) {
 }
 
 TEST(ApiKeys, BadListsAreRefusedWithoutBeingQuoted) {
-  const std::vector<std::string> lists = {
-      ": hush",        "hush hush: x", "hush/: x",         "a: hush: x",
-      "a: hush, hush", "a: x,, hush",  "a: hush, b: hush", std::string(61, 'a') + "hush: x"};
+  const std::vector<std::string> lists = {"hush: ",
+                                          "hush:",
+                                          "hush: , b: x",
+                                          ": hush",
+                                          "hush hush: x",
+                                          "hush/: x",
+                                          "a: hush: x",
+                                          "a: hush, hush",
+                                          "a: x,, hush",
+                                          "a: hush, b: hush",
+                                          std::string(61, 'a') + "hush: x"};
   for (const std::string& list : lists) {
     const absl::Status status = ApiKeys::Parse(list).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << list;

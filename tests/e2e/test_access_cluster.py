@@ -1,5 +1,6 @@
 """Who may join a router or a unit, and the files and flags that decide it."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -132,9 +133,12 @@ def test_an_authority_that_is_only_trusted_admits_nobody(start_cluster, pki, tmp
         assert len(cluster.workers()) == 1
 
 
-def test_the_systems_authorities_cannot_be_admitted(pki):
-    flags = [*pki.router.flags, "--tls-cluster-ca", "/etc/ssl/certs/ca-certificates.crt"]
-    assert "the system's authorities" in only_error(run("router", *MODEL, *FREE_PORTS, *flags))
+def test_the_systems_authorities_cannot_be_admitted(pki, tmp_path):
+    system, with_own = Path("/etc/ssl/certs/ca-certificates.crt"), tmp_path / "bundle.pem"
+    with_own.write_text(system.read_text() + pki.root.cert.read_text())
+    for bundle in (system, with_own):
+        flags = [*pki.router.flags, "--tls-cluster-ca", bundle]
+        assert "the system's authorities" in only_error(run("router", *MODEL, *FREE_PORTS, *flags))
 
 
 def test_a_worker_gives_nothing_to_a_router_that_it_does_not_trust(start_cluster, pki):
