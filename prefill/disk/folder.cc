@@ -77,7 +77,14 @@ uint64_t CacheFolder::SettleLimit(std::optional<uint64_t> tally) const {
     if (recorded < given_limit_) RecordLimit(root_, *given_limit_).IgnoreError();
     return *given_limit_;
   }
-  if (recorded) return *recorded;
+  if (recorded) {
+    const uint64_t bytes = tally ? 0 : EvictDownTo(UINT64_MAX);
+    if (bytes <= *recorded) return *recorded;
+    // Entries were copied in, or written by a release that records no limit.
+    const uint64_t limit = LimitToKeep(bytes);
+    RecordLimit(root_, limit).IgnoreError();
+    return limit;
+  }
   if (tally && *tally <= default_limit_) return default_limit_;
   const uint64_t limit = LimitToKeep(EvictDownTo(UINT64_MAX));
   if (limit > default_limit_) RecordLimit(root_, limit).IgnoreError();

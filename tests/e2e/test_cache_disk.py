@@ -241,6 +241,17 @@ def test_workers_share_a_folder_within_its_limit(on_disk, plain, tmp_path):
     assert 0 < len(set(entries(tmp_path)) - set(foreign)) <= 12
 
 
+def test_a_worker_without_a_size_keeps_entries_that_were_added_past_the_recorded_limit(
+    on_disk, tmp_path
+):
+    assert on_disk("--disk-cache-size", "4MiB").prefill[0].stop() == 0
+    added = tmp_path / f"kv/tandem-kv-1/00/{0:064x}.kv"
+    added.parent.mkdir(exist_ok=True)
+    added.write_bytes(b"TANDEMKV".ljust(8 << 20, b"\0"))
+    assert on_disk().prefill[0].stop() == 0
+    assert added.exists()
+
+
 def test_a_worker_without_a_size_keeps_a_cache_that_was_made_larger(on_disk, tmp_path):
     # This is a cache of 20 GiB that records no limit. Its files are sparse.
     shard = tmp_path / "kv/tandem-kv-1/00"
