@@ -54,6 +54,7 @@ using Event = std::variant<ChoiceDelta, ResponseEnd, ResponseError>;
 struct ResponseOptions {
   bool stream = false;
   bool include_usage = false;
+  bool usage_in_every_chunk = false;
   bool logprobs = false;
 };
 

@@ -55,6 +55,8 @@ struct ChatInput {
   bool continue_final_message = false;
   // Either turns reasoning on or off. `thinking` wins.
   std::optional<bool> thinking;
+  // Whether `thinking` is dropped, and not refused, if the template has no switch for it.
+  bool thinking_is_hint = false;
   std::optional<std::string> reasoning_effort;
 };
 
@@ -137,6 +139,7 @@ struct GenerateRequest {
   bool echo = false;
   bool stream = false;
   bool include_usage = false;
+  bool usage_in_every_chunk = false;
 
   // Null if the request has raw prompts.
   const ChatInput* chat() const { return std::get_if<ChatInput>(&input); }

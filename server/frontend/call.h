@@ -58,6 +58,8 @@ class Call {
   void CountReaderBytes(size_t bytes) { shared_->outputs.CountReaderBytes(bytes); }
 
   const std::string& id() const { return shared_->id; }
+  // What has been generated so far, which may be ahead of the events that were taken.
+  Usage usage() const { return shared_->outputs.usage(); }
   uint32_t created() const { return shared_->created; }
   // Valid once the call is admitted.
   const ResponseOptions& options() const { return shared_->options; }

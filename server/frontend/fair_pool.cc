@@ -1,5 +1,6 @@
 #include "server/frontend/fair_pool.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <spdlog/spdlog.h>
 
@@ -14,6 +15,8 @@ namespace {
 // A job takes about this much memory however small its request is.
 constexpr size_t kMinJobBytes = size_t{4} << 10;
 constexpr int kMaxLargeJobs = 2;
+// Parsing a body of this size can take tens of megabytes.
+constexpr size_t kTrimAfterBytes = size_t{256} << 10;
 
 absl::Status RunWithoutExceptions(const FairPool::Job& job, const std::stop_token& stop) {
   try {
@@ -123,6 +126,10 @@ void FairPool::Work() {
     if (task->kind != kQuick) has_work_.notify_all();
     lock.unlock();
     task->job.done(status);
+    if (task->job.bytes < kTrimAfterBytes) continue;
+    // Each thread's arena would otherwise keep its peak, and the peaks would add up.
+    task.reset();
+    malloc_trim(0);
   }
 }
 

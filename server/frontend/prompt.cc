@@ -82,6 +82,7 @@ absl::StatusOr<TokenizedPrompt> TokenizeChat(GenerateRequest& request, const Ser
                                              std::optional<int> context,
                                              const std::stop_token& stop) {
   auto& chat = std::get<ChatInput>(request.input);
+  if (chat.thinking_is_hint && !model.dialect.switches_reasoning) chat.thinking.reset();
   ASSIGN_OR_RETURN(Json variables, TakeTemplateVariables(chat, request.tools, model.dialect));
   KeepAnswerMarkersInSystemText(model, variables["messages"]);
   ASSIGN_OR_RETURN(

@@ -86,6 +86,7 @@ absl::Status Service::Submit(const Reader& read, const std::string& cache_owner,
   request.cache_owner = cache_owner;
   call->options = {.stream = request.stream,
                    .include_usage = request.include_usage,
+                   .usage_in_every_chunk = request.usage_in_every_chunk,
                    .logprobs = request.sampling.logprobs};
   absl::StatusOr<PreparedRequest> result =
       PrepareRequest(std::move(request), model_, cluster_.Context(), call->id, stop);

@@ -10,9 +10,25 @@ namespace tandem::server {
 namespace {
 
 constexpr size_t kMaxTemplateKwargs = 1024;
+// For the JSON in kwargs, tools and arguments together. A value takes about 600 bytes on its way to
+// the template, and at least two tokens in a prompt.
+constexpr size_t kMaxTemplateValues = size_t{1} << 17;
+
+size_t CountValues(const Json& json) {
+  size_t count = 1;
+  if (!json.is_structured()) return count;
+  for (const Json& item : json) count += CountValues(item);
+  return count;
+}
+
+absl::Status CheckValues(size_t values, std::string_view field) {
+  if (values <= kMaxTemplateValues) return absl::OkStatus();
+  return InvalidArgument("{} takes the chat template's input past {} JSON values", field,
+                         kMaxTemplateValues);
+}
 
 // Text that is not a JSON object stays text, since a client sends back whatever the model wrote.
-// `values` counts the JSON values in all of a request's arguments.
+// `values` counts the JSON values for the template.
 Json ArgumentsVariable(std::string_view text, const text::Dialect& dialect, size_t& values) {
   if (text.empty()) text = "{}";
   if (!dialect.parsed_arguments) return text;
@@ -34,11 +50,8 @@ absl::StatusOr<Json> TakeMessageVariable(ChatMessage& message, const text::Diale
     const PastToolCall& call = message.tool_calls[i];
     Json function = {{"name", *call.name}};
     function["arguments"] = ArgumentsVariable(call.arguments, dialect, values);
-    if (values > kMaxJsonValues) {
-      return InvalidArgument(
-          "{}.tool_calls[{}].function.arguments takes the calls past {} JSON values", message.field,
-          i, kMaxJsonValues);
-    }
+    RETURN_IF_ERROR(
+        CheckValues(values, fmt::format("{}.tool_calls[{}].function.arguments", message.field, i)));
     variable["tool_calls"].push_back(
         {{"id", call.id}, {"type", "function"}, {"function", std::move(function)}});
   }
@@ -73,6 +86,8 @@ absl::StatusOr<Json> ReadKwargs(const ChatInput& chat) {
 
 absl::StatusOr<Json> TakeTemplateVariables(ChatInput& chat, const ToolOptions& tools,
                                            const text::Dialect& dialect) {
+  size_t values = chat.template_kwargs.value ? CountValues(*chat.template_kwargs.value) : 0;
+  RETURN_IF_ERROR(CheckValues(values, chat.template_kwargs.field));
   ASSIGN_OR_RETURN(Json variables, ReadKwargs(chat));
   if (const std::optional<bool> reasoning = WantsReasoning(chat)) {
     for (const char* name : text::kReasoningSwitches) variables.emplace(name, *reasoning);
@@ -81,10 +96,13 @@ absl::StatusOr<Json> TakeTemplateVariables(ChatInput& chat, const ToolOptions& t
   // The model sees all tools, even if tool_choice names one of them.
   if (!CallableTools(tools).empty()) {
     Json& definitions = variables["tools"];
-    for (const Tool& tool : tools.tools) definitions.push_back(*tool.definition);
+    for (const Tool& tool : tools.tools) {
+      values += CountValues(*tool.definition);
+      RETURN_IF_ERROR(CheckValues(values, "tools"));
+      definitions.push_back(*tool.definition);
+    }
   }
   Json& messages = variables["messages"] = Json::array();
-  size_t values = 0;
   for (ChatMessage& message : chat.messages) {
     ASSIGN_OR_RETURN(messages.emplace_back(), TakeMessageVariable(message, dialect, values));
   }

@@ -123,6 +123,7 @@ def test_alerts_fire_for_their_release_alone(source, tmp_path):
 
 def test_a_cost_without_prices_is_no_loss(tmp_path):
     _, minute, series = CASES["LosingMoney"]
+    assert isinstance(series, dict)
     costs = {name: values for name, values in series.items() if "revenue" not in name}
     test = {
         "interval": "1m",

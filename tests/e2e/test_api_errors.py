@@ -63,10 +63,6 @@ def test_a_body_saved_with_a_byte_order_mark_and_crlf(front_end):
         ({"seed": 1.5}, "seed must be a whole number"),
         ({"stream": "yes"}, "stream must be true or false"),
         ({"enable_thinking": "no"}, "enable_thinking must be true or false"),
-        (
-            {"stream_options": {"continuous_usage_stats": True}},
-            "stream_options.continuous_usage_stats is not supported",
-        ),
         ({"stop": [1]}, "stop[0] must be a string, not 1"),
         ({"stop": ["a"] * 65}, "stop has 65 entries; the most is 64"),
         ({"logit_bias": {"1024": 1}}, 'logit_bias has the key "1024", which is not a token id'),

@@ -6,12 +6,12 @@ import select
 import grpc
 import pytest
 
-from support.crowd import cpu_seconds
+from support.crowd import cap_memory, cpu_seconds, usage
 from support.formats import FORMATS, write_model
 from support.front_end import FrontEnd, ask
 from support.heavy_requests import HEAVY_SCHEMA, json_answer_for_another_client
 from support.mock_cluster import mock_cluster
-from support.process import TIMEOUT
+from support.process import TIMEOUT, wait_for
 from support.stubs import stubs
 
 CHAT = "/v1/chat/completions"
@@ -55,14 +55,34 @@ def test_too_many_messages(mock):
 
 
 def test_json_within_strings_shares_one_limit(mock):
-    calls = [{"function": {"name": "f", "arguments": MILLION}}] * 3
+    calls = [{"function": {"name": "f", "arguments": json.dumps({"a": [0] * 50_000})}}] * 3
     assert mock.front_end.refusal(
         CHAT, {"messages": [{"role": "assistant", "tool_calls": calls}]}
-    ) == ("messages[0].tool_calls[2].function.arguments takes the calls past 2097152 JSON values")
+    ) == (
+        "messages[0].tool_calls[2].function.arguments takes the chat template's input past "
+        "131072 JSON values"
+    )
     request = Request(tools=[{"function": {"name": "f", "parameters": MILLION}}] * 3)
     assert grpc_refusal(mock.front_end, request.SerializeToString()) == (
         "tools[2].function.parameters has more than 2097152 JSON values"
     )
+
+
+def test_json_for_the_template_is_bounded_and_its_memory_is_given_back():
+    def body(objects):
+        return ask("a", chat_template_kwargs={"x": [dict.fromkeys("abcdefghi", "")] * objects})
+
+    with FrontEnd(prefill=0, decode=0) as front_end:
+        before = usage(front_end.router, "VmRSS")
+        growth = cap_memory(front_end.router, 900)
+        assert front_end.refusal("/tokenize", body(200_000)) == (
+            "chat_template_kwargs takes the chat template's input past 131072 JSON values"
+        )
+        # The preparing threads take turns, and each has an arena of its own.
+        for _ in range(8):
+            assert front_end.post("/tokenize", body(13_000))["count"] == 4
+        assert growth() < 400 << 20
+        wait_for(lambda: usage(front_end.router, "VmRSS") - before < 40 << 10, "the memory", 60)
 
 
 def test_a_grpc_request_of_too_many_values(mock):

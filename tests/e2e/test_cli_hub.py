@@ -133,7 +133,7 @@ def test_the_hubs_hashes_are_used_until_a_file_is_touched(hub, tmp_path):
     assert hashed
     assert identify(published) == identify(hub.name) == (digest, False)
     local = tmp_path / "local"
-    download = [BUILD / "venv/bin/hf", "download", hub.name, "--local-dir", local]
+    download = [str(BUILD / "venv/bin/hf"), "download", hub.name, "--local-dir", str(local)]
     subprocess.run(download, env=environment(env), check=True)
     assert identify(local) == (digest, False)
 

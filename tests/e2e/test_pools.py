@@ -17,8 +17,8 @@ from support.answers import (
     random_request,
     rank_metric,
 )
+from support.crowd import usage
 from support.process import timeouts, wait_for
-from support.soak import resident_mb
 
 REQUESTS = [random_request(seed, max_tokens=30) for seed in range(6)]
 
@@ -72,7 +72,7 @@ def test_decode_workers_out_of_reach_fail_no_request_and_are_then_avoided(
 def test_a_client_that_does_not_read_holds_no_pages_and_delays_nobody(start_cluster, tiny_llama):
     cluster = start_cluster(tiny_llama, worker_flags=["--max-batch", 1])
     expected = ask(cluster.http, REQUESTS[0])
-    before = resident_mb(cluster.router)
+    before = usage(cluster.router, "VmRSS")
     request = random_request(0, 10, 4000) | {"stream": True, "logprobs": 20}
     body = json.dumps(request).encode()
     head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
@@ -85,7 +85,7 @@ def test_a_client_that_does_not_read_holds_no_pages_and_delays_nobody(start_clus
         # With one place in the batch, this can run only once the other answer is complete.
         assert ask(cluster.http, REQUESTS[0]) == expected
         await_idle(cluster)
-        assert resident_mb(cluster.router) < before + 30
+        assert usage(cluster.router, "VmRSS") < before + 30_000
         slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
         reply = slow.makefile("rb").read()
     assert b'"finish_reason":"length"' in reply

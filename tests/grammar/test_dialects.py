@@ -149,6 +149,12 @@ def test_the_widest_integers_stay_in_their_formats(probe):
         assert_means(probe, INTEGER | {"format": name}, bounded, [low - 1, low, high, high + 1])
 
 
+@pytest.mark.parametrize("name", ["int32", "int64"])
+def test_an_integers_format_goes_with_a_large_multiple(probe, name):
+    schema = INTEGER | {"multipleOf": 1000, "minimum": 0}
+    assert_means(probe, schema | {"format": name}, schema, [-1000, 0, 999, 1000, 2_000_000_000])
+
+
 def test_property_ordering_sets_the_order(probe):
     schema = record(a=INTEGER, b=INTEGER, c=INTEGER) | {"propertyOrdering": ["c", "x", "a"]}
     texts = [json.dumps(dict.fromkeys(keys, 1)) for keys in itertools.permutations("abc")]

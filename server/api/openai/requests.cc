@@ -168,6 +168,8 @@ ResponseFormat ReadResponseFormat(const Field& format, const Document& document)
 ChatInput ReadChatInput(const Field& body, const Document& document) {
   ChatInput chat{.template_kwargs = Embed(body["chat_template_kwargs"], document)};
   chat.thinking = body["enable_thinking"].Bool();
+  // Clients of Qwen's API send that field to every model.
+  chat.thinking_is_hint = !body["thinking"].present();
   if (const Field thinking = body["thinking"]; thinking.present()) {
     const Field type = thinking["type"];
     if (type.json() != "enabled" && type.json() != "disabled") type.Expect(kExpectedThinkingType);
@@ -229,6 +231,8 @@ absl::Status ReadCompletionRequest(std::string_view text, bool chat, int vocab_s
   request.echo = body["echo"].Bool().value_or(false);
   request.stream = body["stream"].Bool().value_or(false);
   request.include_usage = body["stream_options"]["include_usage"].Bool().value_or(false);
+  request.usage_in_every_chunk =
+      body["stream_options"]["continuous_usage_stats"].Bool().value_or(false);
   request.tools = ReadToolOptions(body, document);
   ReadInput(body, document, chat, vocab_size, request);
   request.response_format = ReadResponseFormat(body["response_format"], document);

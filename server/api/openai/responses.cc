@@ -88,7 +88,12 @@ void CompletionWriter::WriteStreamed(Event event) {
     json_.Raw("data: ");
     WriteEnvelope();
     WriteChoice(std::move(*delta));
-    json_.Raw(include_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+    if (call_->options().usage_in_every_chunk) {
+      WriteUsage(call_->usage(), json_.Raw("],"));
+      json_.Raw("}\n\n");
+    } else {
+      json_.Raw(include_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+    }
     return;
   }
   if (include_usage) {

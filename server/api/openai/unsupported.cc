@@ -36,12 +36,12 @@ void RefuseUnsupported(const Field& request) {
     const Field field = request[name];
     if (!field.present()) continue;
     if (std::find(harmless.begin(), harmless.end(), field.json()) != harmless.end()) continue;
+    // Some clients send the limit under every name that a server may know.
+    const bool is_limit = name == "n_predict" || name == "max_new_tokens";
+    if (is_limit && field.json() == request["max_tokens"].json()) continue;
     field.Refuse(harmless.empty() ? "is not supported"
                                   : "is not supported, other than as " + Dump(harmless.back()));
   }
-  const Field every_chunk = request["stream_options"]["continuous_usage_stats"];
-  if (every_chunk.Bool().value_or(false))
-    every_chunk.Refuse("is not supported, other than as false");
 }
 
 }  // namespace tandem::server
