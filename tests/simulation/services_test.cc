@@ -164,8 +164,10 @@ TEST_F(WorkerPair, PrefillReportsPagesThatDecodeHasWithdrawnAsAPreemption) {
   StepPrefill();
   SendAllKv();
   prefill_->RunOnce();
-  ASSERT_FALSE(prefill_stream_->to_router.empty());
-  EXPECT_EQ(prefill_stream_->to_router.back().failed().cause(), cluster::Failed::CAUSE_PREEMPTED);
+  const auto& messages = prefill_stream_->to_router;
+  const auto report = std::ranges::find_if(messages, &cluster::WorkerMessage::has_failed);
+  ASSERT_NE(report, messages.end());
+  EXPECT_EQ(report->failed().cause(), cluster::Failed::CAUSE_PREEMPTED);
 }
 
 TEST_F(WorkerPair, StepsOverlapAndNoneIsLaunchedPastMaxTokens) {
