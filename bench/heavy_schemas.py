@@ -15,8 +15,9 @@ from typing import Any
 
 from support.answers import ONE_THREAD, Call, ask, await_rank_metric, endless_request
 from support.cluster import Cluster
+from support.crowd import cap_memory, usage
 from support.front_end import TINY_V3
-from support.heavy_schemas import alike, cap_memory, guided, memory_mib, recursive, slow_to_compile
+from support.heavy_schemas import alike, guided, recursive, slow_to_compile
 
 CAP_MIB = 2048
 
@@ -57,8 +58,8 @@ def measure(case: Callable[[Cluster], str]) -> str:
     with Cluster(TINY_V3, worker_flags=ONE_THREAD) as cluster:
         ask(cluster.http, guided(cluster, {"const": 0}, {}))
         for worker in cluster.prefill + cluster.decode:
-            cap_memory(worker.pid, CAP_MIB)
-        before = memory_mib(cluster.decode[0].pid, "VmHWM")
+            cap_memory(worker, CAP_MIB)
+        before = usage(cluster.decode[0], "VmHWM") / 1024
         other = Call(cluster.http, endless_request(0))
         other.read_to(1)
         pauses: list[float] = []
@@ -78,7 +79,7 @@ def measure(case: Callable[[Cluster], str]) -> str:
             done.set()
             reader.join()
         other.hang_up()
-        peak = memory_mib(cluster.decode[0].pid, "VmHWM")
+        peak = usage(cluster.decode[0], "VmHWM") / 1024
     progress = f"{len(other.answer.tokens)} | {1e3 * max(pauses):,.0f}"
     return f"{outcome} | {before:.0f} to {peak:.0f} | {progress}"
 

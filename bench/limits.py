@@ -13,7 +13,7 @@ from timer import ROOT, processor
 
 sys.path.append(str(ROOT / "tests/e2e"))
 from support.crowd import GRPC_OPENINGS, HTTP_OPENINGS, cap_memory, cpu_seconds, crowd
-from support.front_end import FrontEnd
+from support.front_end import FrontEnd, ask
 from support.heavy_requests import (
     HEAVY_SCHEMA,
     LARGE_REQUESTS,
@@ -74,8 +74,24 @@ def abandoned_schemas(count: int) -> tuple[str, int, float]:
         return f"{spent:.2f} s of CPU time after it left", growth(), wait
 
 
+def refused_tokenize(body: Callable[[], object]) -> tuple[str, int, float]:
+    data = body()
+    with FrontEnd(prefill=0, decode=0) as front_end:
+        return beside_health_checks(
+            front_end, lambda: front_end.refusal("/tokenize", data) and "400"
+        )
+
+
+def many_values() -> object:
+    return ask("a", chat_template_kwargs={"x": [dict.fromkeys("abcdefghi", "")] * 200_000})
+
+
 ROWS: dict[str, Row] = {
     **{name: partial(large_reply, request) for name, request in LARGE_REQUESTS.items()},
+    "/tokenize, 31 MB of one letter": partial(
+        refused_tokenize, lambda: {"prompt": "a" * 31_000_000}
+    ),
+    "/tokenize, 2,000,000 JSON values": partial(refused_tokenize, many_values),
     "20 heavy schemas, and a hang-up": partial(abandoned_schemas, 20),
     "1,000 idle or slow connections to --http": partial(idle_connections, "http", HTTP_OPENINGS),
     "the same to --grpc": partial(idle_connections, "grpc", GRPC_OPENINGS),

@@ -32,7 +32,7 @@ TEST(ApiKeys, AnySecretWithoutASpaceIsAKeyAsItStands) {
     // That would be a name without a secret.
     if (secret.ends_with(':') && OwnerOfName(secret.substr(0, secret.size() - 1)).ok()) continue;
     // White space around a comma is no part of a key, even after a colon.
-    const ApiKeys keys = ApiKeys::Parse(secret + " , " + secret + " ").value();
+    const ApiKeys keys = ApiKeys::Parse(fmt::format("{0} , {0} ", secret)).value();
     ASSERT_EQ(keys.size(), 1U);
     ASSERT_EQ(keys.front(), secret);
     ASSERT_THAT(keys.front_owner(), testing::MatchesRegex("key:[0-9a-f]{64}"));

@@ -1,16 +1,15 @@
 """Heavy schemas take bounded memory, hold back no other stream, and end with their clients."""
 
 import json
-import os
 import time
 import urllib.error
-from pathlib import Path
 
 import pytest
 
 from support.answers import ONE_THREAD, Call, ask, await_idle, await_rank_metric
+from support.crowd import cap_memory, cpu_seconds, usage
 from support.front_end import TINY_V3
-from support.heavy_schemas import alike, cap_memory, guided, memory_mib, recursive, slow_to_compile
+from support.heavy_schemas import alike, guided, recursive, slow_to_compile
 from support.process import wait_for
 from support.schemas import assert_valid, record
 
@@ -22,13 +21,8 @@ def cluster(start_cluster):
     # Each thread's arena would otherwise count toward the cap.
     started = start_cluster(TINY_V3, worker_flags=ONE_THREAD, env={"MALLOC_ARENA_MAX": "2"})
     for worker in started.prefill + started.decode:
-        cap_memory(worker.pid, 300)
+        cap_memory(worker, 300)
     return started
-
-
-def cpu_seconds(worker):
-    fields = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def test_a_nullable_property_can_be_null(cluster):
@@ -38,12 +32,12 @@ def test_a_nullable_property_can_be_null(cluster):
 
 
 def test_60_choices_of_an_ambiguous_schema_take_little_memory(cluster):
-    before = memory_mib(cluster.decode[0].pid, "VmHWM")
+    before = usage(cluster.decode[0], "VmHWM")
     request = guided(cluster, alike(250), {"a": 100}, n=60, max_tokens=120)
     reply = cluster.post(COMPLETIONS, request)
     assert reply["usage"]["completion_tokens"] == 60 * 120
     assert all(choice["text"].endswith("a" * 100) for choice in reply["choices"])
-    assert memory_mib(cluster.decode[0].pid, "VmHWM") - before < 80
+    assert usage(cluster.decode[0], "VmHWM") - before < 80 << 10
     await_idle(cluster)
 
 

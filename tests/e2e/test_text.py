@@ -1,18 +1,17 @@
 """Through a real router: a client's text stays text, and tokenizing is bounded."""
 
 import json
-import resource
 from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
 
+from support.crowd import cap_memory
 from support.formats import FORMATS, write_model
 from support.front_end import TINY_V3, FrontEnd, ask
 from support.mock_workers import MockWorkers
 
 CHAT = "/v1/chat/completions"
-MIB = 1 << 20
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 USER, ASSISTANT = "<｜User｜>", "<｜Assistant｜>"
 THREE_TURNS = f"Hi{ASSISTANT}Hello.{EOS}{USER}Bye"
@@ -141,10 +140,6 @@ def test_no_field_adds_a_control_token(tmp_path, name):
     assert vocabulary.whole.decode(ids, False) == prompt.replace("WORD", typed)
 
 
-def memory_of(pid, field):
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) << 10
-
-
 @pytest.mark.parametrize(
     ("field", "unit"),
     [
@@ -160,11 +155,8 @@ def test_31_mb_of_one_character_is_refused_under_a_memory_cap(field, unit):
     text = unit * (31_000_000 // len(unit.encode()))
     request = ask(text) if field == "messages" else {"prompt": text}
     with FrontEnd(prefill=0, decode=0) as front_end:
-        pid = front_end.router.pid
-        cap = memory_of(pid, "VmData") + 512 * MIB
-        resource.prlimit(pid, resource.RLIMIT_DATA, (cap, cap))
-        before = memory_of(pid, "VmHWM")
+        growth = cap_memory(front_end.router, 512)
         body = json.dumps(request, ensure_ascii=False).encode()
         assert "over 2097152 tokens" in front_end.refusal("/tokenize", body)
-        assert memory_of(pid, "VmHWM") - before < (8 if field == "messages" else 5) * len(body)
+        assert growth() < (8 if field == "messages" else 5) * len(body)
         assert tokenize(front_end, prompt="Hi", add_special_tokens=False) == V3.raw("Hi")

@@ -4,8 +4,8 @@ import pytest
 
 from support.answers import ONE_THREAD, ask, random_request
 from support.certificates import certify, issue
-from support.crowd import HTTP2_GREETING, crowd, is_open, usage
-from support.ports import cap_memory_growth, listening_addresses, open_files
+from support.crowd import HTTP2_GREETING, cap_memory, crowd, is_open, usage
+from support.ports import listening_addresses, open_files
 from support.process import wait_for
 from support.units import held_port
 
@@ -24,7 +24,7 @@ def test_a_crowd_on_the_tcp_link_costs_no_thread_and_stops_no_request(start_clus
         flags = ["--link", "tcp", *ONE_THREAD]
         cluster = start_cluster(tiny_v3, worker_flags=flags, decode_flags=["--link-address", link])
         decode = cluster.decode[0]
-        cap_memory_growth(decode, 128)
+        cap_memory(decode, 128)
         threads, memory = usage(decode, "Threads"), usage(decode, "VmRSS")
         files = len(open_files(decode))
         with crowd(link, [b"", b"a"], CROWD) as connections:

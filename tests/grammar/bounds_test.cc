@@ -332,7 +332,7 @@ TEST_F(ManyAnswers, HeavyGrammarsWaitForMemoryAndAreDroppedWhenNobodyWantsThem) 
   std::optional first = Ask(Ebnf(R"({"const":1})"));
   Await(*first);
   std::vector<Sequence> unwanted;
-  for (int i = 0; i < 5; ++i) unwanted.push_back(Ask(ManyKeys(500 + i)));
+  for (int keys = 500; unwanted.size() < 5; ++keys) unwanted.push_back(Ask(ManyKeys(keys)));
   Sequence wanted = Ask(ManyKeys(60));
   {
     Sequence light = Ask(Ebnf(R"({"const":2})"));

@@ -116,7 +116,7 @@ TEST(ReplyParser, ACallInTheReasoningCountsUnlessAnAnswerFollows) {
     EXPECT_EQ(Parse("Hm." + calls + "\n</think>\n", options, 3), (Reply{"Hm.", "", call}));
     EXPECT_EQ(Parse("Hm." + calls + "\n</think>\n\nNo.", options, 3),
               (Reply{"Hm." + calls, "No."}));
-    EXPECT_EQ(Parse(calls + "</think>" + calls, options, 3), (Reply{calls, "", call}));
+    EXPECT_EQ(Parse(fmt::format("{0}</think>{0}", calls), options, 3), (Reply{calls, "", call}));
     EXPECT_EQ(Parse(calls + " or not</think>", options, 3), Reply{calls + " or not"});
     EXPECT_EQ(Parse(calls + " or", options, 3, /*cut_off=*/true), Reply{calls + " or"});
     const std::string mention = "Use " + std::string(format.Openers()[1]) + " here.";

@@ -118,7 +118,7 @@ int64_t AnswerMasks::FillOrRecall(WorkMeter& meter) {
     filled = true;
   });
   if (filled && !key.empty() && work > worth_caching) {
-    grammar_->masks.Insert(std::move(key), {masks_[0], work});
+    grammar_->masks.Insert(key, {masks_[0], work});
   }
   return work;
 }

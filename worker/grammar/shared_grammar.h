@@ -34,14 +34,14 @@ class MaskCache {
     return found == entries_.end() ? nullptr : found->second;
   }
 
-  void Insert(std::string key, Entry entry) {
-    const size_t bytes = key.capacity() + entry.mask.size() * sizeof(uint32_t);
+  void Insert(const std::string& key, Entry entry) {
+    const size_t bytes = key.size() + entry.mask.size() * sizeof(uint32_t);
     const std::lock_guard lock(mutex_);
     if (bytes_ + bytes > kMaxBytes) {
       entries_.clear();
       bytes_ = 0;
     }
-    if (entries_.emplace(std::move(key), std::make_shared<Entry>(std::move(entry))).second) {
+    if (entries_.emplace(key, std::make_shared<Entry>(std::move(entry))).second) {
       bytes_ += bytes;
     }
   }

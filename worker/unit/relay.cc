@@ -28,7 +28,7 @@ absl::StatusOr<std::optional<cluster::Hello>> Relay::Join(const cluster::Hello& 
   for (const Rank& each : ranks_) {
     if (each.hello.weights_fingerprint() != unit.weights_fingerprint() ||
         each.hello.model().weights() != unit.model().weights()) {
-      const absl::Status error =
+      absl::Status error =
           FailedPrecondition("rank {} has loaded other weights than rank 0", each.hello.rank());
       break_up_(std::string(Message(error)));
       return error;

@@ -79,7 +79,9 @@ void FitPastCalls(const Dialect& dialect, OrderedJson& messages) {
   if (dialect.repair) return;
   for (OrderedJson& message : messages) {
     if (!message.contains("tool_calls")) continue;
-    if (dialect.calls_need_null || (dialect.text_adds_turn && message["content"] == "")) {
+    const auto* content = message["content"].get_ptr<const std::string*>();
+    if (dialect.calls_need_null ||
+        (dialect.text_adds_turn && content != nullptr && content->empty())) {
       message["content"] = nullptr;
     }
   }

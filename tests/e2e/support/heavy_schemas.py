@@ -1,8 +1,5 @@
 """Schemas that are small to send, and costly to compile or to follow."""
 
-import re
-import resource
-from pathlib import Path
 from typing import Any
 
 from support.cluster import Cluster
@@ -34,16 +31,3 @@ def guided(cluster: Cluster, schema: Any, bias: dict[str, int], **fields: Any) -
     tokens = [str(cluster.post("/tokenize", each)["tokens"][0]) for each in texts]
     request = {"prompt": "Hi", "seed": 1, "response_format": json_schema(schema)}
     return request | {"logit_bias": dict(zip(tokens, bias.values(), strict=True))} | fields
-
-
-def memory_mib(pid: int, field: str) -> float:
-    """A size from /proc/PID/status, such as VmHWM, which is the peak of resident memory."""
-    found = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert found
-    return int(found[1]) / 1024
-
-
-def cap_memory(pid: int, more_mib: int) -> None:
-    """Makes the process fail if it maps more than this much further writable memory."""
-    limit = int(memory_mib(pid, "VmData") + more_mib) << 20
-    resource.prlimit(pid, resource.RLIMIT_DATA, (limit, limit))

@@ -1,10 +1,8 @@
 """The ports and the descriptors of a process under test, and a cap on its memory."""
 
-import resource
 from contextlib import suppress
 from pathlib import Path
 
-from support.crowd import usage
 from support.process import Process
 
 LISTENING = "0A"
@@ -28,9 +26,3 @@ def listening_addresses(process: Process) -> set[str]:
         for row in rows[1:]
         if row[3] == LISTENING and f"socket:[{row[9]}]" in own
     }
-
-
-def cap_memory_growth(process: Process, mebibytes: int) -> None:
-    """Lets its heap and its threads' stacks grow by this much, and no more."""
-    limit = usage(process, "VmData") * 1024 + mebibytes * 2**20
-    resource.prlimit(process.pid, resource.RLIMIT_DATA, (limit, limit))
