@@ -206,8 +206,8 @@ bool HasDialect(const Json& schema) {
            if (key == "type") return AnyElement(value, HasCapitals);
            if (key == "format") return value == "enum" || RangeOfFormat(value) != nullptr;
            if (key == "properties") return std::any_of(value.begin(), value.end(), RequiresItself);
-           if (key == "nullable") return value.is_boolean() && value.get<bool>();
-           if (key == "uniqueItems") return value.is_boolean() && !value.get<bool>();
+           if (key == "nullable") return value == Json(true);
+           if (key == "uniqueItems") return value == Json(false);
            if (key == "contentEncoding") return value == "base64";
            if (key == "required" || key.starts_with("exclusiveM")) return value.is_boolean();
            return key == "propertyOrdering" || !StandardName(key, value).empty() ||
