@@ -35,8 +35,11 @@ void Dispatcher::SetTime(Time now) {
   const AwakeClock::Duration gap = clock_.Advance(now);
   shared_.real_time = now;
   shared_.now = clock_.now();
-  // The workers have been without a heartbeat for somewhat longer than the gap.
-  if (gap >= options_.timeouts.router_heartbeat / 2) shared_.resumed = shared_.now;
+  // After a long pause the workers may have dropped this router. Even a short one can put the signs
+  // of one fault more than kFaultWindow apart.
+  constexpr std::chrono::milliseconds kShortPause{600};
+  if (gap >= std::min(options_.timeouts.router_heartbeat / 2, kShortPause))
+    shared_.resumed = shared_.now;
 }
 
 template <typename Event>
@@ -240,9 +243,9 @@ void Dispatcher::Remove(WorkerKey key, std::string_view how) {
   const std::string reason = fmt::format("{} {}", worker->hello.worker_id(), how);
   effects().log.push_back(reason);
   shared_.metrics.RemoveWorker(worker->hello);
-  const Incarnation incarnation = worker->incarnation;
+  const TryCounter::LostWorker lost{worker->incarnation, worker->last_heard};
   shared_.registry.Remove(key);
-  ApplyToAll([&](Request& request) { request.OnWorkerLost(key, incarnation, reason); });
+  ApplyToAll([&](Request& request) { request.OnWorkerLost(key, lost, reason); });
 }
 
 absl::Status Dispatcher::Drain(std::string_view worker_id) {

@@ -204,6 +204,8 @@ void Request::OnDone(WorkerKey from) {
 }
 
 void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
+  using Reporter = TryCounter::Reporter;
+  const Reporter reporter = IsOn(prefill_, from) ? Reporter::kPrefill : Reporter::kDecode;
   if (!DropPlacement(from)) return;
   if (failed.cause() == cluster::Failed::CAUSE_INVALID) {
     return Fail(InvalidArgument("{}", failed.message()));
@@ -214,7 +216,7 @@ void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
     return Place();
   }
   if (decode_) shared_.registry.RecordFailure(decode_->worker, shared_.now);
-  Retry(failed.message());
+  Retry(failed.message(), reporter);
 }
 
 void Request::OnWorkerExiting(WorkerKey worker) {
@@ -223,8 +225,8 @@ void Request::OnWorkerExiting(WorkerKey worker) {
   Place();
 }
 
-void Request::OnWorkerLost(WorkerKey worker, Incarnation incarnation, std::string_view reason) {
-  if (DropPlacement(worker)) Retry(reason, incarnation);
+void Request::OnWorkerLost(WorkerKey worker, TryCounter::LostWorker lost, std::string_view reason) {
+  if (DropPlacement(worker)) Retry(reason, TryCounter::Reporter::kNone, lost);
 }
 
 void Request::Release(std::optional<Placement>& placement) {
@@ -253,11 +255,12 @@ void Request::Abandon() {
   phase_ = Phase::kUnplaced;
 }
 
-void Request::Retry(std::string_view reason, std::optional<Incarnation> lost) {
+void Request::Retry(std::string_view reason, TryCounter::Reporter reporter,
+                    std::optional<TryCounter::LostWorker> lost) {
   using Stage = TryCounter::Stage;
   Stage stage = phase_ == Phase::kDecoding ? Stage::kDecodeTokens : Stage::kNoToken;
   if (phase_ == Phase::kTransferring) stage = Stage::kPrefillToken;
-  if (tries_.Count({stage, incarnations_, lost}, shared_.now, shared_.resumed)) {
+  if (tries_.Count({stage, incarnations_, lost, reporter}, shared_.now, shared_.resumed)) {
     if (const std::optional<int> tries = tries_.exhausted()) {
       return Fail(
           Unavailable("the request failed {} times in a row; the last time: {}", *tries, reason));

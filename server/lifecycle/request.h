@@ -67,7 +67,7 @@ class Request {
   // These two may be called for any worker, also for one that has no part in this request. One that
   // is exiting has taken nothing from this router, and that is no fault.
   void OnWorkerExiting(WorkerKey worker);
-  void OnWorkerLost(WorkerKey worker, Incarnation incarnation, std::string_view reason);
+  void OnWorkerLost(WorkerKey worker, TryCounter::LostWorker lost, std::string_view reason);
 
   // Whether it is on this draining worker, or may yet need it. `others` is the largest context of
   // the pool's workers that stay.
@@ -112,7 +112,8 @@ class Request {
   // Cancels what is left of the attempt.
   void Abandon();
   // The attempt has failed. `lost` is the worker whose stream has ended, if that is the cause.
-  void Retry(std::string_view reason, std::optional<Incarnation> lost = std::nullopt);
+  void Retry(std::string_view reason, TryCounter::Reporter reporter = TryCounter::Reporter::kNone,
+             std::optional<TryCounter::LostWorker> lost = std::nullopt);
 
   RequestId id_;
   AdmissionId call_;

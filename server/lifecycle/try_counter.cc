@@ -15,10 +15,13 @@ bool TryCounter::Count(const Failure& failure, Time now, std::optional<Time> rou
   const bool in_window = last_event && now < *last_event + kFaultWindow;
   const bool late_sign = !in_window && late_signs_ < kMaxLateSigns && IsExplained(failure);
   if (failure.lost) {
-    blamed_.push_back(*failure.lost);
-    lost_.push_back(*failure.lost);
+    blamed_.push_back(failure.lost->incarnation);
+    lost_.push_back(failure.lost->incarnation);
   } else {
     blamed_.insert(blamed_.end(), failure.workers.begin(), failure.workers.end());
+  }
+  if (failure.reporter != Reporter::kNone) {
+    expects_prefills_report_ = failure.reporter == Reporter::kDecode;
   }
   if (in_window) not_before_ = *last_event + kFaultWindow;
   if (late_sign) ++late_signs_;
@@ -31,10 +34,19 @@ bool TryCounter::Count(const Failure& failure, Time now, std::optional<Time> rou
   return true;
 }
 
-// A second report of a link between two workers that stay is not explained, so a link that never
-// works does end the request.
+// Each end of a link may report its break once. Any further report is not explained while both
+// workers stay, so a link that never works does end the request.
 bool TryCounter::IsExplained(const Failure& failure) const {
-  if (failure.lost) return std::ranges::count(blamed_, *failure.lost) > 0;
+  const auto is_blamed = [&](Incarnation worker) {
+    return std::ranges::count(blamed_, worker) > 0;
+  };
+  // A worker that has been silent since before the last fault was gone when it got this attempt.
+  if (failure.lost)
+    return is_blamed(failure.lost->incarnation) || failure.lost->last_heard < last_fault_;
+  if (failure.reporter == Reporter::kPrefill && expects_prefills_report_ &&
+      std::ranges::all_of(failure.workers, is_blamed)) {
+    return true;
+  }
   return std::ranges::find_first_of(failure.workers, lost_) != failure.workers.end();
 }
 

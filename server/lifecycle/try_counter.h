@@ -27,16 +27,23 @@ class TryCounter {
   // How far the failed attempt had come.
   enum class Stage { kNoToken, kPrefillToken, kDecodeTokens };
 
+  struct LostWorker {
+    Incarnation incarnation;
+    Time last_heard;
+  };
+  // Which worker has reported a failure, if one has.
+  enum class Reporter { kNone, kPrefill, kDecode };
+
   struct Failure {
     Stage stage;
-    // The attempt's workers, and the one whose stream has ended. Without that, a worker has
-    // reported the failure.
+    // The attempt's workers, and the one whose stream has ended.
     std::span<const Incarnation> workers;
-    std::optional<Incarnation> lost;
+    std::optional<LostWorker> lost;
+    Reporter reporter = Reporter::kNone;
   };
 
   // Returns whether the failure is a new fault, and counts it if so. `router_resumed` is when the
-  // router last woke from a pause that may have made its workers drop it.
+  // router last woke from a pause, after which the signs of one fault may come in any order.
   bool Count(const Failure& failure, Time now, std::optional<Time> router_resumed);
   void OnPrefillToken() { failed_tries_ = 0; }
   void OnDecodeToken() {
@@ -60,6 +67,8 @@ class TryCounter {
   // The workers that may have caused the faults so far, and those of them that were lost.
   std::vector<Incarnation> blamed_;
   std::vector<Incarnation> lost_;
+  // Decode has reported a broken link, and prefill may still have to notice that.
+  bool expects_prefills_report_ = false;
 };
 
 }  // namespace tandem::server
