@@ -128,8 +128,8 @@ void ReadBounds(Json& schema) {
   }
   const auto* range = RangeOfFormat(ValueOf(schema, "format"));
   if (range == nullptr || !HasType(schema, "integer") || HasType(schema, "number")) return;
-  // The automaton for a multiple within 19 digits' exact bounds would be too large.
-  if (schema.contains("multipleOf") && range->second > UINT32_MAX) return;
+  // The automaton has a state for each remainder at each digit, which would be too many.
+  if (ValueOf(schema, "multipleOf") > 10 && range->second > UINT16_MAX) return;
   const auto tighten = [&](const char* keyword, const Json& limit, double side) {
     Json& bound = schema[keyword];
     // A long double holds every 64-bit integer.

@@ -149,10 +149,11 @@ def test_the_widest_integers_stay_in_their_formats(probe):
         assert_means(probe, INTEGER | {"format": name}, bounded, [low - 1, low, high, high + 1])
 
 
-@pytest.mark.parametrize("name", ["int32", "int64"])
-def test_an_integers_format_goes_with_a_large_multiple(probe, name):
-    schema = INTEGER | {"multipleOf": 1000, "minimum": 0}
-    assert_means(probe, schema | {"format": name}, schema, [-1000, 0, 999, 1000, 2_000_000_000])
+@pytest.mark.parametrize("name", ["uint16", "int32", "int64"])
+@pytest.mark.parametrize("multiple", [9, 1000])
+def test_an_integers_format_goes_with_a_multiple(probe, name, multiple):
+    schema = INTEGER | {"multipleOf": multiple, "minimum": 0}
+    assert_means(probe, schema | {"format": name}, schema, [-9000, 0, 999, 1000, 63_000])
 
 
 def test_property_ordering_sets_the_order(probe):
