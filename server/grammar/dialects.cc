@@ -129,7 +129,7 @@ void ReadBounds(Json& schema) {
   const auto* range = RangeOfFormat(ValueOf(schema, "format"));
   if (range == nullptr || !HasType(schema, "integer") || HasType(schema, "number")) return;
   // The automaton has a state for each remainder at each digit, which would be too many.
-  if (ValueOf(schema, "multipleOf") > 10 && range->second > UINT16_MAX) return;
+  if (ValueOf(schema, "multipleOf") > 10 && range->second > UINT8_MAX) return;
   const auto tighten = [&](const char* keyword, const Json& limit, double side) {
     Json& bound = schema[keyword];
     // A long double holds every 64-bit integer.
