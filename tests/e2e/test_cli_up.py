@@ -226,10 +226,12 @@ def test_sigterm_to_up_and_to_its_children_at_once_loses_no_request(up):
 
 def test_a_second_sigterm_stops_a_drain(start, tiny_llama):
     router = start("router", "--model", tiny_llama, *FREE_PORTS)
-    assert Call(router.ready["http"], random_request(1)).reply().status == 200
+    waiting = Call(router.ready["http"], random_request(1))
+    assert waiting.reply().status == 200
     router.send_signal(signal.SIGTERM)
     wait_for(lambda: "draining 1 open request" in router.stderr, "the drain")
     assert router.stop() == 0
+    assert b"shutting down" in waiting.reply().read()
 
 
 def test_sigterm_lets_an_open_request_finish(start, tiny_llama):
