@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support.answers import ONE_THREAD
 from support.checkpoints import download_smollm, write_tiny_llama
 from support.cluster import Cluster
 from support.process import ROOT, Process
@@ -41,6 +42,13 @@ def tiny_cluster(tiny_llama: Path) -> Iterator[Cluster]:
     """Serves the tiny Llama as "tiny". Shared: leave its processes running."""
     with Cluster(tiny_llama, router_flags=["--served-name", "tiny"]) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def baseline(tiny_v3: Path) -> Iterator[str]:
+    """The address of a cluster with no faults, which gives the expected answers."""
+    with Cluster(tiny_v3, worker_flags=ONE_THREAD) as cluster:
+        yield cluster.http
 
 
 @pytest.fixture

@@ -18,19 +18,12 @@ from support.answers import (
     random_request,
     rank_metric,
 )
-from support.cluster import Cluster
 from support.prefixes import PAGE_BYTES
 from support.process import wait_for
 from support.units import held_port
 
 # Each gets two pages at first, and needs four in the end.
 GROWING = [random_request(seed, prompt_tokens=2, max_tokens=200) for seed in range(3)]
-
-
-@pytest.fixture(scope="module")
-def baseline(tiny_v3):
-    with Cluster(tiny_v3, worker_flags=ONE_THREAD) as cluster:
-        yield cluster.http
 
 
 def pages(count):

@@ -18,18 +18,11 @@ from support.answers import (
     random_request,
     rank_metric,
 )
-from support.cluster import Cluster
 from support.process import SHORT_TIMEOUT, timeouts, wait_for
 from support.threads import step_thread_stopped
 from support.units import held_port
 
 REQUESTS = [random_request(seed, max_tokens=20) for seed in range(4)]
-
-
-@pytest.fixture(scope="module")
-def baseline(tiny_v3):
-    with Cluster(tiny_v3, worker_flags=ONE_THREAD) as cluster:
-        yield cluster.http
 
 
 def add_ranks(cluster, pool, ranks, *flags):
