@@ -20,11 +20,11 @@ inline ModelFiles FilesFor(const engine::EngineOptions& engine) {
 // whatever is published later. `revision` is a branch, a tag or a commit, or empty for the main
 // branch. A cached model is found without a network. Blocks for as long as the download takes.
 absl::StatusOr<std::filesystem::path> FindModel(const std::string& model, ModelFiles files,
-                                                const std::string& revision = "");
+                                                const std::string& revision);
 
 // Returns `model` if it is a file, or the config.json of that folder or Hugging Face name. Nothing
 // else is downloaded.
 absl::StatusOr<std::filesystem::path> FindModelConfig(const std::string& model,
-                                                      const std::string& revision = "");
+                                                      const std::string& revision);
 
 }  // namespace tandem::cli
