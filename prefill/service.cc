@@ -8,6 +8,7 @@
 #include "prefill/request.h"
 #include "prefill/tiered_cache.h"
 #include "scheduler/prefill.h"
+#include "scheduler/prefill_step.h"
 #include "worker/batch.h"
 #include "worker/grammar/manager.h"
 #include "worker/kv_link.h"
@@ -75,12 +76,22 @@ class PrefillService final : public worker::Service {
       }
     }
     cache_.PublishEvents();
-    for (const auto& [index, tokens] :
-         scheduler::NextPrefillChunks(Summaries(), context_.options.chunk_tokens)) {
-      PrefillRequest& request = requests_[index];
+    std::vector<PrefillRequest*> ready;
+    std::vector<scheduler::ReadyPrompt> prompts;
+    for (int i = 0; i < requests_.size(); ++i) {
+      PrefillRequest* request = &requests_[i];
+      if (!request->admitted() || request->computable() == 0) continue;
+      ready.push_back(request);
+      prompts.push_back({.start = request->computed, .tokens = request->computable()});
+    }
+    const int free_pages = 0;
+    for (const scheduler::PrefillChunk& chunk :
+         scheduler::PlanPrefillStep(prompts, {{&free_pages, 1}, context_.options.chunk_tokens})
+             .chunks) {
+      PrefillRequest& request = *ready[chunk.prompt];
       request.due_round = round_ + 1;
       if (!request.prefill_time) request.id.SendComputing();
-      batch.AddPrefill(request, tokens);
+      batch.AddPrefill(request, chunk.tokens);
     }
   }
 
@@ -157,8 +168,7 @@ class PrefillService final : public worker::Service {
 
   std::span<const scheduler::Prompt> Summaries() {
     return requests_.Summarize([](const PrefillRequest& request) {
-      return scheduler::Prompt{.remaining = request.computable(),
-                               .pages = PagesFor(request.reserved_tokens),
+      return scheduler::Prompt{.pages = PagesFor(request.reserved_tokens),
                                .admitted = request.admitted()};
     });
   }

@@ -6,19 +6,43 @@
 #include <utility>
 
 #include "base/token.h"
+#include "scheduler/prefill_step.h"
 
 namespace tandem::scheduler {
 namespace {
 
 using Chunks = std::vector<std::pair<int, int>>;
 
-Prompt NewPrompt(int tokens) { return {tokens, PagesFor(tokens), false}; }
+struct QueuedPrompt : Prompt {
+  int remaining = 0;
+};
 
-Chunks ChunksOf(std::vector<Prompt> prompts, int free_pages, int total_pages, int budget) {
-  for (const int index : AdmitToPrefill(prompts, free_pages, total_pages))
-    prompts[index].admitted = true;
+QueuedPrompt NewPrompt(int tokens) { return {{PagesFor(tokens), false}, tokens}; }
+
+std::vector<int> Admit(const std::vector<QueuedPrompt>& prompts, int free_pages, int total_pages) {
+  return AdmitToPrefill(std::vector<Prompt>(prompts.begin(), prompts.end()), free_pages,
+                        total_pages);
+}
+
+// The step of a rank that is alone, and for which all tokens take equally long.
+std::vector<PrefillChunk> NextChunks(const std::vector<QueuedPrompt>& prompts, int budget) {
+  std::vector<ReadyPrompt> ready;
+  std::vector<int> indexes;
+  for (int i = 0; i < std::ssize(prompts); ++i) {
+    if (!prompts[i].admitted || prompts[i].remaining == 0) continue;
+    ready.push_back({.tokens = prompts[i].remaining});
+    indexes.push_back(i);
+  }
+  const int free_pages = 0;
+  std::vector<PrefillChunk> chunks = PlanPrefillStep(ready, {{&free_pages, 1}, budget}).chunks;
+  for (PrefillChunk& chunk : chunks) chunk.prompt = indexes[chunk.prompt];
+  return chunks;
+}
+
+Chunks ChunksOf(std::vector<QueuedPrompt> prompts, int free_pages, int total_pages, int budget) {
+  for (const int index : Admit(prompts, free_pages, total_pages)) prompts[index].admitted = true;
   Chunks chunks;
-  for (const auto& chunk : NextPrefillChunks(prompts, budget))
+  for (const auto& chunk : NextChunks(prompts, budget))
     chunks.emplace_back(chunk.prompt, chunk.tokens);
   return chunks;
 }
@@ -33,7 +57,7 @@ TEST(PrefillBatch, AShortPromptDoesNotWaitForALongOne) {
 }
 
 TEST(PrefillBatch, APromptPassesAnOlderOneOnlyIntoPagesThatItWillNotNeed) {
-  const Prompt sending{0, 6, true};
+  const QueuedPrompt sending{{6, true}, 0};
   EXPECT_EQ(ChunksOf({sending, NewPrompt(8 * 64), NewPrompt(128)}, 4, 10, 512), (Chunks{{2, 128}}));
   EXPECT_EQ(ChunksOf({sending, NewPrompt(8 * 64), NewPrompt(129)}, 4, 10, 512), Chunks{});
 }
@@ -44,21 +68,21 @@ TEST(PrefillBatch, UnderEndlessArrivalsLimitsHoldAndTheOldestAlwaysAdvances) {
     const int total_pages = 1 + random() % 20;
     const int budget = 1 + random() % 300;
     int free_pages = total_pages;
-    std::vector<Prompt> prompts;
+    std::vector<QueuedPrompt> prompts;
     for (int step = 0; step < 200; ++step) {
       while (prompts.size() < 8) {
         prompts.push_back(NewPrompt(1 + random() % (total_pages * kPageTokens)));
       }
-      for (const int index : AdmitToPrefill(prompts, free_pages, total_pages)) {
+      for (const int index : Admit(prompts, free_pages, total_pages)) {
         ASSERT_FALSE(std::exchange(prompts[index].admitted, true));
         free_pages -= prompts[index].pages;
       }
       ASSERT_GE(free_pages, 0);
-      const std::vector<PrefillChunk> chunks = NextPrefillChunks(prompts, budget);
+      const std::vector<PrefillChunk> chunks = NextChunks(prompts, budget);
       ASSERT_FALSE(chunks.empty());
       int tokens = 0;
       for (const auto& chunk : chunks) {
-        Prompt& prompt = prompts[chunk.prompt];
+        QueuedPrompt& prompt = prompts[chunk.prompt];
         ASSERT_TRUE(prompt.admitted && chunk.tokens > 0 && chunk.tokens <= prompt.remaining);
         prompt.remaining -= chunk.tokens;
         tokens += chunk.tokens;
@@ -69,7 +93,7 @@ TEST(PrefillBatch, UnderEndlessArrivalsLimitsHoldAndTheOldestAlwaysAdvances) {
         ASSERT_EQ(chunks[0].prompt, 0);
         ASSERT_TRUE(prompts[0].remaining == 0 || 2 * chunks[0].tokens >= budget);
       }
-      std::erase_if(prompts, [](const Prompt& prompt) { return prompt.remaining == 0; });
+      std::erase_if(prompts, [](const QueuedPrompt& prompt) { return prompt.remaining == 0; });
     }
   }
 }

@@ -1,0 +1,33 @@
+#include "scheduler/prefill_costs.h"
+
+namespace tandem::scheduler {
+namespace {
+
+// The FLOPs of attention that a device does in the time that one byte takes.
+struct Ratios {
+  double memory;
+  double network;
+};
+// An H800 attends at 580 TFLOPS, reads 3 TB/s, and has a link of 40 GB/s.
+constexpr Ratios kGpu{200, 14500};
+// Some cores attend at 1 TFLOPS, read 50 GB/s, and move 2 GB/s over TCP.
+constexpr Ratios kCpu{20, 500};
+
+// A fetched page crosses the network twice: to the rank that relays it, and on from there.
+constexpr double kFetchHops = 2;
+
+}  // namespace
+
+PrefillCosts PrefillCosts::Estimate(const PrefillWork& work, bool on_gpu) {
+  const Ratios& ratios = on_gpu ? kGpu : kCpu;
+  // A GPU's FP8 GEMMs run at twice the rate of its attention, which is in BF16.
+  const double gemm = on_gpu && work.eight_bit_weights ? 0.5 : 1;
+  return {.token = gemm * work.token_flops,
+          .pair = work.pair_flops,
+          .context = gemm * work.expansion_flops + ratios.memory * work.kv_bytes,
+          .routed = gemm * work.routed_flops,
+          .exchange = ratios.network * work.exchange_bytes,
+          .fetch = ratios.network * kFetchHops * work.kv_bytes};
+}
+
+}  // namespace tandem::scheduler
