@@ -132,7 +132,8 @@ class Filler {
     int tokens = TokensThatFit(prompt, ready.owner);
     // Another rank can go on only from the beginning of a page.
     const int past_page = (next_[prompt] + tokens) % kPageTokens;
-    const bool may_spread_later = unit_.exchange_pages > 0 && ready.spread_end > next_[prompt];
+    const bool may_spread_later =
+        ranks() > 1 && unit_.exchange_pages > 0 && ready.spread_end > next_[prompt];
     if (may_spread_later && tokens < Left(prompt) && tokens > past_page) tokens -= past_page;
     if (tokens > 0) Add(prompt, ready.owner, tokens);
   }
