@@ -67,6 +67,7 @@ StepMetadata ModelRunner::Describe(const StepInput& input) const {
     own.tokens += static_cast<int>(sequence.tokens.size());
     if (options_.keep_hidden_states || !sequence.samples.empty()) own.needs_hidden_states = 1;
   }
+  own.max_rank_tokens = own.tokens;
   return own;
 }
 

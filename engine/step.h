@@ -58,6 +58,11 @@ struct StepMetadata {
   int32_t needs_hidden_states = 0;
   // How far the rebalancing of experts has come. The largest value of any rank counts.
   int32_t balancer_state = 0;
+  // The most tokens that any one rank has in the step.
+  int32_t max_rank_tokens = 0;
+  // 1 or 2 forces the number of micro-batches, and 0 leaves it to the engine. An engine that has no
+  // buffers for a second one, as with --overlap off, always runs one.
+  int32_t micro_batches = 0;
 
   void Merge(const StepMetadata& other) {
     tokens += other.tokens;
@@ -65,6 +70,8 @@ struct StepMetadata {
     max_drafts = std::max(max_drafts, other.max_drafts);
     needs_hidden_states = std::max(needs_hidden_states, other.needs_hidden_states);
     balancer_state = std::max(balancer_state, other.balancer_state);
+    max_rank_tokens = std::max(max_rank_tokens, other.max_rank_tokens);
+    micro_batches = std::max(micro_batches, other.micro_batches);
   }
 };
 

@@ -68,6 +68,8 @@ struct Metrics::Series {
       Counters("dispatch_rows_total", "Tokens' rows sent to other ranks.");
   prometheus::Counter* exposed =
       Counter("exposed_communication_seconds_total", "Time spent waiting for other ranks' rows.");
+  prometheus::Family<prometheus::Counter>& unit_steps =
+      Counters("unit_steps_total", "Steps, by the number of micro-batches that they ran as.");
   std::mutex work_mutex;
   cluster::Work work;
 };
@@ -148,6 +150,8 @@ void Metrics::CountExperts(const engine::ExpertReport& report) {
   add(*series_->other_nodes, report.other_nodes);
   add(series_->rows.Add({{"to", "own_node"}}), report.rows_within_node);
   add(series_->rows.Add({{"to", "other_node"}}), report.rows_across_nodes);
+  add(series_->unit_steps.Add({{"micro_batches", "1"}}), report.unsplit_steps);
+  add(series_->unit_steps.Add({{"micro_batches", "2"}}), report.split_steps);
   series_->exposed->Increment(report.exposed_seconds);
   const std::lock_guard lock(series_->work_mutex);
   series_->work.set_exposed_seconds(series_->exposed->Value());

@@ -47,6 +47,9 @@ struct ExpertReport {
   uint64_t rows_across_nodes = 0;
   // How long the device had nothing to compute while it waited for a dispatch or a combine.
   double exposed_seconds = 0;
+  // Steps that ran as one micro-batch, and as two.
+  uint64_t unsplit_steps = 0;
+  uint64_t split_steps = 0;
 };
 
 }  // namespace tandem::engine

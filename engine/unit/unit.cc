@@ -105,6 +105,7 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
 }
 
 int Unit::MicroBatchesFor(const StepMetadata& unit) const {
+  if (unit.micro_batches > 0) return std::min(unit.micro_batches, max_micro_batches());
   const bool overlap =
       options_.overlap == "on" ||
       (options_.overlap == "auto" && scheduler::ShouldOverlap(unit.tokens, group_->size()));
@@ -113,6 +114,7 @@ int Unit::MicroBatchesFor(const StepMetadata& unit) const {
 
 absl::Status Unit::BeginStep(const StepMetadata& unit) {
   dispatcher_->BeginStep(unit.tokens);
+  ++(MicroBatchesFor(unit) > 1 ? report_.split_steps : report_.unsplit_steps);
   if (group_->size() == 1) return absl::OkStatus();
   const int period = options_.rebalance_steps;
   if (steps_ % (period > 0 ? std::min(period, kMaxMeasuredSteps) : kMaxMeasuredSteps) == 0) {

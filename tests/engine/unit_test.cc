@@ -56,6 +56,29 @@ TEST(Unit, GivesTheBitsOfOneRankUnderAnyLayout) {
   }
 }
 
+TEST(Unit, ObeysAForcedNumberOfMicroBatches) {
+  const std::tuple<const char*, int, uint64_t> cases[] = {
+      {"auto", 0, 0}, {"auto", 2, 1}, {"on", 0, 1}, {"on", 1, 0}, {"off", 2, 0}};
+  for (const auto& [overlap, forced, split_steps] : cases) {
+    SCOPED_TRACE(testing::Message() << "overlap " << overlap << ", forced " << forced);
+    const auto step = [forced = forced, split_steps = split_steps](int rank, Engine& engine) {
+      const std::vector<Token> tokens(5 + 4 * rank, 300);
+      const PageLease lease = engine.kv().pool().Reserve(9).value();
+      const SequenceInput sequence{tokens, 0, 9, lease.pages()};
+      const StepInput input{{&sequence, 1}};
+      StepMetadata unit = engine.Describe(input);
+      EXPECT_EQ(unit.tokens, 14);
+      EXPECT_EQ(unit.max_rank_tokens, 9);
+      unit.Merge({.micro_batches = forced});
+      ThrowIfError(engine.Launch(input, unit).value()->Wait().status());
+      const ExpertReport report = engine.TakeExpertReport();
+      EXPECT_EQ(report.split_steps, split_steps);
+      EXPECT_EQ(report.unsplit_steps, 1 - split_steps);
+    };
+    RunUnit(2, {.model = kTinyV3, .unit = {.overlap = overlap}}, step);
+  }
+}
+
 TEST(Unit, ServesEachFamily) {
   for (const char* name : {"v2-lite", "kimi-k2", "qwen3", "granitemoe", "granitemoe-fp8",
                            "qwen3-moe", "qwen3-moe-fp8", "qwen3-moe-mixed"}) {

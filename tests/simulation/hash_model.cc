@@ -89,6 +89,7 @@ engine::StepMetadata HashModel::Describe(const engine::StepInput& input) {
                            .max_drafts = input.max_drafts};
   for (const auto& sequence : input.sequences)
     own.tokens += static_cast<int>(sequence.tokens.size());
+  own.max_rank_tokens = own.tokens;
   return own;
 }
 
