@@ -123,16 +123,20 @@ class MeteredGroup final : public ep::ProcessGroup {
       : group_(group), bytes_(bytes) {}
   int rank() const override { return group_.rank(); }
   int size() const override { return group_.size(); }
+  std::string host() const override { return group_.host(); }
   void SetTimeout(std::chrono::milliseconds timeout) override { group_.SetTimeout(timeout); }
   absl::Status AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
     return group_.AllGatherBytes(own, all);
   }
-  absl::Status AllToAll(const ep::AllToAllBuffers& buffers) override {
+  absl::StatusOr<std::vector<std::string>> AllGatherParts(std::string_view own) override {
+    return group_.AllGatherParts(own);
+  }
+  absl::Status AllToAll(const ep::AllToAllBuffers& buffers, ep::Channel channel) override {
     for (int peer = 0; peer < buffers.send.peers; ++peer) {
       if (buffers.RankOf(peer) == rank()) continue;
       bytes_ += buffers.send.BytesFor(RecordCount(buffers.send, peer));
     }
-    return group_.AllToAll(buffers);
+    return group_.AllToAll(buffers, channel);
   }
 
  private:

@@ -40,6 +40,55 @@ TEST(ProcessGroup, GathersInTheRanksOrderAtAnySize) {
   }
 }
 
+TEST(ProcessGroup, GathersPartsOfAnySizes) {
+  for (const int size : {1, 2, 3, 6, 7, 13}) {
+    std::mt19937 random(size);
+    // In the first round all parts are empty, and in the second one is more than a socket buffers.
+    std::vector rounds(8, std::vector<std::string>(size));
+    for (size_t round = 1; round < rounds.size(); ++round) {
+      for (std::string& part : rounds[round]) {
+        part.resize(random() % 2 == 0 ? 0 : random() % 3000);
+        std::ranges::generate(part, [&] { return static_cast<char>(random()); });
+      }
+    }
+    rounds[1][random() % size].append(5 << 20, 'x');
+    OnEachRank(TcpProcessGroup::InOneProcess(size).value(), [&](ProcessGroup& group) {
+      for (const std::vector<std::string>& parts : rounds) {
+        EXPECT_TRUE(group.AllGatherParts(parts[group.rank()]).value() == parts);
+      }
+    });
+  }
+}
+
+// Rank 0 joins the experts' all-to-all only after the other calls, so they must not wait for it.
+TEST(ProcessGroup, ExchangesContextAndGathersWhileAnotherThreadWaitsForExperts) {
+  constexpr int kRanks = 7;
+  OnEachRank(TcpProcessGroup::InOneProcess(kRanks).value(), [&](ProcessGroup& group) {
+    const int rank = group.rank();
+    const auto exchange = [&](Channel channel, int round) {
+      const auto mark = [&](int from, int to) {
+        return std::byte(round * 50 + from * kRanks + to);
+      };
+      const OwnedBuffers buffers({.send = {kRanks, 1, 16}});
+      for (int peer = 0; peer < kRanks; ++peer) {
+        RecordCount(buffers.send, peer) = 1;
+        *buffers.send.Record(peer, 0) = mark(rank, peer);
+      }
+      ASSERT_TRUE(group.AllToAll(buffers, channel).ok());
+      for (int peer = 0; peer < kRanks; ++peer) {
+        EXPECT_EQ(*buffers.recv.Record(peer, 0), mark(peer, rank));
+      }
+    };
+    std::jthread experts;
+    if (rank > 0) experts = std::jthread(exchange, Channel::kExperts, 0);
+    for (int round = 1; round < 5; ++round) {
+      exchange(Channel::kContext, round);
+      EXPECT_THAT(AllGather(group, round).value(), testing::Each(round));
+    }
+    if (rank == 0) exchange(Channel::kExperts, 0);
+  });
+}
+
 TEST(ProcessGroup, SendsOnlyTheFilledPartsAmongEveryOtherRank) {
   const auto records = [](int from, int to) { return (from + 2 * to) % 5; };
   OnEachRank(TcpProcessGroup::InOneProcess(6).value(), [&](ProcessGroup& group) {

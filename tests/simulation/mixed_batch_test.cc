@@ -115,8 +115,11 @@ class ThreadGroup final : public ep::ProcessGroup {
 
   int rank() const override { return rank_; }
   int size() const override { return 2; }
+  std::string host() const override { return "127.0.0.1"; }
   void SetTimeout(std::chrono::milliseconds) override {}
-  absl::Status AllToAll(const ep::AllToAllBuffers&) override { return Unimplemented("not used"); }
+  absl::Status AllToAll(const ep::AllToAllBuffers&, ep::Channel) override {
+    return Unimplemented("not used");
+  }
   absl::Status AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
     ++all_gathers;
     shared_.offers[rank_] = own;
@@ -126,6 +129,17 @@ class ThreadGroup final : public ep::ProcessGroup {
     }
     shared_.barrier.arrive_and_wait();
     return absl::OkStatus();
+  }
+  absl::StatusOr<std::vector<std::string>> AllGatherParts(std::string_view own) override {
+    ++all_gathers;
+    shared_.offers[rank_] = std::as_bytes(std::span(own));
+    shared_.barrier.arrive_and_wait();
+    std::vector<std::string> parts;
+    for (const std::span<const std::byte> offer : shared_.offers) {
+      parts.emplace_back(reinterpret_cast<const char*>(offer.data()), offer.size());
+    }
+    shared_.barrier.arrive_and_wait();
+    return parts;
   }
 
   int all_gathers = 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -17,16 +16,20 @@ namespace {
 // How long a rank waits for another to connect or to answer while the mesh forms.
 constexpr std::chrono::seconds kMeshTimeout{150};
 
-// The two collectives may run at once, so each has connections of its own.
-enum Collective { kAllToAll, kAllGather, kCollectives };
+// Each sequence of calls has its own connection between every two ranks, since the sequences run at
+// the same time. In a unit of 144 ranks, a rank has 286 connections.
+enum Sequence { kExpertCalls, kStepCalls, kSequences };
 
 class MeshProcessGroup final : public TcpProcessGroup {
  public:
-  MeshProcessGroup(int rank, int size)
-      : rank_(rank), size_(size), sockets_(static_cast<size_t>(size) * kCollectives) {}
+  MeshProcessGroup(int rank, int size, std::string host)
+      : rank_(rank),
+        size_(size),
+        host_(std::move(host)),
+        sockets_(static_cast<size_t>(size) * kSequences) {}
 
-  absl::Status OpenPort(const std::string& host) {
-    ASSIGN_OR_RETURN(transport::Descriptor listener, transport::ListenTcp({host, 0}));
+  absl::Status OpenPort() {
+    ASSIGN_OR_RETURN(transport::Descriptor listener, transport::ListenTcp({host_, 0}));
     ASSIGN_OR_RETURN(const Address local, transport::LocalAddress(listener));
     address_ = {local.ToString(), transport::NewSecret()};
     transport::LobbyOptions options{.name = "the mesh's port"};
@@ -38,6 +41,7 @@ class MeshProcessGroup final : public TcpProcessGroup {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  std::string host() const override { return host_; }
   void SetTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
   const transport::GateAddress& address() const override { return address_; }
 
@@ -48,9 +52,8 @@ class MeshProcessGroup final : public TcpProcessGroup {
       return InvalidArgument("{} addresses for {} ranks", addresses.size(), size_);
     }
     for (int peer = rank_ - 1; peer >= 0; --peer) {
-      for (const Collective collective : {kAllToAll, kAllGather}) {
-        if (!Talks(peer, collective)) continue;
-        RETURN_IF_ERROR(Annotate(Call(addresses[peer], peer, collective),
+      for (const Sequence sequence : {kExpertCalls, kStepCalls}) {
+        RETURN_IF_ERROR(Annotate(Call(addresses[peer], peer, sequence),
                                  fmt::format("cannot connect to rank {}", peer)));
       }
     }
@@ -62,7 +65,8 @@ class MeshProcessGroup final : public TcpProcessGroup {
     return absl::OkStatus();
   }
 
-  absl::Status AllToAll(const AllToAllBuffers& buffers) override {
+  absl::Status AllToAll(const AllToAllBuffers& buffers, Channel channel) override {
+    const Sequence sequence = channel == Channel::kExperts ? kExpertCalls : kStepCalls;
     const int own = buffers.PeerOf(rank_);
     const auto filled = [&](int peer) {
       return std::span(buffers.send.Header(peer),
@@ -74,53 +78,71 @@ class MeshProcessGroup final : public TcpProcessGroup {
     for (int i = 1; i < buffers.send.peers; ++i) {
       const int peer = (own + i) % buffers.send.peers;
       const std::span room(buffers.recv.Header(peer), buffers.recv.BytesFor(buffers.recv.capacity));
-      messages.push_back(From(buffers.RankOf(peer), kAllToAll, room));
-      messages.push_back(To(buffers.RankOf(peer), kAllToAll, filled(peer)));
+      messages.push_back(From(buffers.RankOf(peer), sequence, room));
+      messages.push_back(To(buffers.RankOf(peer), sequence, filled(peer)));
     }
     absl::Status status = Exchange(messages);
     if (!status.ok()) Clear(buffers.recv);
     return status;
   }
 
-  // Bruck's algorithm: each round doubles the parts that a rank has, so it takes log2(size) rounds.
   absl::Status AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
     std::ranges::copy(own, all.begin());
-    for (int known = 1; known < size_; known *= 2) {
-      const size_t bytes = std::min(known, size_ - known) * own.size();
-      const MeshMessage messages[] = {
-          From((rank_ + known) % size_, kAllGather, all.subspan(known * own.size(), bytes)),
-          To((rank_ + size_ - known) % size_, kAllGather, all.first(bytes))};
-      RETURN_IF_ERROR(Exchange(messages));
-    }
+    RETURN_IF_ERROR(GatherAroundRing(all, [&](int parts) { return parts * own.size(); }));
     std::ranges::rotate(all, all.end() - static_cast<ptrdiff_t>(rank_ * own.size()));
     return absl::OkStatus();
   }
 
+  absl::StatusOr<std::vector<std::string>> AllGatherParts(std::string_view own) override {
+    ASSIGN_OR_RETURN(const std::vector<size_t> sizes, AllGather(*this, own.size()));
+    std::vector<size_t> offsets(size_ + 1);
+    for (int i = 0; i < size_; ++i) offsets[i + 1] = offsets[i] + sizes[(rank_ + i) % size_];
+    std::vector<std::string> parts(size_);
+    if (offsets.back() == 0) return parts;
+    std::string all(own);
+    all.resize(offsets.back());
+    RETURN_IF_ERROR(GatherAroundRing(std::as_writable_bytes(std::span(all)),
+                                     [&](int count) { return offsets[count]; }));
+    for (int i = 0; i < size_; ++i) {
+      parts[(rank_ + i) % size_] = all.substr(offsets[i], offsets[i + 1] - offsets[i]);
+    }
+    return parts;
+  }
+
  private:
   // A connection's index in `sockets_`. A caller sends its own as the handshake's label.
-  static size_t Slot(int rank, Collective collective) {
-    return static_cast<size_t>(rank) * kCollectives + collective;
+  static size_t Slot(int rank, Sequence sequence) {
+    return static_cast<size_t>(rank) * kSequences + sequence;
   }
 
-  // An all-gather talks only to the ranks that are a power of two away, around the ring.
-  bool Talks(int peer, Collective collective) const {
-    const auto distance = static_cast<unsigned>(std::abs(peer - rank_));
-    return collective == kAllToAll || std::has_single_bit(distance) ||
-           std::has_single_bit(size_ - distance);
+  // Bruck's algorithm: each round doubles the parts that a rank has, so it takes log2(size) rounds.
+  // `all` begins with this rank's part, and gets those of the following ranks around the ring.
+  // `bytes_of(n)` is the size of the first n parts in that order.
+  template <typename BytesOf>
+  absl::Status GatherAroundRing(std::span<std::byte> all, BytesOf bytes_of) {
+    for (int known = 1; known < size_; known *= 2) {
+      const int parts = std::min(known, size_ - known);
+      const MeshMessage messages[] = {
+          From((rank_ + known) % size_, kStepCalls,
+               all.first(bytes_of(known + parts)).subspan(bytes_of(known))),
+          To((rank_ + size_ - known) % size_, kStepCalls, all.first(bytes_of(parts)))};
+      RETURN_IF_ERROR(Exchange(messages));
+    }
+    return absl::OkStatus();
   }
 
-  absl::Status Call(const transport::GateAddress& gate, int peer, Collective collective) {
+  absl::Status Call(const transport::GateAddress& gate, int peer, Sequence sequence) {
     ASSIGN_OR_RETURN(const Address address, Address::Parse(gate.address));
-    ASSIGN_OR_RETURN(sockets_[Slot(peer, collective)],
+    ASSIGN_OR_RETURN(sockets_[Slot(peer, sequence)],
                      transport::PassGate({.connect = [&] { return transport::ConnectTcp(address); },
                                           .secret = gate.secret,
-                                          .label = Slot(rank_, collective),
+                                          .label = Slot(rank_, sequence),
                                           .timeout = kMeshTimeout}));
     return absl::OkStatus();
   }
 
   void OnAdmitted(transport::Descriptor socket, uint64_t slot) {
-    if (slot < Slot(rank_ + 1, kAllToAll) || slot >= sockets_.size()) return;
+    if (slot < Slot(rank_ + 1, kExpertCalls) || slot >= sockets_.size()) return;
     const std::lock_guard lock(mutex_);
     sockets_[slot] = std::move(socket);
     admitted_.notify_all();
@@ -130,8 +152,9 @@ class MeshProcessGroup final : public TcpProcessGroup {
     std::unique_lock lock(mutex_);
     for (int peer = rank_ + 1; peer < size_; ++peer) {
       const auto has_called = [&] {
-        return sockets_[Slot(peer, kAllToAll)].valid() &&
-               (sockets_[Slot(peer, kAllGather)].valid() || !Talks(peer, kAllGather));
+        return std::ranges::all_of(
+            std::span(sockets_).subspan(Slot(peer, kExpertCalls), kSequences),
+            &transport::Descriptor::valid);
       };
       const auto wait = [&](auto slice) { return admitted_.wait_for(lock, slice, has_called); };
       if (!transport::WaitWhileAwake(kMeshTimeout, wait)) {
@@ -141,11 +164,11 @@ class MeshProcessGroup final : public TcpProcessGroup {
     return absl::OkStatus();
   }
 
-  MeshMessage From(int rank, Collective collective, std::span<std::byte> room) const {
-    return {rank, &sockets_[Slot(rank, collective)], transport::Direction::kRead, room};
+  MeshMessage From(int rank, Sequence sequence, std::span<std::byte> room) const {
+    return {rank, &sockets_[Slot(rank, sequence)], transport::Direction::kRead, room};
   }
-  MeshMessage To(int rank, Collective collective, std::span<std::byte> bytes) const {
-    return {rank, &sockets_[Slot(rank, collective)], transport::Direction::kWrite, bytes};
+  MeshMessage To(int rank, Sequence sequence, std::span<std::byte> bytes) const {
+    return {rank, &sockets_[Slot(rank, sequence)], transport::Direction::kWrite, bytes};
   }
 
   // An error may leave half a message on a connection, so all later calls repeat that error.
@@ -161,6 +184,7 @@ class MeshProcessGroup final : public TcpProcessGroup {
 
   const int rank_;
   const int size_;
+  const std::string host_;
   transport::GateAddress address_;
   std::atomic<std::chrono::milliseconds> timeout_{std::chrono::hours(24)};
 
@@ -176,8 +200,8 @@ class MeshProcessGroup final : public TcpProcessGroup {
 
 absl::StatusOr<std::unique_ptr<TcpProcessGroup>> TcpProcessGroup::Listen(int rank, int size,
                                                                          const std::string& host) {
-  auto group = std::make_unique<MeshProcessGroup>(rank, size);
-  if (size > 1) RETURN_IF_ERROR(Annotate(group->OpenPort(host), "the port for the other ranks"));
+  auto group = std::make_unique<MeshProcessGroup>(rank, size, host);
+  if (size > 1) RETURN_IF_ERROR(Annotate(group->OpenPort(), "the port for the other ranks"));
   return group;
 }
 
