@@ -82,14 +82,14 @@ class IdleLink final : public transport::Link {
 
   struct Connection final : transport::Connection {
     explicit Connection(transport::TicketTable& tickets) : tickets(tickets) {}
-    absl::Status Send(transport::Ticket ticket, const transport::BlockRange& range,
+    absl::Status Send(transport::TransferId id, const transport::BlockRange& range,
                       transport::BlockGrant&) override {
-      return tickets.Accept(ticket, range).status();
+      return tickets.Accept(id, range).status();
     }
-    absl::StatusOr<bool> Commit(transport::Ticket ticket) override {
-      return tickets.Commit(ticket, "idle");
+    absl::StatusOr<bool> Commit(transport::TransferId id, int pages_in_parts) override {
+      return tickets.Commit(id, pages_in_parts, "idle");
     }
-    absl::Status Abort(transport::Ticket) override { return absl::OkStatus(); }
+    absl::Status Abort(transport::TransferId) override { return absl::OkStatus(); }
     bool Alive() override { return true; }
     void Interrupt() override {}
 

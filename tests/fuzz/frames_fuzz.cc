@@ -88,7 +88,7 @@ bool ReceiveFrames(std::string_view input) {
 }
 
 std::string FrameBytes(int transfer, Frame::Kind kind, const BlockRange& range = {}) {
-  Frame frame = Frame::Make(kind, Ticket{}, FuzzedLayout(), range);
+  Frame frame = Frame::Make(kind, {}, FuzzedLayout(), range);
   std::memcpy(&frame.ticket, kTicketNames[transfer].data(), sizeof frame.ticket);
   return std::string(reinterpret_cast<const char*>(&frame), sizeof frame) +
          std::string(range.count * kBlockBytes[range.group], 'p');

@@ -4,7 +4,7 @@
 
 namespace tandem::simulation {
 
-using transport::Ticket;
+using transport::TransferId;
 
 class Network::Receiver final : public transport::Listener {
  public:
@@ -32,25 +32,25 @@ class Network::Sender final : public transport::Connection {
       : state_(state), connection_(state.connections.emplace_back(new Channel{&tickets})) {}
   ~Sender() override { connection_->sender_gone = true; }
 
-  absl::Status Send(Ticket ticket, const transport::BlockRange& range,
+  absl::Status Send(TransferId id, const transport::BlockRange& range,
                     transport::BlockGrant& grant) override {
-    RETURN_IF_ERROR(Put({ticket, range}));
+    RETURN_IF_ERROR(Put({id, range}));
     for (int index = range.first; index < range.first + range.count; ++index) {
       grant.WithBlock(range.group, index, {}, [&](std::span<std::byte> block) {
-        connection_->packets.push_back(
-            {ticket, {range.group, index}, {block.begin(), block.end()}});
+        connection_->packets.push_back({id, {range.group, index}, {block.begin(), block.end()}});
       });
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<bool> Commit(Ticket ticket) override {
+  absl::StatusOr<bool> Commit(TransferId id, int pages_in_parts) override {
     if (!Alive()) return Unavailable("the link broke");
     while (!connection_->packets.empty()) connection_->DeliverOne(state_.late_writes);
-    return connection_->tickets->Commit(ticket, "tcp");
+    std::erase(connection_->begun, id);
+    return connection_->tickets->Commit(id, pages_in_parts, "tcp");
   }
 
-  absl::Status Abort(Ticket ticket) override { return Put({ticket}); }
+  absl::Status Abort(TransferId id) override { return Put({id}); }
   bool Alive() override { return connection_->tickets != nullptr; }
   void Interrupt() override {}
 
@@ -75,15 +75,15 @@ void Network::Channel::DeliverOne(int& late_writes) {
       std::copy_n(packet.block.begin(), block.size(), block.begin());
     });
   } else if (packet.range.count > 0) {
-    writing = tickets->Accept(packet.ticket, packet.range).value();
-    begun.push_back(packet.ticket);
+    writing = tickets->Accept(packet.id, packet.range).value();
+    begun.push_back(packet.id);
   } else {
-    tickets->Fail(packet.ticket, absl::CancelledError("the sender gave up"));
+    tickets->Fail(packet.id.ticket, absl::CancelledError("the sender gave up"));
   }
 }
 
 void Network::Channel::End() {
-  for (const Ticket ticket : begun) tickets->Fail(ticket, Unavailable("the link broke"));
+  for (const TransferId id : begun) tickets->Fail(id.ticket, Unavailable("the link broke"));
   *this = {nullptr};
 }
 

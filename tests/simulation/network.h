@@ -31,7 +31,7 @@ class Network final : public transport::Link {
 
   // A range's header, one of its blocks, or an abort if it has neither.
   struct Packet {
-    transport::Ticket ticket;
+    transport::TransferId id;
     transport::BlockRange range;
     std::vector<std::byte> block;
   };
@@ -45,7 +45,7 @@ class Network final : public transport::Link {
     std::deque<Packet> packets;
     std::shared_ptr<transport::BlockGrant> writing;
     // In the order in which they began, since tickets differ from run to run.
-    std::vector<transport::Ticket> begun;
+    std::vector<transport::TransferId> begun;
   };
   struct State {
     std::vector<transport::TicketTable*> receivers;

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <deque>
 #include <numeric>
 #include <thread>
 
@@ -231,7 +232,7 @@ TEST_P(EachLink, ASenderThatVanishesFailsItsTransfer) {
   const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
   auto connection = links.front()->Connect(GateOf(*receiver), source.memory(), {});
   BlockGrant grant(source.memory(), {{0}});
-  ASSERT_TRUE((*connection)->Send(reservation->target().ticket, {0, 0, 1}, grant).ok());
+  ASSERT_TRUE((*connection)->Send({reservation->target().ticket}, {0, 0, 1}, grant).ok());
   connection->reset();
   EXPECT_TRUE(absl::IsUnavailable(arrived.Wait().status()));
 }
@@ -304,7 +305,7 @@ TEST_P(EachLink, ABadSenderLosesItsConnectionAndNothingElse) {
     const auto own = receiver->Expect({{2}}, 0, Arrived().Callback());
     const BlockRange ranges[] = {{0, 0, 2},       {0, 1, 1},  {0, -1, 1},
                                  {kGroups, 0, 1}, {0, 0, -5}, {0, 0, 1}};
-    std::vector frames(2, Frame::Make(Frame::Kind::kBlocks, own->target().ticket,
+    std::vector frames(2, Frame::Make(Frame::Kind::kBlocks, {own->target().ticket},
                                       sink.memory().layout(), ranges[round % 6]));
     const std::span<std::byte> bytes = std::as_writable_bytes(std::span(frames));
     if (round > 5) std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
@@ -325,7 +326,7 @@ TEST_P(EachLink, ABadSenderLosesItsConnectionAndNothingElse) {
 TEST_P(EachLink, AStrangerGetsNoByteAndWritesNothingEvenWithATicket) {
   const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
   Handshake greeting;
-  Frame frame = Frame::Make(Frame::Kind::kBlocks, reservation->target().ticket,
+  Frame frame = Frame::Make(Frame::Kind::kBlocks, {reservation->target().ticket},
                             sink.memory().layout(), {0, 0, 1});
   for (const std::span<std::byte> opening : {greeting.bytes(), frame.bytes()}) {
     std::vector<std::byte> bytes(opening.begin(), opening.end());
@@ -515,16 +516,208 @@ TEST_P(EachLink, ATransferThatLacksATargetGroupOrPartOfTheDraftersIsRefused) {
   for (int missing = 0; missing < layout.size(); ++missing) {
     Arrived outcome;
     const auto reservation = own_receiver->Expect({{0}}, 0, outcome.Callback());
-    const Ticket ticket = reservation->target().ticket;
+    const TransferId id{reservation->target().ticket};
     for (int group = 0; group < layout.size(); ++group) {
-      ASSERT_TRUE(group == missing || connection->Send(ticket, {group, 0, 1}, grant).ok());
+      ASSERT_TRUE(group == missing || connection->Send(id, {group, 0, 1}, grant).ok());
     }
-    EXPECT_FALSE(connection->Commit(ticket).value());
+    EXPECT_FALSE(connection->Commit(id, /*pages_in_parts=*/0).value());
     EXPECT_EQ(Message(outcome.Wait().status()),
               fmt::format("the transfer ended without all of cache group {}", missing));
   }
 }
 
+// One of the senders that share a sequence.
+struct Rank {
+  Rank(const std::string& link, uint32_t seed, bool on_gpu)
+      : memory(on_gpu ? gpu.memory() : pool.memory()), sender(memory, SendingLinks(link, memory)) {
+    pool.Randomize(seed);
+  }
+
+  Pool pool{UniformLayout(), kPages};
+  FakeGpu gpu{pool.memory()};
+  const KvMemory& memory;
+  KvSender sender;
+};
+
+// Cuts a sequence into random runs for three ranks, whose transfers advance in a random order. The
+// sink must then equal a pool to which the same blocks were copied directly.
+TEST_P(EachLink, RunsFromSeveralSendersArriveAsOneSequence) {
+  struct OpenTransfer {
+    std::unique_ptr<Transfer> transfer;
+    int end_page = 0;
+    Sent sent;
+  };
+  std::deque<Rank> ranks;
+  for (int rank = 0; rank < 3; ++rank) ranks.emplace_back(GetParam(), rank, /*on_gpu=*/rank == 2);
+  FakeGpu sink_gpu(sink.memory());
+  const auto gpu_receiver = StartReceiver(GetParam(), sink_gpu.memory());
+  for (uint32_t seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto below = [&](size_t limit) { return static_cast<int>(random() % limit); };
+    const int pages = 2 + below(kPages - 1);
+    const int skip_pages = seed % 2 == 0 ? 0 : below(pages);
+    const bool with_drafter = seed % 3 != 0;
+    const int groups = with_drafter ? kGroups : kGroups - 1;
+    std::vector<int> from = AllPages();
+    std::vector<int> to = AllPages();
+    std::shuffle(from.begin(), from.end(), random);
+    std::shuffle(to.begin(), to.end(), random);
+    from.resize(pages);
+    to.resize(pages);
+    sink.Wipe();
+    const Pool expected(UniformLayout(), kPages);
+    Arrived outcome;
+    const auto reservation =
+        (seed % 4 == 3 ? gpu_receiver : receiver)->Expect({to}, skip_pages, outcome.Callback());
+    const Target& target = reservation->target();
+
+    std::vector<OpenTransfer> open(1);
+    open[0].transfer = ranks[0].sender.Open(target, {from}, with_drafter, open[0].sent.Callback());
+    open[0].end_page = pages;
+    for (int first = 0, end = 0; first < pages; first = end) {
+      end = std::min(pages, first + 1 + below(8));
+      const bool is_part = end < pages && below(4) > 0;
+      Rank& rank = ranks[is_part ? below(ranks.size()) : 0];
+      for (int i = std::max(first, skip_pages) * groups; i < end * groups; ++i) {
+        std::ranges::copy(rank.pool.memory().Block(i % groups, from[i / groups]),
+                          expected.memory().Block(i % groups, to[i / groups]).begin());
+      }
+      if (!is_part) continue;
+      open[0].transfer->Ready(below(kGroups), first);
+      open[0].transfer->LeaveToOthers(first, end);
+      if (end <= skip_pages) continue;
+      OpenTransfer& part = open.emplace_back();
+      part.transfer = rank.sender.OpenPart(target, first, {std::vector(&from[first], &from[end])},
+                                           with_drafter, part.sent.Callback());
+      part.end_page = end;
+    }
+    for (int i = 0; i < 40; ++i) {
+      const OpenTransfer& each = open[below(open.size())];
+      each.transfer->Ready(below(kGroups), below(each.end_page));
+    }
+    std::shuffle(open.begin(), open.end(), random);
+    for (const OpenTransfer& each : open) {
+      EXPECT_FALSE(outcome.known());
+      ReadyAll(*each.transfer, each.end_page);
+      if (below(2) == 0) each.sent.Wait().IgnoreError();
+    }
+    for (const OpenTransfer& each : open) EXPECT_EQ(each.sent.Wait(), absl::OkStatus());
+    ASSERT_EQ(outcome.Wait().status(), absl::OkStatus());
+    EXPECT_TRUE(sink == expected);
+    EXPECT_EQ(outcome.Wait()->bytes, kPageBytes * (pages - skip_pages) * groups);
+    EXPECT_EQ(outcome.Wait()->with_drafter, with_drafter);
+  }
+}
+
+// The main transfer of three pages has committed, and has left the first two to parts.
+class EachLinkWithParts : public EachLink {
+ protected:
+  EachLinkWithParts() {
+    const auto main = sender.Open(target, {{0, 1, 2}}, kWithDrafter, sent.Callback());
+    main->LeaveToOthers(0, 2);
+    ReadyAll(*main, 3);
+    EXPECT_EQ(sent.Wait(), absl::OkStatus());
+  }
+
+  absl::Status SendPart(int first_page, int end_page, bool with_drafter = kWithDrafter) {
+    Sent outcome;
+    KvSender other(source.memory(), links);
+    const auto part = other.OpenPart(target, first_page, {std::vector(end_page - first_page, 0)},
+                                     with_drafter, outcome.Callback());
+    ReadyAll(*part, end_page);
+    return outcome.Wait();
+  }
+
+  std::unique_ptr<Reservation> reservation = receiver->Expect({{0, 1, 2}}, 0, arrived.Callback());
+  const Target target = reservation->target();
+};
+
+TEST_P(EachLinkWithParts, ASenderMayLeaveOnceItsPartIsCommitted) {
+  EXPECT_EQ(SendPart(1, 2), absl::OkStatus());
+  EXPECT_EQ(SendPart(0, 1), absl::OkStatus());
+  EXPECT_EQ(arrived.Wait().status(), absl::OkStatus());
+}
+
+TEST_P(EachLinkWithParts, ABlockThatIsSentTwiceFailsTheTicket) {
+  EXPECT_EQ(SendPart(1, 2), absl::OkStatus());
+  EXPECT_FALSE(SendPart(0, 2).ok());
+  EXPECT_EQ(Message(arrived.Wait().status()), "block 1 of cache group 0 was sent twice");
+}
+
+TEST_P(EachLinkWithParts, APartWithoutTheDraftersGroupsFailsTheTicket) {
+  EXPECT_FALSE(SendPart(0, 2, !kWithDrafter).ok());
+  EXPECT_EQ(Message(arrived.Wait().status()), "the transfer ended without all of cache group 2");
+}
+
+TEST_P(EachLinkWithParts, ACancelledPartFailsTheTicket) {
+  sender.OpenPart(target, 0, {{0}}, kWithDrafter, Sent().Callback()).reset();
+  EXPECT_TRUE(absl::IsCancelled(arrived.Wait().status()));
+  EXPECT_TRUE(absl::IsCancelled(SendPart(1, 2)));
+  EXPECT_TRUE(sink.Untouched(0, 1));
+}
+
+TEST_P(EachLinkWithParts, ARetryIntoTheSamePagesIgnoresThePartsOfTheFirstAttempt) {
+  const Sent stale_outcome;
+  Rank stale(GetParam(), /*seed=*/9, /*on_gpu=*/false);
+  const auto stale_part =
+      stale.sender.OpenPart(target, 0, {{0, 1}}, kWithDrafter, stale_outcome.Callback());
+  stale_part->Ready(0, 1);
+  reservation.reset();
+  const Arrived retried;
+  const Sent outcomes[2];
+  reservation = receiver->Expect({{0, 1, 2}}, 0, retried.Callback());
+  const auto main =
+      sender.Open(reservation->target(), {{0, 1, 2}}, kWithDrafter, outcomes[0].Callback());
+  const auto part =
+      sender.OpenPart(reservation->target(), 0, {{0, 1}}, kWithDrafter, outcomes[1].Callback());
+  main->LeaveToOthers(0, 2);
+  ReadyAll(*part, 2);
+  EXPECT_EQ(outcomes[1].Wait(), absl::OkStatus());
+  ReadyAll(*stale_part, 2);
+  EXPECT_TRUE(absl::IsCancelled(stale_outcome.Wait()));
+  ReadyAll(*main, 3);
+  ASSERT_EQ(retried.Wait().status(), absl::OkStatus());
+  for (int i = 0; i < 3 * kGroups; ++i) {
+    EXPECT_TRUE(
+        std::ranges::equal(sink.memory().Block(i / 3, i % 3), source.memory().Block(i / 3, i % 3)));
+  }
+}
+
+// Both parts share a connection, and every block of the ticket has been sent.
+TEST_P(EachLinkWithParts, APartThatBreaksBeforeItsCommitFailsTheTicket) {
+  auto connection = links.front()->Connect(GateOf(*receiver), source.memory(), {}).value();
+  BlockGrant grant(source.memory(), {{0, 1}});
+  for (int i = 0; i < 2 * kGroups; ++i) {
+    ASSERT_TRUE(connection->Send({target.ticket, 1U + i % 2}, {i / 2, i % 2, 1}, grant).ok());
+  }
+  EXPECT_TRUE(connection->Commit({target.ticket, 1}, /*pages_in_parts=*/0).value());
+  EXPECT_FALSE(arrived.known());
+  connection.reset();
+  EXPECT_TRUE(absl::IsUnavailable(arrived.Wait().status()));
+}
+
+TEST_P(EachLinkWithParts, NoPartWritesOnceTheReservationIsGone) {
+  KvSender other(source.memory(), links);
+  const Sent outcomes[2];
+  const std::unique_ptr<Transfer> parts[] = {
+      sender.OpenPart(target, 0, {{0}}, kWithDrafter, outcomes[0].Callback()),
+      other.OpenPart(target, 1, {{1}}, kWithDrafter, outcomes[1].Callback())};
+  for (const int page : {0, 1}) {
+    parts[page]->Ready(0, page + 1);
+    while (sink.Untouched(0, page)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  reservation.reset();
+  sink.Wipe();
+  for (const int page : {0, 1}) {
+    ReadyAll(*parts[page], page + 1);
+    EXPECT_TRUE(absl::IsCancelled(outcomes[page].Wait()));
+  }
+  EXPECT_TRUE(sink.Untouched());
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, EachLinkWithParts, testing::ValuesIn(UsableLinks()),
+                         [](const auto& info) { return info.param; });
 INSTANTIATE_TEST_SUITE_P(Links, EachLink, testing::ValuesIn(UsableLinks()),
                          [](const auto& info) { return info.param; });
 
@@ -579,7 +772,7 @@ TEST(LinkTimeout, ASenderThatStallsWithinABlockFailsTheTransfer) {
   Arrived arrived;
   const auto reservation = receiver->Expect({{0}}, 0, arrived.Callback());
   const auto stream = MakeTcpLink(kLongTimeout)->OpenStream(GateOf(*receiver)).value();
-  Frame frame = Frame::Make(Frame::Kind::kBlocks, reservation->target().ticket,
+  Frame frame = Frame::Make(Frame::Kind::kBlocks, {reservation->target().ticket},
                             sink.memory().layout(), {0, 0, 1});
   ASSERT_TRUE(stream->MoveAll(Direction::kWrite, frame.bytes(), kLongTimeout).ok());
   EXPECT_EQ(Message(arrived.Wait().status()), "the peer did nothing for 20 ms");
@@ -594,11 +787,11 @@ TEST(TransferSeconds, CountTheTimeThatABlockIsOnItsWay) {
   const auto write = [&](std::span<std::byte> bytes) {
     ASSERT_TRUE(stream->MoveAll(Direction::kWrite, bytes, kLongTimeout).ok());
   };
-  const auto frame = [&](Frame::Kind kind) {
-    return Frame::Make(kind, reservation->target().ticket, sink.memory().layout(), {0, 0, 1});
+  const auto frame = [&](Frame::Kind kind, const BlockRange& range = {}) {
+    return Frame::Make(kind, {reservation->target().ticket}, sink.memory().layout(), range);
   };
   std::vector<std::byte> half(50);
-  write(frame(Frame::Kind::kBlocks).bytes());
+  write(frame(Frame::Kind::kBlocks, {0, 0, 1}).bytes());
   write(half);
   while (sink.Untouched()) std::this_thread::yield();
   std::this_thread::sleep_for(std::chrono::milliseconds(50));

@@ -128,7 +128,7 @@ class Pool {
 template <typename T>
 class Outcome {
  public:
-  auto Callback() {
+  auto Callback() const {
     return [promise = promise_](T value) { promise->set_value(std::move(value)); };
   }
   const T& Wait() const { return future_.get(); }

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -69,32 +71,34 @@ class BlockGrant {
   template <typename Use>
   auto WithBlock(int group, int index, std::span<std::byte> scratch, Use use) {
     if (revoked_) return use(scratch);
-    const std::lock_guard lock(mutex_);
+    const std::shared_lock lock(mutex_);
     return use(revoked_ ? scratch : memory_.Block(group, ids(group)[index]));
   }
 
   // Copies a range between its blocks and the start of `staging`, unless the grant is revoked.
   absl::Status CopyRange(const BlockRange& range, StagingBuffer& staging,
                          StagingBuffer::Direction direction) {
+    if (revoked_) return absl::OkStatus();
     std::vector<std::span<std::byte>> blocks;
     for (const int block : ids(range.group).subspan(range.first, range.count)) {
       blocks.push_back(memory_.Block(range.group, block));
     }
-    const std::lock_guard lock(mutex_);
+    const std::shared_lock lock(mutex_);
     return revoked_ ? absl::OkStatus() : staging.Copy(direction, blocks);
   }
 
-  // For a link whose peer writes the blocks itself, as RDMA does. Until EndRemoteWrites, Revoke
-  // calls `stop_writes`. Returns false if the grant is revoked or a peer is writing already.
-  bool BeginRemoteWrites(std::function<void()> stop_writes) {
+  // For a link whose peer writes the blocks itself, as RDMA does. Several peers may do so at once,
+  // and `writer` tells them apart. Until EndRemoteWrites, Revoke calls `stop_writes`. Returns false
+  // if the grant is revoked.
+  bool BeginRemoteWrites(const void* writer, std::function<void()> stop_writes) {
     const std::lock_guard lock(mutex_);
-    if (revoked_ || stop_writes_) return false;
-    stop_writes_ = std::move(stop_writes);
+    if (revoked_) return false;
+    remote_writers_[writer] = std::move(stop_writes);
     return true;
   }
-  void EndRemoteWrites() {
+  void EndRemoteWrites(const void* writer) {
     const std::lock_guard lock(mutex_);
-    stop_writes_ = nullptr;
+    remote_writers_.erase(writer);
   }
 
   // Once this returns, no link writes the blocks, and nothing that a link reads from them later is
@@ -103,53 +107,17 @@ class BlockGrant {
     // This is set before the lock is taken, so that a busy link cannot keep this thread waiting.
     revoked_ = true;
     const std::lock_guard lock(mutex_);
-    if (stop_writes_) std::exchange(stop_writes_, nullptr)();
+    for (const auto& [writer, stop_writes] : remote_writers_) stop_writes();
+    remote_writers_.clear();
   }
 
  private:
   const KvMemory memory_;
   const SequenceBlocks blocks_;
-  std::mutex mutex_;
+  // Links share it, so that several senders' blocks are copied at the same time.
+  std::shared_mutex mutex_;
   std::atomic<bool> revoked_ = false;
-  std::function<void()> stop_writes_;
-};
-
-// How far a transfer has come in each cache group. Both ends keep one. Not thread-safe.
-class TransferProgress {
- public:
-  // The transfer leaves out the first `skip_pages` pages of each paged group. `grant` must outlive
-  // this object.
-  TransferProgress(const BlockGrant& grant, int skip_pages)
-      : grant_(&grant), skip_pages_(skip_pages), moved_(grant.layout().size()) {
-    SkipCompleteGroups();
-  }
-
-  // The index of the group's first block that has not been moved.
-  int next(int group) const {
-    return (grant_->layout()[group].paged() ? skip_pages_ : 0) + moved_[group];
-  }
-  int remaining(int group) const { return grant_->count(group) - next(group); }
-  bool begun(int group) const { return moved_[group] > 0; }
-  // The first group that still has blocks to move, or the number of groups if there is none.
-  int first_incomplete() const { return first_incomplete_; }
-
-  void Advance(const BlockRange& range) {
-    moved_[range.group] += range.count;
-    SkipCompleteGroups();
-  }
-
- private:
-  void SkipCompleteGroups() {
-    while (first_incomplete_ < std::ssize(moved_) && remaining(first_incomplete_) == 0) {
-      ++first_incomplete_;
-    }
-  }
-
-  const BlockGrant* grant_;
-  int skip_pages_;
-  // [groups]
-  std::vector<int> moved_;
-  int first_incomplete_ = 0;
+  std::map<const void*, std::function<void()>> remote_writers_;
 };
 
 }  // namespace tandem::transport

@@ -18,7 +18,7 @@ void FrameReceiver::Run() {
   if (!status.ok()) spdlog::warn("cannot set up {} for a sender: {}", link_, Message(status));
   while (status.ok()) status = ReceiveFrame();
   Close();
-  for (const auto& [ticket, seconds] : begun_) tickets_.Fail(ticket, status);
+  for (const auto& [id, seconds] : begun_) tickets_.Fail(id.ticket, status);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a subclass keeps it.
@@ -34,7 +34,7 @@ absl::Status FrameReceiver::ReceiveFrame() {
   RETURN_IF_ERROR(Read(bytes.subspan(1)));
   if (frame.magic != Frame::kMagic) return DataLoss("the sender speaks another protocol");
   std::shared_ptr<BlockGrant> grant = tickets_.Find(frame.ticket);
-  if (grant != nullptr) begun_.try_emplace(frame.ticket);
+  if (grant != nullptr) begun_.try_emplace(frame.id());
   const CacheLayout& layout = tickets_.memory().layout();
   if (frame.layout_signature != frame.ExpectedSignature(layout)) {
     return DataLoss(
@@ -46,22 +46,23 @@ absl::Status FrameReceiver::ReceiveFrame() {
     case Frame::Kind::kClaim:
       return OnClaim(std::move(grant));
     case Frame::Kind::kBlocks: {
-      ASSIGN_OR_RETURN(grant, tickets_.Accept(frame.ticket, frame.range));
+      ASSIGN_OR_RETURN(grant, tickets_.Accept(frame.id(), frame.range));
       const Stopwatch stopwatch;
       RETURN_IF_ERROR(OnBlocks(frame.range, grant.get()));
-      if (grant != nullptr) begun_[frame.ticket] += stopwatch.seconds();
+      if (grant != nullptr) begun_[frame.id()] += stopwatch.seconds();
       return absl::OkStatus();
     }
     case Frame::Kind::kCommit: {
       ASSIGN_OR_RETURN(const double sender_seconds, AwaitBlocks());
       // The two ends work at the same time, so their times do not add up.
-      const double seconds = std::max(begun_[frame.ticket], sender_seconds);
-      begun_.erase(frame.ticket);
-      auto accepted = static_cast<std::byte>(tickets_.Commit(frame.ticket, link_, seconds));
+      const double seconds = std::max(begun_[frame.id()], sender_seconds);
+      begun_.erase(frame.id());
+      auto accepted =
+          static_cast<std::byte>(tickets_.Commit(frame.id(), frame.range.count, link_, seconds));
       return Write({&accepted, 1});
     }
     case Frame::Kind::kAbort:
-      begun_.erase(frame.ticket);
+      begun_.erase(frame.id());
       tickets_.Fail(frame.ticket, absl::CancelledError("the sender gave up"));
       return absl::OkStatus();
   }

@@ -1,9 +1,9 @@
 // The part of the receiving end that all links share.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string_view>
-#include <unordered_map>
 
 #include "base/timeouts.h"
 #include "transport/kv/frames.h"
@@ -20,8 +20,8 @@ class FrameReceiver {
       : stream_(stream), link_(link), tickets_(tickets), timeout_(timeout) {}
   virtual ~FrameReceiver() = default;
 
-  // Returns when the stream has ended or the sender has broken the protocol. The transfers that
-  // this sender had begun have then failed, and no others.
+  // Returns when the stream has ended or the sender has broken the protocol. The tickets of this
+  // sender's unfinished transfers have then failed, and no others.
   void Run();
 
  protected:
@@ -54,7 +54,7 @@ class FrameReceiver {
   const Timeouts::Duration timeout_;
   // The transfers that this sender has begun and not ended, with the seconds that each has spent in
   // OnBlocks. A frame is sent only once its blocks are computed, so that time is all the link's.
-  std::unordered_map<Ticket, double> begun_;
+  std::map<TransferId, double> begun_;
 };
 
 }  // namespace tandem::transport

@@ -16,7 +16,8 @@ struct Frame {
   enum class Kind : uint32_t {
     // Announces `range`. On a stream link, its blocks follow.
     kBlocks = 1,
-    // The receiver answers with one byte: 1 if it has accepted the transfer, else 0.
+    // `range.count` is the number of pages that the transfer has left to parts. The receiver
+    // answers with one byte: 1 if it has accepted the transfer, else 0.
     kCommit = 2,
     kAbort = 3,
     // Begins a transfer on an RDMA channel. Other links do not use it.
@@ -26,9 +27,9 @@ struct Frame {
   // The highest byte is the protocol's version.
   static constexpr uint64_t kMagic = 0x01'564b'6d64'6e74;
 
-  static Frame Make(Kind kind, Ticket ticket, const CacheLayout& layout,
+  static Frame Make(Kind kind, TransferId id, const CacheLayout& layout,
                     const BlockRange& range = {}) {
-    Frame frame{.ticket = ticket, .kind = kind, .range = range};
+    Frame frame{.ticket = id.ticket, .kind = kind, .part = id.part, .range = range};
     frame.layout_signature = frame.ExpectedSignature(layout);
     return frame;
   }
@@ -39,12 +40,14 @@ struct Frame {
     return layout.Signature(/*with_drafter=*/range.group >= layout.target_groups());
   }
 
+  TransferId id() const { return {ticket, part}; }
   std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(this, 1)); }
 
   uint64_t magic = kMagic;
   Ticket ticket{};
   uint64_t layout_signature = 0;
-  Kind kind{};
+  Kind kind : 32 - TransferId::kPartBits{};
+  uint32_t part : TransferId::kPartBits = TransferId::kMain;
   BlockRange range;
 };
 static_assert(std::has_unique_object_representations_v<Frame> && sizeof(Frame) == 40 &&

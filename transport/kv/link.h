@@ -25,12 +25,12 @@ class Connection {
 
   // If `grant` is revoked meanwhile, other bytes are sent in place of the blocks, and the transfer
   // must not be committed.
-  virtual absl::Status Send(Ticket ticket, const BlockRange& range, BlockGrant& grant) = 0;
+  virtual absl::Status Send(TransferId id, const BlockRange& range, BlockGrant& grant) = 0;
   // Waits until everything that was sent for the transfer has been read from its blocks.
-  virtual absl::Status Flush(Ticket /*ticket*/) { return absl::OkStatus(); }
-  // Ends a transfer, and returns whether the receiver has accepted it.
-  virtual absl::StatusOr<bool> Commit(Ticket ticket) = 0;
-  virtual absl::Status Abort(Ticket ticket) = 0;
+  virtual absl::Status Flush(TransferId /*id*/) { return absl::OkStatus(); }
+  // Ends a transfer, and returns whether the receiver has accepted it. See TicketTable::Commit.
+  virtual absl::StatusOr<bool> Commit(TransferId id, int pages_in_parts) = 0;
+  virtual absl::Status Abort(TransferId id) = 0;
 
   // Whether the receiver is still connected, as far as is known without waiting.
   virtual bool Alive() = 0;

@@ -126,7 +126,7 @@ absl::Status PeerSender::Execute(const Job& job) {
   TransferState& transfer = *job.transfer;
   if (transfer.grant.revoked()) return absl::OkStatus();
   if (memory_.staging() != nullptr) RETURN_IF_ERROR(memory_.staging()->AwaitFence(job.fence));
-  return connection_->Send(transfer.ticket, job.range, transfer.grant);
+  return connection_->Send(transfer.id, job.range, transfer.grant);
 }
 
 absl::Status PeerSender::Connect() {
@@ -152,11 +152,12 @@ absl::Status PeerSender::Connect() {
 
 absl::Status PeerSender::Finish(const std::shared_ptr<TransferState>& transfer) {
   absl::Status outcome = absl::CancelledError("the transfer was given up");
-  if (!transfer->grant.revoked()) RETURN_IF_ERROR(connection_->Flush(transfer->ticket));
+  if (!transfer->grant.revoked()) RETURN_IF_ERROR(connection_->Flush(transfer->id));
   if (transfer->grant.revoked()) {
-    RETURN_IF_ERROR(connection_->Abort(transfer->ticket));
+    RETURN_IF_ERROR(connection_->Abort(transfer->id));
   } else {
-    ASSIGN_OR_RETURN(const bool accepted, connection_->Commit(transfer->ticket));
+    ASSIGN_OR_RETURN(const bool accepted,
+                     connection_->Commit(transfer->id, transfer->pages_in_parts));
     outcome =
         accepted ? absl::OkStatus() : absl::CancelledError("the receiver did not take the pages");
   }

@@ -14,14 +14,17 @@
 namespace tandem::transport {
 
 // Called at most once, on a link's thread, and with OK only when the receiver has all of the
-// blocks. Cancelled means that one end gave the transfer up. It must not block.
+// transfer's own blocks. Cancelled means that one end gave the transfer up. It must not block.
 using OnSent = std::function<void(absl::Status)>;
 
 // What a Transfer shares with the thread that sends it.
 struct TransferState {
-  Ticket ticket;
+  TransferId id;
   BlockGrant grant;
   OnSent on_sent;
+  // How many of the pages that the receiver expects are left to other transfers. It is final when
+  // the transfer ends.
+  int pages_in_parts = 0;
 };
 
 // A link that has failed is tried first again after this many transfers over other links.

@@ -38,7 +38,7 @@ class KvReceiver {
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
   const std::string& secret() const { return secret_; }
 
-  // Reserves `blocks` for one transfer. The first `skip_pages` pages are left as they are.
+  // Reserves `blocks` for one sequence. The first `skip_pages` pages are left as they are.
   // `on_arrival` may still be called while the reservation is being destroyed, or just after.
   std::unique_ptr<Reservation> Expect(SequenceBlocks blocks, int skip_pages, OnArrival on_arrival);
 

@@ -16,19 +16,19 @@ class StreamConnection final : public Connection {
         timeout_(timeout),
         streamer_(memory_, timeout) {}
 
-  absl::Status Send(Ticket ticket, const BlockRange& range, BlockGrant& grant) override {
-    RETURN_IF_ERROR(WriteFrame(Frame::Kind::kBlocks, ticket, range));
+  absl::Status Send(TransferId id, const BlockRange& range, BlockGrant& grant) override {
+    RETURN_IF_ERROR(WriteFrame(Frame::Kind::kBlocks, id, range));
     return streamer_.Move(*stream_, Direction::kWrite, range, &grant);
   }
 
-  absl::StatusOr<bool> Commit(Ticket ticket) override {
-    RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit, ticket));
+  absl::StatusOr<bool> Commit(TransferId id, int pages_in_parts) override {
+    RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit, id, {.count = pages_in_parts}));
     std::byte accepted{};
     RETURN_IF_ERROR(stream_->MoveAll(Direction::kRead, {&accepted, 1}, timeout_));
     return accepted == std::byte{1};
   }
 
-  absl::Status Abort(Ticket ticket) override { return WriteFrame(Frame::Kind::kAbort, ticket); }
+  absl::Status Abort(TransferId id) override { return WriteFrame(Frame::Kind::kAbort, id); }
 
   bool Alive() override {
     // A receiver only ever answers, so this read finds either nothing or the end of the stream.
@@ -39,8 +39,8 @@ class StreamConnection final : public Connection {
   void Interrupt() override { stream_->Interrupt(); }
 
  private:
-  absl::Status WriteFrame(Frame::Kind kind, Ticket ticket, const BlockRange& range = {}) {
-    Frame frame = Frame::Make(kind, ticket, memory_.layout(), range);
+  absl::Status WriteFrame(Frame::Kind kind, TransferId id, const BlockRange& range = {}) {
+    Frame frame = Frame::Make(kind, id, memory_.layout(), range);
     return stream_->MoveAll(Direction::kWrite, frame.bytes(), timeout_);
   }
 

@@ -28,10 +28,10 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Connect(const RdmaContext& con
   return channel;
 }
 
-absl::StatusOr<bool> Channel::Claim(Ticket ticket) {
+absl::StatusOr<bool> Channel::Claim(TransferId id) {
   // Token positions are counted in 32 bits, so no sequence has more pages.
   constexpr int32_t kMaxPages = 1 << 25;
-  ticket_ = ticket;
+  id_ = id;
   busy_seconds_ = 0;
   RETURN_IF_ERROR(WriteFrame(Frame::Kind::kClaim));
   int32_t pages = 0;
@@ -110,9 +110,9 @@ absl::Status Channel::SendPart(const BlockRange& range, BlockGrant& grant,
   return staging != nullptr ? pair_->Drain() : absl::OkStatus();
 }
 
-absl::StatusOr<bool> Channel::Commit() {
+absl::StatusOr<bool> Channel::Commit(int pages_in_parts) {
   RETURN_IF_ERROR(pair_->Signal());
-  RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit));
+  RETURN_IF_ERROR(WriteFrame(Frame::Kind::kCommit, {.count = pages_in_parts}));
   auto nanoseconds = static_cast<uint64_t>(busy_seconds_ * 1e9);
   RETURN_IF_ERROR(stream_->MoveAll(
       Direction::kWrite, std::as_writable_bytes(std::span(&nanoseconds, 1)), context_.timeout));
@@ -128,7 +128,7 @@ bool Channel::Closed(std::chrono::milliseconds timeout) const {
 }
 
 absl::Status Channel::WriteFrame(Frame::Kind kind, const BlockRange& range) {
-  Frame frame = Frame::Make(kind, ticket_, layout(), range);
+  Frame frame = Frame::Make(kind, id_, layout(), range);
   return stream_->MoveAll(Direction::kWrite, frame.bytes(), context_.timeout);
 }
 

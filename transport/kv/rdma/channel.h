@@ -19,12 +19,12 @@ class Channel {
                                                           const std::stop_token& stop);
 
   // Begins a transfer. Returns false if the receiver does not expect it.
-  absl::StatusOr<bool> Claim(Ticket ticket);
+  absl::StatusOr<bool> Claim(TransferId id);
   // `staging` is null if the sender's pool is registered.
   absl::Status Send(const BlockRange& range, BlockGrant& grant, const RegisteredStaging* staging);
   // Waits until the NIC has read all that was sent.
   absl::Status Flush();
-  absl::StatusOr<bool> Commit();
+  absl::StatusOr<bool> Commit(int pages_in_parts);
   absl::Status Abort() { return WriteFrame(Frame::Kind::kAbort); }
 
   // Whether the receiver has closed the channel, or does so within `timeout`.
@@ -51,7 +51,7 @@ class Channel {
   // Where each group begins in the receiver's region. All are 0 if that is a staging buffer.
   std::vector<size_t> peer_offsets_;
   // The current transfer, and the receiver's blocks for it.
-  Ticket ticket_{};
+  TransferId id_;
   SequenceBlocks peer_blocks_;
   // The time that Send and Flush have taken for it.
   double busy_seconds_ = 0;

@@ -22,31 +22,31 @@ class RdmaConnection final : public Connection {
     return AddChannel();
   }
 
-  absl::Status Send(Ticket ticket, const BlockRange& range, BlockGrant& grant) override {
-    return WithChannel(ticket, [&](Channel& channel) {
+  absl::Status Send(TransferId id, const BlockRange& range, BlockGrant& grant) override {
+    return WithChannel(id, [&](Channel& channel) {
       return channel.Send(range, grant, staging_ ? &*staging_ : nullptr);
     });
   }
 
-  absl::Status Flush(Ticket ticket) override {
-    return WithChannel(ticket, [](Channel& channel) { return channel.Flush(); });
+  absl::Status Flush(TransferId id) override {
+    return WithChannel(id, [](Channel& channel) { return channel.Flush(); });
   }
 
-  absl::StatusOr<bool> Commit(Ticket ticket) override {
+  absl::StatusOr<bool> Commit(TransferId id, int pages_in_parts) override {
     bool accepted = false;
-    RETURN_IF_ERROR(WithChannel(ticket, [&](Channel& channel) -> absl::Status {
-      ASSIGN_OR_RETURN(accepted, channel.Commit());
+    RETURN_IF_ERROR(WithChannel(id, [&](Channel& channel) -> absl::Status {
+      ASSIGN_OR_RETURN(accepted, channel.Commit(pages_in_parts));
       return absl::OkStatus();
     }));
-    std::shared_ptr<Channel> channel = std::move(busy_.extract(ticket).mapped());
+    std::shared_ptr<Channel> channel = std::move(busy_.extract(id).mapped());
     if (channel != nullptr && idle_.size() < kMaxIdleChannels) idle_.push_back(std::move(channel));
     return accepted;
   }
 
   // The receiver destroys its end of the channel.
-  absl::Status Abort(Ticket ticket) override {
-    RETURN_IF_ERROR(WithChannel(ticket, [](Channel& channel) { return channel.Abort(); }));
-    busy_.erase(ticket);
+  absl::Status Abort(TransferId id) override {
+    RETURN_IF_ERROR(WithChannel(id, [](Channel& channel) { return channel.Abort(); }));
+    busy_.erase(id);
     return absl::OkStatus();
   }
 
@@ -77,15 +77,15 @@ class RdmaConnection final : public Connection {
   // Calls `use` with the transfer's channel, unless the receiver has revoked the ticket. The
   // receiver then closes the channel, which is not an error for the other transfers.
   template <typename Use>
-  absl::Status WithChannel(Ticket ticket, Use use) {
-    const auto [entry, is_new] = busy_.try_emplace(ticket);
+  absl::Status WithChannel(TransferId id, Use use) {
+    const auto [entry, is_new] = busy_.try_emplace(id);
     std::shared_ptr<Channel>& channel = entry->second;
     absl::Status status;
     if (is_new) {
       if (!Alive()) RETURN_IF_ERROR(AddChannel());
       channel = std::move(idle_.back());
       idle_.pop_back();
-      const absl::StatusOr<bool> claimed = channel->Claim(ticket);
+      const absl::StatusOr<bool> claimed = channel->Claim(id);
       status = claimed.status();
       if (status.ok() && !*claimed) idle_.push_back(std::exchange(channel, nullptr));
     }
@@ -103,7 +103,7 @@ class RdmaConnection final : public Connection {
   std::optional<RegisteredStaging> staging_;
   std::vector<std::shared_ptr<Channel>> idle_;
   // The channel is null for a transfer whose ticket was revoked.
-  std::map<Ticket, std::shared_ptr<Channel>> busy_;
+  std::map<TransferId, std::shared_ptr<Channel>> busy_;
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<Channel>> all_;

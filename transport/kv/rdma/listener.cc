@@ -36,7 +36,7 @@ class RdmaFrameReceiver final : public FrameReceiver {
       pair_->Destroy();
       stream().Interrupt();
     };
-    if (grant == nullptr || !grant->BeginRemoteWrites(stop_writes)) {
+    if (grant == nullptr || !grant->BeginRemoteWrites(this, stop_writes)) {
       int32_t refusal = kUnknownTransfer;
       return Write(std::as_writable_bytes(std::span(&refusal, 1)));
     }
@@ -85,7 +85,7 @@ class RdmaFrameReceiver final : public FrameReceiver {
   }
 
   void ReleaseClaim() {
-    if (claimed_ != nullptr) std::exchange(claimed_, nullptr)->EndRemoteWrites();
+    if (claimed_ != nullptr) std::exchange(claimed_, nullptr)->EndRemoteWrites(this);
   }
 
   const RdmaContext& context_;
