@@ -42,6 +42,10 @@ class CpuDevice final : public HostDevice {
     return absl::OkStatus();
   }
 
+  size_t DataBytes(const Matrix& matrix) const override {
+    return PanelBytes(matrix.format, matrix.cols) * PanelCount(matrix.rows);
+  }
+
   void Embed(const Matrix& table, const int32_t* token_ids, TensorView out) override {
     TANDEM_CHECK(table.format != WeightFormat::kInt16);
     pool().ForEach(out.rows, int64_t{4} * out.cols,

@@ -44,6 +44,10 @@ class LinearOps {
   // while the device works.
   virtual absl::Status Repack(const HostMatrix& matrix, const Matrix& target) = 0;
 
+  // The number of bytes at `matrix.data`, padding included. They and the scale tensor are the whole
+  // matrix, so they can be copied to any device with the same DeviceInfo::arithmetic.
+  virtual size_t DataBytes(const Matrix& matrix) const = 0;
+
   // Runs several projections of one input, such as Q, K and V.
   //   in: [tokens, K]
   virtual void Linear(TensorView in, std::span<const Projection> projections) = 0;

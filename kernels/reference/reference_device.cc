@@ -36,6 +36,10 @@ class ReferenceDevice final : public HostDevice {
     return absl::OkStatus();
   }
 
+  size_t DataBytes(const Matrix& matrix) const override {
+    return reference::AsHost(matrix).value_bytes();
+  }
+
   void Embed(const Matrix& table, const int32_t* token_ids, TensorView out) override {
     for (int row = 0; row < out.rows; ++row) {
       for (int i = 0; i < out.cols; ++i) {

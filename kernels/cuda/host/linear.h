@@ -21,11 +21,12 @@ class CudaLinear final : public LinearOps {
   CudaLinear(CudaStream& stream, Memory& memory, std::unique_ptr<Cublas> cublas, bool cutlass)
       : stream_(stream), memory_(memory), cublas_(std::move(cublas)), cutlass_(cutlass) {}
 
-  // These three are in packing.cc.
+  // These four are in packing.cc.
   absl::StatusOr<Matrix> Pack(const HostMatrix& source, Quantization quantization,
                               SharedArena* shared) override;
   WeightFormat PackedFormat(WeightFormat stored, Quantization quantization) const override;
   absl::Status Repack(const HostMatrix& source, const Matrix& target) override;
+  size_t DataBytes(const Matrix& matrix) const override;
 
   void Linear(TensorView in, std::span<const Projection> projections) override;
   void AddMlp(TensorView in, const Mlp& mlp, TensorView out) override;

@@ -58,4 +58,8 @@ absl::Status CudaLinear::Repack(const HostMatrix& source, const Matrix& target) 
   return gpu.CopyNow(ScaleTensorOf(source), target.scales);
 }
 
+size_t CudaLinear::DataBytes(const Matrix& matrix) const {
+  return InfoOf(matrix.format).BytesFor(PaddedK(matrix.cols)) * matrix.rows;
+}
+
 }  // namespace tandem::kernels::cuda
