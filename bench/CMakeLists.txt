@@ -10,8 +10,10 @@ function(micro_benchmark name)
   target_link_libraries(${name} PRIVATE ${ARGN} benchmark::benchmark_main)
 endfunction()
 micro_benchmark(link_bench tandem_transport)
-micro_benchmark(placement_bench tandem_scheduler)
 micro_benchmark(routing_bench tandem_server)
+
+add_executable(placement_bench placement_bench.cc)
+target_link_libraries(placement_bench PRIVATE tandem_scheduler)
 
 add_executable(routing_replay routing_replay.cc)
 target_link_libraries(routing_replay PRIVATE tandem_server tandem_engine tandem_tools)

@@ -8,12 +8,6 @@
 namespace tandem::scheduler {
 namespace {
 
-// A domain is a set of ranks that holds all replicas of its experts: each node if placement is
-// hierarchical, and otherwise the whole unit.
-int Domains(const ExpertLayout& layout) {
-  return layout.groups % layout.nodes == 0 ? layout.nodes : 1;
-}
-
 int FirstRoutedExpert(const ExpertLayout& layout, int rank) {
   return rank * layout.experts / layout.ranks;
 }
@@ -61,6 +55,10 @@ Placement PlaceGroups(const ExpertLayout& layout, const Packing& groups,
 }
 
 }  // namespace
+
+int Domains(const ExpertLayout& layout) {
+  return layout.groups % layout.nodes == 0 ? layout.nodes : 1;
+}
 
 int PrimaryExperts(const ExpertLayout& layout, int rank) {
   return FirstRoutedExpert(layout, rank + 1) - FirstRoutedExpert(layout, rank);

@@ -19,6 +19,10 @@ struct ExpertLayout {
   int slots_per_rank = 0;
 };
 
+// A domain is a set of ranks that holds all replicas of its experts: each node if placement is
+// hierarchical, and otherwise the whole unit. Returns their number.
+int Domains(const ExpertLayout& layout);
+
 // The logical expert in each physical slot, listed rank by rank. Every expert has at least one
 // slot, and its replicas share its load equally.
 using Placement = std::vector<int>;

@@ -8,6 +8,8 @@
 #include <random>
 #include <set>
 
+#include "scheduler/rebalance.h"
+
 namespace tandem::scheduler {
 namespace {
 
@@ -150,6 +152,111 @@ TEST(Placement, IsValidAtAnySizeAndWithIdleExperts) {
     ExpectValid(layout, EvenPlacement(layout));
     ExpectValid(layout, BalancedPlacement(layout, loads));
   }
+}
+
+// Runs a round, checks all that Rebalance promises of any round, and returns the slots moved.
+int CheckedRound(const ExpertLayout& layout, std::vector<Placement>& placements,
+                 const std::vector<Loads>& loads) {
+  const std::vector<Placement> next = Rebalance(layout, placements, loads);
+  int moved = 0;
+  for (size_t layer = 0; layer < next.size(); ++layer) {
+    const Placement& before = placements[layer];
+    const Placement& after = next[layer];
+    ExpectValid(layout, after);
+    EXPECT_TRUE(after == before || BusiestRank(layout, after, loads[layer]) <
+                                       BusiestRank(layout, before, loads[layer]));
+    int arrived = 0;
+    for (int first = 0; first < std::ssize(after); first += layout.slots_per_rank) {
+      const std::multiset had(&before[first], &before[first] + layout.slots_per_rank);
+      const std::multiset has(&after[first], &after[first] + layout.slots_per_rank);
+      std::vector<int> arrivals;
+      std::ranges::set_difference(has, had, std::back_inserter(arrivals));
+      EXPECT_LE(std::ssize(arrivals), SpareSlots(layout));
+      arrived += static_cast<int>(arrivals.size());
+    }
+    EXPECT_EQ(MovedSlots(before, after), arrived);
+    moved += arrived;
+  }
+  EXPECT_LE(moved, std::max<size_t>(2, next.size() * next[0].size() / 10));
+  placements = next;
+  return moved;
+}
+
+// The layers' busiest ranks, over those of EPLB's fresh plans.
+double RatioToEplb(const ExpertLayout& layout, const std::vector<Placement>& placements,
+                   const std::vector<Loads>& loads) {
+  double ours = 0;
+  double theirs = 0;
+  for (size_t layer = 0; layer < loads.size(); ++layer) {
+    ours += BusiestRank(layout, placements[layer], loads[layer]);
+    theirs += BusiestRank(layout, Eplb(layout, loads[layer]), loads[layer]);
+  }
+  return ours / theirs;
+}
+
+TEST(Rebalance, KeepsItsPromisesAtAnySizeAndWithIdleExperts) {
+  std::mt19937 random(3);
+  const auto up_to = [&](int max) { return 1 + static_cast<int>(random() % max); };
+  int moved = 0;
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE(trial);
+    ExpertLayout layout{.groups = up_to(8), .nodes = up_to(4)};
+    layout.experts = layout.groups * up_to(6);
+    layout.ranks = layout.nodes * up_to(6);
+    layout.slots_per_rank = (layout.experts + up_to(10) + layout.ranks - 2) / layout.ranks;
+    std::vector placements(up_to(10), EvenPlacement(layout));
+    std::vector loads(placements.size(), Loads(layout.experts));
+    for (int round = 0; round < 3; ++round) {
+      for (Loads& layer : loads) {
+        for (double& load : layer) load = (up_to(3) - 1) * (trial % 7) * up_to(1 + trial % 20);
+      }
+      moved += CheckedRound(layout, placements, loads);
+    }
+  }
+  EXPECT_GT(moved, 2000);
+}
+
+TEST(Rebalance, ComesCloseToAFreshPlanThenRestsAndThenFollowsADrift) {
+  std::mt19937 random(4);
+  for (const auto& [ranks, nodes] : {std::pair(32, 1), {32, 4}, {144, 1}}) {
+    SCOPED_TRACE(testing::Message() << ranks << " ranks, " << nodes << " nodes");
+    const ExpertLayout layout{256, 8, ranks, nodes, 288 / ranks};
+    std::vector<Loads> loads;
+    for (int layer = 0; layer < 8; ++layer)
+      loads.push_back(ShuffledZipf(0.3 + 0.1 * layer, random));
+    std::vector placements(loads.size(), EvenPlacement(layout));
+    for (int round = 0; round < 8; ++round) CheckedRound(layout, placements, loads);
+    EXPECT_LT(RatioToEplb(layout, placements, loads), 1.02);
+    EXPECT_EQ(CheckedRound(layout, placements, loads), 0);
+    for (int round = 0; round < 10; ++round) {
+      for (Loads& layer : loads) {
+        for (double& load : layer) load *= 0.9 + 0.002 * static_cast<double>(random() % 101);
+      }
+      CheckedRound(layout, placements, loads);
+      EXPECT_LT(RatioToEplb(layout, placements, loads), 1.02);
+    }
+  }
+}
+
+TEST(Rebalance, SpendsItsSlotsOnTheLayerThatGainsMost) {
+  constexpr ExpertLayout kLayout{.experts = 4, .ranks = 2, .slots_per_rank = 2};
+  const std::vector<Loads> loads{{6, 6, 4, 4}, {9, 9, 1, 1}, {7, 7, 3, 3}};
+  const Placement even = EvenPlacement(kLayout);
+  std::vector placements(3, even);
+  EXPECT_EQ(CheckedRound(kLayout, placements, loads), 2);
+  EXPECT_THAT(placements, testing::ElementsAre(even, testing::Ne(even), even));
+  EXPECT_EQ(CheckedRound(kLayout, placements, loads), 2);
+  EXPECT_THAT(placements, testing::ElementsAre(even, testing::Ne(even), testing::Ne(even)));
+}
+
+TEST(Rebalance, MovesAWholeGroupOffANodeWithTwoHotOnes) {
+  constexpr ExpertLayout kLayout{256, 8, 32, 4, 9};
+  std::vector loads(4, Loads(256, 1));
+  std::fill_n(loads[0].begin(), 64, 3);
+  std::vector placements(loads.size(), EvenPlacement(kLayout));
+  CheckedRound(kLayout, placements, loads);
+  // The first node's ranks had 64 × 3 ÷ 8 = 24 on average. With one hot group, they have 16.
+  EXPECT_LE(BusiestRank(kLayout, placements[0], loads[0]), 17);
 }
 
 }  // namespace
