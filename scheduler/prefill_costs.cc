@@ -13,6 +13,9 @@ constexpr Ratios kGpu{200, 14500};
 // Some cores attend at 1 TFLOPS, read 50 GB/s, and move 2 GB/s over TCP.
 constexpr Ratios kCpu{20, 500};
 
+// DeepSeek leaves 108 of an H800's 132 SMs to computing while it overlaps.
+constexpr double kGpuOverlap = 132.0 / 108;
+
 // A fetched page crosses the network twice: to the rank that relays it, and on from there.
 constexpr double kFetchHops = 2;
 
@@ -27,7 +30,8 @@ PrefillCosts PrefillCosts::Estimate(const PrefillWork& work, bool on_gpu) {
           .context = gemm * work.expansion_flops + ratios.memory * work.kv_bytes,
           .routed = gemm * work.routed_flops,
           .exchange = ratios.network * work.exchange_bytes,
-          .fetch = ratios.network * kFetchHops * work.kv_bytes};
+          .fetch = ratios.network * kFetchHops * work.kv_bytes,
+          .overlap = on_gpu ? kGpuOverlap : 1};
 }
 
 }  // namespace tandem::scheduler

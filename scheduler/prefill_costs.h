@@ -39,6 +39,8 @@ struct PrefillCosts {
   double exchange = 0;
   // For each position of the context: bringing its KV to a rank that does not own the prompt.
   double fetch = 0;
+  // The factor by which computing is slower while an all-to-all runs beside it.
+  double overlap = 1;
 };
 
 }  // namespace tandem::scheduler

@@ -60,9 +60,16 @@ struct PrefillStep {
 };
 
 // `prompts` are oldest first. If they all fit the budget, the step is as short as it can be made,
-// with the ranks equally loaded. Otherwise short prompts get up to half of each rank's time,
-// shortest first, and the rest is given out in order of arrival. A prompt is short if it has at
-// most half as much work left as one before it. The oldest prompt always advances.
+// with the ranks equally loaded. Otherwise short prompts get up to half of the time, shortest
+// first, and the rest is given out in order of arrival. The oldest prompt always advances.
+//
+// A prompt is short if it has at most half as much work left as one before it. In a step that
+// spreads, it must also take at most half of one rank's budget, or else have 1 / (2 × ranks) of
+// that other prompt's work.
+//
+// The budget grows while the oldest prompts have a long context, since each chunk reads that again.
+// Whether the step spreads, and in how many micro-batches, follows from the estimated throughput
+// and from the speed of the oldest prompt that its owner cannot finish.
 PrefillStep PlanPrefillStep(std::span<const ReadyPrompt> prompts, const PrefillUnit& unit);
 
 }  // namespace tandem::scheduler

@@ -130,8 +130,9 @@ void ExpectRanksWithinLimits(const UnitQueue& queue, const PrefillStep& step) {
   }
   for (const auto& [key, pages] : exchanged) EXPECT_LE(pages, queue.unit.exchange_pages);
   for (int rank = 0; rank < ranks; ++rank) EXPECT_LE(leased[rank], queue.free_pages[rank]);
-  // The budget grows only for an oldest prompt that has a context, or to hold a few pages.
-  if (queue.prompts[0].start == 0 && queue.unit.chunk_tokens >= 4 * kPageTokens && ranks > 1) {
+  // The budget grows only for a prompt that has a context, or to hold a few pages.
+  if (std::ranges::max(queue.prompts, {}, &ReadyPrompt::start).start == 0 &&
+      queue.unit.chunk_tokens >= 4 * kPageTokens && ranks > 1) {
     EXPECT_LE(std::ranges::max(queue.RankTimes(step)),
               queue.unit.costs.Chunk(0, queue.unit.chunk_tokens) * 1.000001);
   }
@@ -227,6 +228,41 @@ TEST(PrefillStepPlan, AShortPromptEndsInItsFirstStepBesideALongOneOfItsOwner) {
     queue.Add(0, 0, 1500);
     EXPECT_EQ(TokensOf(queue.Plan(), 1), 1500) << start;
   }
+}
+
+TEST(PrefillStepPlan, MediumPromptsDoNotStarveALongOne) {
+  UnitQueue queue(32, 8192, V3Costs(), Overlap::kAuto);
+  queue.Add(0, 0, 131072);
+  int steps = 0;
+  for (; queue.prompts[0].spread_end == 131071 && steps < 100; ++steps) {
+    // Every other rank always has a prompt of its own.
+    for (int rank = 1; rank < 32; ++rank) {
+      if (std::ranges::count(queue.prompts, rank, &ReadyPrompt::owner) == 0) {
+        queue.Add(rank, 0, 16000);
+      }
+    }
+    queue.Apply(queue.Plan());
+  }
+  // On its own rank it would take about a hundred.
+  EXPECT_LE(steps, 8);
+}
+
+TEST(PrefillStepPlan, AShortPromptOfSeveralStepsGetsHalfOfTheUnit) {
+  UnitQueue queue(2, 512, {.token = 1, .pair = 1e-4});
+  queue.Add(0, 0, 16000);
+  queue.Add(0, 0, 2000);
+  const PrefillStep step = queue.Plan();
+  EXPECT_NEAR(TokensOf(step, 1), 512, kPageTokens);
+  EXPECT_NEAR(TokensOf(step, 0), 512, 2 * kPageTokens);
+}
+
+TEST(PrefillStepPlan, ACachedPromptWithAFewNewTokensDoesNotLengthenTheStep) {
+  UnitQueue queue(4, 8192, V3Costs());
+  queue.Add(0, 120000, 24);
+  for (int rank = 0; rank < 4; ++rank) queue.Add(rank, 0, 30000);
+  const PrefillStep step = queue.Plan();
+  EXPECT_EQ(TokensOf(step, 0), 24);
+  EXPECT_LT(std::ranges::max(queue.RankTimes(step)), 1.2 * V3Costs().Chunk(0, 8192));
 }
 
 }  // namespace
