@@ -5,6 +5,7 @@
 //
 // In each wave all clients ask at once, and the decode workers have room for half of them. A wave's
 // prompts begin with the same SHARED tokens.
+#include <absl/container/flat_hash_map.h>
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
@@ -98,16 +99,17 @@ class FakeRouter {
     }
   }
 
-  // Calls `at_peak` when all requests have come and the first are running.
+  // Calls `at_peak` when the first answer has ended.
   void RunWave(const std::function<void()>& at_peak) {
     tokens_ = ended_ = 0;
     for (int i = 0; i < workload_.clients; ++i) {
       cluster::RouterMessage message;
-      message.mutable_reserve()->set_attempt(next_attempt_);
-      WriteSequence(next_attempt_, *message.mutable_reserve()->mutable_sequence());
-      DecodeOf(next_attempt_++).Post(std::move(message));
+      message.mutable_prefill()->set_attempt(next_attempt_);
+      message.mutable_prefill()->set_sends_kv(true);
+      WriteSequence(next_attempt_++, *message.mutable_prefill()->mutable_sequence());
+      prefill_.Post(std::move(message));
     }
-    for (int iteration = 0; ended_ < workload_.clients; ++iteration) {
+    for (bool rising = true; ended_ < workload_.clients;) {
       for (const int index : std::exchange(awake_, {})) {
         if (decode_[index].RunOnce()) awake_.insert(index);
         for (const cluster::WorkerMessage& message : decode_[index].sent()) OnDecode(message);
@@ -115,7 +117,7 @@ class FakeRouter {
       prefill_.RunOnce();
       prefill_.SendKv();
       for (const cluster::WorkerMessage& message : prefill_.sent()) OnPrefill(message);
-      if (iteration == 0) at_peak();
+      if (ended_ > 0 && std::exchange(rising, false)) at_peak();
     }
     TANDEM_CHECK(tokens_ == workload_.clients * workload_.answer);
   }
@@ -139,10 +141,10 @@ class FakeRouter {
     tokens_ += message.tokens().outputs_size();
     cluster::RouterMessage next;
     if (message.has_reserved()) {
-      next.mutable_prefill()->set_attempt(message.reserved().attempt());
-      *next.mutable_prefill()->mutable_target() = message.reserved().target();
-      WriteSequence(message.reserved().attempt(), *next.mutable_prefill()->mutable_sequence());
+      next.mutable_send_kv()->set_attempt(message.reserved().attempt());
+      *next.mutable_send_kv()->mutable_target() = message.reserved().target();
       prefill_.Post(std::move(next));
+      StartIfDue(message.reserved().attempt());
     } else if (message.has_done()) {
       ++ended_;
       next.mutable_cancel()->set_attempt(message.done().attempt());
@@ -152,20 +154,40 @@ class FakeRouter {
 
   void OnPrefill(const cluster::WorkerMessage& message) {
     TANDEM_CHECK(!message.has_failed());
+    if (message.has_computing()) {
+      const uint64_t attempt = message.computing().attempt();
+      cluster::RouterMessage next;
+      next.mutable_reserve()->set_attempt(attempt);
+      WriteSequence(attempt, *next.mutable_reserve()->mutable_sequence());
+      DecodeOf(attempt).Post(std::move(next));
+    }
     for (const cluster::Tokens::Output& output : message.tokens().outputs()) {
       ++tokens_;
-      cluster::RouterMessage next;
-      next.mutable_start()->set_attempt(output.attempt());
-      next.mutable_start()->set_first_token(output.tokens(0));
-      DecodeOf(output.attempt()).Post(std::move(next));
+      starts_[output.attempt()].first_token = output.tokens(0);
+      StartIfDue(output.attempt());
     }
   }
+
+  // Is called once for Reserved and once for the first token, in either order.
+  void StartIfDue(uint64_t attempt) {
+    if (++starts_[attempt].calls < 2) return;
+    cluster::RouterMessage next;
+    next.mutable_start()->set_attempt(attempt);
+    next.mutable_start()->set_first_token(starts_.extract(attempt).mapped().first_token);
+    DecodeOf(attempt).Post(std::move(next));
+  }
+
+  struct PendingStart {
+    int calls = 0;
+    Token first_token = 0;
+  };
 
   const Workload workload_;
   const std::shared_ptr<IdleLink> link_ = std::make_shared<IdleLink>();
   std::deque<Worker> decode_;
   Worker prefill_;
   std::set<int> awake_;
+  absl::flat_hash_map<uint64_t, PendingStart> starts_;
   uint64_t next_attempt_ = 0;
   int tokens_ = 0;
   int ended_ = 0;

@@ -24,8 +24,6 @@ struct DecodeRequest : worker::Request {
   using Request::Request;
 
   bool runnable() const { return has_first_token() && has_kv && has_work() && sequence.ready(); }
-  // Whether an earlier attempt began the answer.
-  bool resumed() const { return prefill_length > sequence.prompt_length; }
 
   // Whether the prompt's KV has arrived. The first token comes separately, through the router.
   bool has_kv = false;

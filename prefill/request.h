@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -22,6 +21,10 @@ struct PrefillRequest : worker::Request {
   }
 
   bool admitted() const { return !lease.pages().empty(); }
+  // Whether its first step has been scheduled, and its router told.
+  bool begun() const { return prefill_time.has_value(); }
+  // Whether the router has yet to say where its KV goes.
+  bool lacks_target() const { return owes_kv && transfer == nullptr; }
   // The tokens that could be computed now. The last one gives the logits of the first token, so it
   // waits until its mask is known.
   int computable() const {
@@ -38,10 +41,8 @@ struct PrefillRequest : worker::Request {
   // The number of the first scheduling round in which it could get its next chunk.
   int64_t due_round = INT64_MAX;
 
-  // Where its KV goes. Unset if only one token is wanted, or once the KV has been sent.
-  std::optional<transport::Target> target;
-  // Whether the receiver gets the drafter's cache groups too.
-  bool sends_drafter_groups = false;
+  // False if only one token is wanted, or once the KV has been sent.
+  bool owes_kv = false;
 
   // The tags under which its pages are published to the routers.
   std::vector<PageTag> tags;

@@ -43,12 +43,10 @@ class PrefillService final : public worker::Service {
                  const cluster::RouterMessage& message) override {
     if (message.has_prefill()) {
       const AttemptId id{router, message.prefill().attempt()};
-      const absl::Status status = Enqueue(id, message.prefill());
-      if (absl::IsInvalidArgument(status)) {
-        id.SendFailed(cluster::Failed::CAUSE_INVALID, Message(status));
-      } else if (!status.ok()) {
-        id.SendEnd(status);
-      }
+      RefuseIfError(id, Enqueue(id, message.prefill()));
+    } else if (message.has_send_kv()) {
+      const AttemptId id{router, message.send_kv().attempt()};
+      RefuseIfError(id, OpenTransfer(id, message.send_kv().target()));
     } else if (message.has_cancel()) {
       Remove({router, message.cancel().attempt()});
     } else if (message.has_vocabulary()) {
@@ -90,7 +88,7 @@ class PrefillService final : public worker::Service {
              .chunks) {
       PrefillRequest& request = *ready[chunk.prompt];
       request.due_round = round_ + 1;
-      if (!request.prefill_time) request.id.SendComputing();
+      if (!request.begun()) request.id.SendComputing();
       batch.AddPrefill(request, chunk.tokens);
     }
   }
@@ -141,35 +139,67 @@ class PrefillService final : public worker::Service {
     auto request = std::make_shared<PrefillRequest>(id, std::move(sequence));
     const int length = request->prefill_length;
     RETURN_IF_ERROR(worker::CheckFits(length, pool_));
-    if (message.has_target()) {
-      request->target = worker::ReadTarget(message.target());
-      RETURN_IF_ERROR(sender_->CheckLinks(*request->target));
-      // The last page travels even to a receiver that has it, so a transfer ends with its prompt.
-      if (const int skip = request->target->skip_pages; skip < 0 || skip >= PagesFor(length)) {
-        return InvalidArgument("cannot skip {} of a prompt's {} pages", skip, PagesFor(length));
-      }
-    }
+    request->owes_kv = message.sends_kv();
     request->wants_prompt_logprobs = message.sequence().score_prompt();
     cache_.AssignKeys(*request, message.sequence());
     if (const engine::Drafter* drafter = context_.engine.drafter()) {
-      request->sends_drafter_groups = message.target().mtp();
-      // A cached page must have the drafter's groups, whether or not this receiver wants them.
-      request->runs_drafter = request->sends_drafter_groups || !request->keys.empty();
-      if (request->sends_drafter_groups) {
-        request->AllowDrafts(*drafter, worker::MaxDrafts(context_.options));
-      }
+      // The receiver is not known yet, so it may want the drafter's groups. So may a cached page's
+      // next user.
+      request->runs_drafter = request->owes_kv || !request->keys.empty();
+      if (request->owes_kv) request->AllowDrafts(*drafter, worker::MaxDrafts(context_.options));
     }
     request->reserved_tokens = std::min(request->NextLength(), pool_.total() * kPageTokens);
     RETURN_IF_ERROR(grammars_.Prepare(request->sequence, message.sequence().grammar(),
                                       message.sequence().cache_owner()));
-    requests_.PushBack(std::move(request));
+    // A resumed answer goes ahead of the new prompts that have not begun, as it does in decode.
+    const auto is_new = [](const PrefillRequest* other) {
+      return !other->begun() && !other->resumed();
+    };
+    const auto queue = requests_.view();
+    const auto place = request->resumed() ? std::ranges::find_if(queue, is_new) : queue.end();
+    requests_.Insert(static_cast<int>(place - queue.begin()), std::move(request));
     return absl::OkStatus();
+  }
+
+  // Sends the pages that earlier steps have finished. OnCacheWritten sends the rest.
+  absl::Status OpenTransfer(const AttemptId& id, const cluster::KvTarget& message) {
+    PrefillRequest* request = requests_.Find(id);
+    if (request == nullptr || !request->lacks_target()) return absl::OkStatus();
+    if (!request->begun()) return InvalidArgument("a prompt's KV was asked for before it began");
+    const transport::Target target = worker::ReadTarget(message);
+    RETURN_IF_ERROR(sender_->CheckLinks(target));
+    // The last page travels even to a receiver that has it, so a transfer ends with its prompt.
+    const int pages = PagesFor(request->prefill_length);
+    if (target.skip_pages < 0 || target.skip_pages >= pages) {
+      return InvalidArgument("cannot skip {} of a prompt's {} pages", target.skip_pages, pages);
+    }
+    request->transfer =
+        sender_->Open(target, worker::TransferBlocks(request->lease, request->prefill_length),
+                      /*with_drafter=*/message.mtp() && request->runs_drafter,
+                      [this, &inbox = context_.inbox, id](const absl::Status& status) {
+                        inbox.Post([this, id, status] { OnSent(id, status); });
+                      });
+    // A step in flight has reported all of its groups by now, since it has no drafter.
+    for (int group = 0; group < context_.engine.kv().layout().size(); ++group) {
+      request->transfer->Ready(group, request->FinishedPages(request->computed));
+    }
+    return absl::OkStatus();
+  }
+
+  void RefuseIfError(const AttemptId& id, const absl::Status& status) {
+    if (status.ok()) return;
+    Remove(id);
+    if (!absl::IsInvalidArgument(status)) return id.SendEnd(status);
+    id.SendFailed(cluster::Failed::CAUSE_INVALID, Message(status));
   }
 
   std::span<const scheduler::Prompt> Summaries() {
     return requests_.Summarize([](const PrefillRequest& request) {
       return scheduler::Prompt{.pages = PagesFor(request.reserved_tokens),
-                               .admitted = request.admitted()};
+                               .admitted = request.admitted(),
+                               .finished = request.computed == request.prefill_length,
+                               .lacks_target = request.lacks_target(),
+                               .resumed = request.resumed()};
     });
   }
 
@@ -191,13 +221,6 @@ class PrefillService final : public worker::Service {
                  });
     ++admitted_;
     if (!request.disk_load) request.due_round = round_;
-    if (!request.target) return;
-    request.transfer = sender_->Open(
-        *request.target, worker::TransferBlocks(request.lease, request.prefill_length),
-        request.sends_drafter_groups,
-        [this, &inbox = context_.inbox, id = request.id](const absl::Status& status) {
-          inbox.Post([this, id, status] { OnSent(id, status); });
-        });
   }
 
   void OnLoaded(const AttemptId& id, int pages) {
@@ -211,7 +234,7 @@ class PrefillService final : public worker::Service {
     PrefillRequest* request = requests_.Find(id);
     if (request == nullptr) return;
     if (status.ok()) {
-      request->target.reset();
+      request->owes_kv = false;
       return EndIfDone(*request);
     }
     if (absl::IsCancelled(status)) {
@@ -228,7 +251,7 @@ class PrefillService final : public worker::Service {
 
   // Either may come first: the KV can leave while the step that wrote it is still in flight.
   void EndIfDone(const PrefillRequest& request) {
-    if (request.has_first_token() && !request.target) End(request, absl::OkStatus());
+    if (request.has_first_token() && !request.owes_kv) End(request, absl::OkStatus());
   }
 
   // Removes the request, and then tells its router.
@@ -252,7 +275,7 @@ class PrefillService final : public worker::Service {
   const std::unique_ptr<transport::KvSender> sender_;
   TieredCache cache_;
   worker::GrammarManager grammars_{context_.inbox, context_.engine.info().vocab_size};
-  // Oldest first, admitted or not.
+  // In order of priority, admitted or not.
   worker::RequestList<PrefillRequest, scheduler::Prompt> requests_;
   int admitted_ = 0;
   // Counts the calls of Schedule.

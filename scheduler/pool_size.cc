@@ -16,12 +16,18 @@ constexpr double kNearBest = 1.25;
 
 double Ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
-// The share of decode's queue for which decode itself is to blame. A sequence that decode has
-// admitted is either decoding or still waiting for prefill, and whichever kind is the majority
-// causes the queue. The share is 0 up to one half, since even a small share of a long queue would
-// grow the decode pool when it is prefill that lacks workers.
-double DecodingShare(const PoolLoad& decode) {
-  return std::clamp(2 * Ratio(decode.batched, decode.running) - 1, 0.0, 1.0);
+// The requests that wait for their first token and are in no step. Prefill holds them all, also
+// those that wait for decode's pages.
+double Backlog(const PoolLoad& prefill) {
+  return std::max(prefill.running + prefill.waiting - prefill.batched, 0.0);
+}
+
+// The share of the backlog for which decode is to blame. It holds prefill up while it is full, and
+// is itself the cause if most of its places are held by answers, and not by prompts that are still
+// in prefill. That factor is 0 up to one half, since even a small share of a long queue would grow
+// the decode pool when it is prefill that lacks workers.
+double DecodesShare(const PoolLoad& decode) {
+  return decode.waiting_share * std::clamp(2 * Ratio(decode.batched, decode.running) - 1, 0.0, 1.0);
 }
 
 // The greatest utilization, in whole percent, at which nine prompts in ten meet the target.
@@ -48,12 +54,12 @@ double PrefillRanksNeeded(const PoolLoad& prefill, const PoolLoad& decode, const
       std::min(Ratio(prefill.loaded_ranks, prefill.sampled_per_second), catch_up_seconds);
   const double use =
       PrefillUtilization(prefill.loaded_ranks, prompt_seconds * 1000, targets.ttft_ms);
-  const double backlog = std::max(prefill.running + prefill.waiting - prefill.batched, 0.0) +
-                         decode.waiting * (1 - DecodingShare(decode));
+  const double backlog = Backlog(prefill) * (1 - DecodesShare(decode));
   return prefill.loaded_ranks / use + backlog * prompt_seconds / catch_up_seconds;
 }
 
-double DecodeRanksNeeded(const PoolLoad& decode, const DecodeRank& rank, const Targets& targets) {
+double DecodeRanksNeeded(const PoolLoad& prefill, const PoolLoad& decode, const DecodeRank& rank,
+                         const Targets& targets) {
   if (decode.batched <= 0 || decode.loaded_ranks <= 0) return 0;
   double batch = rank.max_batch;
   if (decode.kv_pages_used > 0) {
@@ -67,7 +73,7 @@ double DecodeRanksNeeded(const PoolLoad& decode, const DecodeRank& rank, const T
         std::max(allowed, kNearBest * rank.unbatched_tpot_seconds) / kMaxUtilization;
     batch = std::min(batch, decode.batched / decode.loaded_ranks * reachable / seconds);
   }
-  const double answers = decode.batched + decode.waiting * DecodingShare(decode);
+  const double answers = decode.batched + Backlog(prefill) * DecodesShare(decode);
   return answers / std::max(kMaxUtilization * batch, 1.0);
 }
 

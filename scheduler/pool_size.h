@@ -21,6 +21,8 @@ struct PoolLoad {
   double running = 0;
   double waiting = 0;
   double kv_pages_used = 0;
+  // Not a sum: the share of the time in which some sequence waited for pages.
+  double waiting_share = 0;
 };
 
 // The capacity of an average decode rank.
@@ -39,7 +41,8 @@ double SecondsPerToken(const PoolLoad& decode);
 double PrefillRanksNeeded(const PoolLoad& prefill, const PoolLoad& decode, const Targets& targets,
                           double catch_up_seconds);
 
-double DecodeRanksNeeded(const PoolLoad& decode, const DecodeRank& rank, const Targets& targets);
+double DecodeRanksNeeded(const PoolLoad& prefill, const PoolLoad& decode, const DecodeRank& rank,
+                         const Targets& targets);
 
 // Scales up at once, and scales down only when the lower demand has lasted for a whole window.
 class StabilizationWindow {

@@ -25,6 +25,8 @@ struct Request : std::enable_shared_from_this<Request> {
 
   // Whether the token that follows the prefill has been added to the sequence.
   bool has_first_token() const { return sequence.size() > prefill_length; }
+  // Whether an earlier attempt began the answer.
+  bool resumed() const { return prefill_length > sequence.prompt_length; }
   // False once the step that reaches max_tokens has been launched.
   bool has_work() const { return computed < final_length; }
   // The tokens that its pages must hold up to its next sampled token, verifying and drafting

@@ -68,6 +68,7 @@ void Worker::OnMessage(std::string_view bytes) {
   if (message.has_vocabulary()) welcomed_ = true;
   if (message.has_reserve()) OnReserve(message.reserve());
   if (message.has_prefill()) OnPrefill(message.prefill());
+  if (message.has_send_kv()) SendDone(message.send_kv().attempt());
   if (message.has_start()) answers_.at(message.start().attempt()).started = true;
   if (message.has_cancel()) answers_.erase(message.cancel().attempt());
 }
@@ -85,6 +86,8 @@ void Worker::OnReserve(const cluster::Reserve& reserve) {
 void Worker::OnPrefill(const cluster::Prefill& prefill) {
   const cluster::Sequence& sequence = prefill.sequence();
   cluster::WorkerMessage message;
+  message.mutable_computing()->set_attempt(prefill.attempt());
+  Send(message);
   for (const PageTag tag : TagPages(std::span(sequence.tokens().data(), sequence.tokens_size()),
                                     CacheNamespace(sequence.cache_owner(), sequence.cache_salt()),
                                     sequence.choice_group())) {
@@ -96,7 +99,7 @@ void Worker::OnPrefill(const cluster::Prefill& prefill) {
   output.add_tokens(script_.Passage(sequence.sampling().seed(), 1).front());
   script_.sent_at(sequence.sampling().seed()) = {Clock::now()};
   Send(message);
-  SendDone(prefill.attempt());
+  if (!prefill.sends_kv()) SendDone(prefill.attempt());
 }
 
 void Worker::SendDone(uint64_t attempt) {

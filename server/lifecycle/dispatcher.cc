@@ -51,9 +51,10 @@ void Dispatcher::Apply(Request& request, Event event) {
 }
 
 template <typename Event>
-void Dispatcher::ApplyToAttempt(uint64_t attempt, Event event) {
+void Dispatcher::ApplyToAttempt(WorkerKey from, uint64_t attempt, Event event) {
   const auto found = shared_.attempts.find(attempt);
-  if (found != shared_.attempts.end()) Apply(*found->second, event);
+  if (found == shared_.attempts.end() || !found->second->IsCurrent(from, attempt)) return;
+  Apply(*found->second, event);
 }
 
 template <typename Event>
@@ -97,8 +98,10 @@ void Dispatcher::Cancel(RequestId id, Time now) {
 std::optional<Placement> Dispatcher::PlacePrefill(cluster::Prefill message, const Demand& demand,
                                                   const PrefixMatch& match, Time now) {
   SetTime(now);
+  const auto found = shared_.attempts.find(message.attempt());
+  if (found == shared_.attempts.end()) return std::nullopt;
   std::optional<Placement> placement;
-  ApplyToAttempt(message.attempt(), [&](Request& request) {
+  Apply(*found->second, [&](Request& request) {
     placement = request.PlacePrefill(std::move(message), demand, match);
   });
   return placement;
@@ -117,11 +120,9 @@ absl::Status Dispatcher::Join(WorkerKey key, const cluster::Hello& hello, Time n
   if (options_.vocabulary.lengths_size() > 0) {
     *effects().Send(key).mutable_vocabulary() = options_.vocabulary;
   }
-  // Requests that wait for pages may do better on the new worker. All of them leave their queues
+  // Requests that queue in its pool may do better on the new worker. All of them leave their queues
   // before any is placed again, so that the loads are accurate and their order is kept.
-  if (hello.pool() == cluster::POOL_DECODE) {
-    ApplyToAll([](Request& request) { request.CancelReservation(); });
-  }
+  ApplyToAll([&](Request& request) { request.LeaveQueue(hello.pool()); });
   ApplyToAll([](Request& request) {
     request.ExtendToContext();
     request.Place();
@@ -143,22 +144,23 @@ void Dispatcher::Receive(WorkerKey key, const cluster::WorkerMessage& message, T
       worker->serves_up_to = AdmissionId::kNone;
       return ApplyToAll([&](Request& request) { request.OnWorkerExiting(key); });
     case cluster::WorkerMessage::kComputing:
-      return ApplyToAttempt(message.computing().attempt(),
+      return ApplyToAttempt(key, message.computing().attempt(),
                             [&](Request& request) { request.OnComputing(key); });
     case cluster::WorkerMessage::kReserved:
-      return ApplyToAttempt(message.reserved().attempt(), [&](Request& request) {
+      return ApplyToAttempt(key, message.reserved().attempt(), [&](Request& request) {
         request.OnReserved(key, message.reserved().target());
       });
     case cluster::WorkerMessage::kTokens:
       for (const cluster::Tokens::Output& output : message.tokens().outputs()) {
-        ApplyToAttempt(output.attempt(), [&](Request& request) { request.OnOutput(key, output); });
+        ApplyToAttempt(key, output.attempt(),
+                       [&](Request& request) { request.OnOutput(key, output); });
       }
       return;
     case cluster::WorkerMessage::kDone:
-      return ApplyToAttempt(message.done().attempt(),
+      return ApplyToAttempt(key, message.done().attempt(),
                             [&](Request& request) { request.OnDone(key); });
     case cluster::WorkerMessage::kFailed:
-      return ApplyToAttempt(message.failed().attempt(),
+      return ApplyToAttempt(key, message.failed().attempt(),
                             [&](Request& request) { request.OnFailed(key, message.failed()); });
     default:
       return;

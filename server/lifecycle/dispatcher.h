@@ -87,8 +87,9 @@ class Dispatcher {
   // Calls `event` with an open request, and forgets the request if that ends it.
   template <typename Event>
   void Apply(Request& request, Event event);
+  // For a worker's message. It is ignored if that half of the attempt is over.
   template <typename Event>
-  void ApplyToAttempt(uint64_t attempt, Event event);
+  void ApplyToAttempt(WorkerKey from, uint64_t attempt, Event event);
   template <typename Event>
   void ApplyToAll(Event event);
 

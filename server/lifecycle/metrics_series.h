@@ -70,7 +70,7 @@ struct Metrics::Series {
   Counter& accepted = NewCounter("tandem_mtp_accepted_tokens_total", "Draft tokens that matched.");
 
   Histogram& queue_time =
-      NewLatency("tandem_queue_time_seconds", "From a request's arrival to its first step.");
+      NewLatency("tandem_queue_time_seconds", "The time to first token, less prefill's computing.");
   Histogram& first_token = NewLatency("tandem_time_to_first_token_seconds",
                                       "From a request's arrival to its first token.");
   Histogram& inter_token =

@@ -23,7 +23,8 @@ bool IsOn(const std::optional<Placement>& placement, WorkerKey worker) {
 Request::Request(RequestId id, AdmissionId call, Generation generation, SharedState& shared)
     : id_(id), call_(call), generation_(std::move(generation)), shared_(shared) {}
 
-void Request::PlaceAvoiding(std::span<const WorkerKey> avoided) {
+void Request::Place() {
+  if (reserving() && !decode_) return Reserve(suspects_);
   if (phase_ != Phase::kUnplaced || shared_.now < tries_.not_before()) return;
   if (const absl::Status obstacle = CheckPools(); !obstacle.ok()) {
     if (!pool_empty_since_) pool_empty_since_ = shared_.now;
@@ -32,20 +33,47 @@ void Request::PlaceAvoiding(std::span<const WorkerKey> avoided) {
   }
   fitted_ = true;
   pool_empty_since_.reset();
+  BeginAttempt();
+}
+
+void Request::BeginAttempt() {
+  phase_ = Phase::kMatchingPrefix;
   attempt_ = ++shared_.last_attempt;
   shared_.attempts[attempt_] = this;
   attempt_end_ = generation_.final_length();
-  if (generation_.remaining() == 1) return LookUpPrefix(nullptr);
+  lacks_pages_ = generation_.remaining() > 1;
+  PrefixLookup& lookup = shared_.effects.lookups.emplace_back();
+  lookup.needed_context = LeastContext(cluster::POOL_PREFILL);
+  lookup.message.set_attempt(attempt_);
+  lookup.message.set_sends_kv(lacks_pages_);
+  *lookup.message.mutable_sequence() = generation_.Continuation(attempt_end_);
+}
 
-  phase_ = Phase::kReserving;
+void Request::Reserve(std::span<const WorkerKey> avoided) {
+  WorkerRegistry& registry = shared_.registry;
+  if (registry.LargestContext(cluster::POOL_DECODE, call_) < LeastContext(cluster::POOL_DECODE)) {
+    // It waits for a worker in the router, where it holds none of prefill's pages.
+    Abandon();
+    return Place();
+  }
+  decode_attempt_ = decode_attempt_ == 0 ? attempt_ : ++shared_.last_attempt;
+  shared_.attempts[decode_attempt_] = this;
   queued_since_ = shared_.now;
-  decode_ = shared_.registry.Place(DecodeDemand(), /*match=*/{}, avoided, shared_.now, call_);
+  decode_ = registry.Place(DecodeDemand(), /*match=*/{}, avoided, shared_.now, call_);
   Involve(decode_->worker);
-  attempt_end_ = std::min(attempt_end_, shared_.registry.Find(decode_->worker)->context());
+  attempt_end_ = std::min(generation_.final_length(), registry.Find(decode_->worker)->context());
   cluster::Reserve& reserve = *shared_.effects.Send(decode_->worker).mutable_reserve();
-  reserve.set_attempt(attempt_);
+  reserve.set_attempt(decode_attempt_);
   reserve.set_rank(decode_->rank);
   *reserve.mutable_sequence() = generation_.Continuation(attempt_end_);
+}
+
+void Request::CancelReservation() {
+  shared_.effects.Send(decode_->worker).mutable_cancel()->set_attempt(decode_attempt_);
+  Release(decode_);
+  if (decode_attempt_ != attempt_) shared_.attempts.erase(decode_attempt_);
+  involved_.pop_back();
+  incarnations_.pop_back();
 }
 
 absl::Status Request::CheckPools() {
@@ -94,7 +122,7 @@ void Request::Involve(WorkerKey worker) {
 // A decode worker admits in order, so a small request may be queued behind one that only this
 // worker can hold.
 void Request::Tick() {
-  if (phase_ != Phase::kReserving) return Place();
+  if (!reserving()) return Place();
   if (shared_.now - queued_since_ < kRequeuePeriod) return;
   queued_since_ = shared_.now;
   const WorkerKey current = decode_->worker;
@@ -103,8 +131,8 @@ void Request::Tick() {
   }
   std::vector<WorkerKey> avoided = suspects_;
   avoided.push_back(current);
-  Abandon();
-  PlaceAvoiding(avoided);
+  CancelReservation();
+  Reserve(avoided);
 }
 
 void Request::ExtendToContext() {
@@ -117,26 +145,29 @@ bool Request::MayNeed(WorkerKey key, const Worker& worker, int others) const {
   return worker.Takes(call_) && others < std::min(worker.context(), generation_.final_length());
 }
 
-void Request::CancelReservation() {
-  if (phase_ == Phase::kReserving) Abandon();
+void Request::LeaveQueue(cluster::Pool pool) {
+  if (pool == cluster::POOL_PREFILL && phase_ == Phase::kQueuedInPrefill) Abandon();
+  if (pool == cluster::POOL_DECODE && reserving()) CancelReservation();
 }
 
-void Request::OnReserved(WorkerKey from, const cluster::KvTarget& target) {
-  if (phase_ != Phase::kReserving || !IsOn(decode_, from)) return;
-  LookUpPrefix(&target);
+bool Request::IsCurrent(WorkerKey worker, uint64_t attempt) const {
+  return (IsOn(prefill_, worker) && attempt == attempt_) ||
+         (IsOn(decode_, worker) && attempt == decode_attempt_);
 }
 
 void Request::OnComputing(WorkerKey from) {
-  if (phase_ == Phase::kQueuedInPrefill && IsOn(prefill_, from)) phase_ = Phase::kComputingPrompt;
+  if (phase_ != Phase::kQueuedInPrefill || !IsOn(prefill_, from)) return;
+  phase_ = Phase::kComputingPrompt;
+  if (lacks_pages_) Reserve(suspects_);
 }
 
-void Request::LookUpPrefix(const cluster::KvTarget* target) {
-  phase_ = Phase::kMatchingPrefix;
-  PrefixLookup& lookup = shared_.effects.lookups.emplace_back();
-  lookup.needed_context = LeastContext(cluster::POOL_PREFILL);
-  lookup.message.set_attempt(attempt_);
-  *lookup.message.mutable_sequence() = generation_.Continuation(attempt_end_);
-  if (target != nullptr) *lookup.message.mutable_target() = *target;
+void Request::OnReserved(WorkerKey from, const cluster::KvTarget& target) {
+  if (!reserving() || !IsOn(decode_, from)) return;
+  lacks_pages_ = false;
+  cluster::SendKv& send = *shared_.effects.Send(prefill_->worker).mutable_send_kv();
+  send.set_attempt(attempt_);
+  *send.mutable_target() = target;
+  if (const auto first_token = std::exchange(first_token_, nullptr)) StartDecoding(*first_token);
 }
 
 std::optional<Placement> Request::PlacePrefill(cluster::Prefill message, const Demand& demand,
@@ -157,24 +188,31 @@ std::optional<Placement> Request::PlacePrefill(cluster::Prefill message, const D
 
 void Request::OnOutput(WorkerKey from, const cluster::Tokens::Output& output) {
   const bool from_prefill = IsOn(prefill_, from);
-  if (!from_prefill && !IsOn(decode_, from)) return;
-  const bool expected = from_prefill ? phase_ < Phase::kTransferring && output.tokens_size() == 1
-                                     : phase_ >= Phase::kTransferring;
+  const bool expected = from_prefill
+                            ? phase_ == Phase::kComputingPrompt && output.tokens_size() == 1
+                            : phase_ >= Phase::kTransferring;
   if (!expected || !generation_.IsWellFormed(output, shared_.vocab_size)) {
     return Retry("a worker sent tokens that break the protocol");
   }
-  phase_ = from_prefill ? Phase::kTransferring : Phase::kDecoding;
-  Deliver(output);
-  if (!ended() && generation_.length() >= attempt_end_) {
-    // The answer has outgrown its worker.
-    Abandon();
-    return Place();
+  if (!from_prefill) {
+    phase_ = Phase::kDecoding;
+    Deliver(output);
+  } else if (lacks_pages_) {
+    phase_ = Phase::kHoldingFirstToken;
+    first_token_ = std::make_unique<cluster::Tokens::Output>(output);
+  } else {
+    StartDecoding(output);
   }
-  if (!from_prefill || !decode_) return;
+}
+
+void Request::StartDecoding(const cluster::Tokens::Output& first_token) {
+  phase_ = Phase::kTransferring;
+  Deliver(first_token);
+  if (!decode_) return;
   cluster::Start& start = *shared_.effects.Send(decode_->worker).mutable_start();
-  start.set_attempt(attempt_);
-  start.set_first_token(output.tokens(0));
-  *start.mutable_drafts() = output.drafts();
+  start.set_attempt(decode_attempt_);
+  start.set_first_token(first_token.tokens(0));
+  *start.mutable_drafts() = first_token.drafts();
 }
 
 void Request::Deliver(const cluster::Tokens::Output& output) {
@@ -186,6 +224,10 @@ void Request::Deliver(const cluster::Tokens::Output& output) {
     tries_.OnPrefillToken();
   }
   Emit(generation_.Append(output));
+  if (ended() || generation_.length() < attempt_end_) return;
+  // The answer has outgrown its worker.
+  Abandon();
+  Place();
 }
 
 void Request::Emit(TokenOutput&& output) {
@@ -215,7 +257,7 @@ void Request::OnFailed(WorkerKey from, const cluster::Failed& failed) {
     Abandon();
     return Place();
   }
-  if (decode_) shared_.registry.RecordFailure(decode_->worker, shared_.now);
+  if (decode_ && !lacks_pages_) shared_.registry.RecordFailure(decode_->worker, shared_.now);
   Retry(failed.message(), reporter);
 }
 
@@ -246,10 +288,13 @@ bool Request::DropPlacement(WorkerKey worker) {
 void Request::Abandon() {
   for (std::optional<Placement>* placement : {&prefill_, &decode_}) {
     if (!*placement) continue;
-    shared_.effects.Send((*placement)->worker).mutable_cancel()->set_attempt(attempt_);
+    const uint64_t number = placement == &prefill_ ? attempt_ : decode_attempt_;
+    shared_.effects.Send((*placement)->worker).mutable_cancel()->set_attempt(number);
     Release(*placement);
   }
   shared_.attempts.erase(attempt_);
+  shared_.attempts.erase(std::exchange(decode_attempt_, 0));
+  first_token_.reset();
   involved_.clear();
   incarnations_.clear();
   phase_ = Phase::kUnplaced;

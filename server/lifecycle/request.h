@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -45,22 +46,25 @@ class Request {
   Request& operator=(const Request&) = delete;
 
   // Begins an attempt if none is under way and both pools can serve. Fails the request if a pool
-  // has had no worker for it for Timeouts::empty_pool.
-  void Place() { PlaceAvoiding(suspects_); }
+  // has had no worker for it for Timeouts::empty_pool. After LeaveQueue, it picks a rank again.
+  void Place();
   // Call it several times a second. It also calls Place.
   void Tick();
   // Call it when a worker has joined, since the context may have grown.
   void ExtendToContext();
-  // Gives up the attempt if it still waits for decode's pages, so that Place can pick again.
-  void CancelReservation();
+  // Gives up its place in that pool if it still queues there. Place must follow.
+  void LeaveQueue(cluster::Pool pool);
   // Ends the request with an error, and frees both halves.
   void Fail(const absl::Status& error);
   // See Dispatcher::PlacePrefill.
   std::optional<Placement> PlacePrefill(cluster::Prefill message, const Demand& demand,
                                         const PrefixMatch& match);
 
-  void OnReserved(WorkerKey from, const cluster::KvTarget& target);
+  // Whether a half of the current attempt is on this worker, under this number. Only then may the
+  // next five be called.
+  bool IsCurrent(WorkerKey worker, uint64_t attempt) const;
   void OnComputing(WorkerKey from);
+  void OnReserved(WorkerKey from, const cluster::KvTarget& target);
   void OnOutput(WorkerKey from, const cluster::Tokens::Output& output);
   void OnDone(WorkerKey from);
   void OnFailed(WorkerKey from, const cluster::Failed& failed);
@@ -77,7 +81,9 @@ class Request {
   bool has_token() const { return generation_.generated() > 0; }
   // Whether a worker is computing it, as opposed to its waiting for a worker, for pages or for a
   // turn in prefill.
-  bool running() const { return phase_ >= Phase::kComputingPrompt; }
+  bool running() const {
+    return phase_ >= Phase::kComputingPrompt && phase_ != Phase::kHoldingFirstToken;
+  }
   // Whether it has had its last output. It then ignores everything.
   bool ended() const { return phase_ == Phase::kEnded; }
 
@@ -85,24 +91,29 @@ class Request {
   // In the order in which an attempt goes through them.
   enum class Phase {
     kUnplaced,
-    kReserving,
     kMatchingPrefix,
     kQueuedInPrefill,
+    // Decode's pages are reserved meanwhile. The next phase is skipped if that is done first.
     kComputingPrompt,
+    kHoldingFirstToken,
     kTransferring,
     kDecoding,
     kEnded
   };
 
-  void PlaceAvoiding(std::span<const WorkerKey> avoided);
+  bool reserving() const { return phase_ >= Phase::kComputingPrompt && lacks_pages_ && !ended(); }
+  void BeginAttempt();
+  // Picks a decode rank, and asks it for pages.
+  void Reserve(std::span<const WorkerKey> avoided);
+  void CancelReservation();
   // Returns why no attempt can begin now, if none can.
   absl::Status CheckPools();
   // The least context of a worker that can take the next attempt.
   int LeastContext(cluster::Pool pool) const;
   Demand DecodeDemand() const;
   void Involve(WorkerKey worker);
-  // `target` is null if the request needs no decode half.
-  void LookUpPrefix(const cluster::KvTarget* target);
+  void StartDecoding(const cluster::Tokens::Output& first_token);
+  // Passes tokens on to the client, and ends the attempt if they are its last.
   void Deliver(const cluster::Tokens::Output& output);
   void Emit(TokenOutput&& output);
   void Release(std::optional<Placement>& placement);
@@ -123,6 +134,14 @@ class Request {
   bool fitted_ = false;
   Phase phase_ = Phase::kUnplaced;
   uint64_t attempt_ = 0;
+  // The number of the decode half, or 0 before its first Reserve. A reservation that moves gets a
+  // new one, so that a late answer from its old place is ignored.
+  uint64_t decode_attempt_ = 0;
+  // Whether the attempt needs a decode half, and that has not reported its pages yet.
+  bool lacks_pages_ = false;
+  // Set in kHoldingFirstToken. A request that has shown its client a token no longer counts towards
+  // the queue's limit, and its client expects the next token soon.
+  std::unique_ptr<cluster::Tokens::Output> first_token_;
   // The length at which the attempt ends. On a small worker, that may be before the answer does.
   int attempt_end_ = 0;
   // When it began to wait for decode's pages, or last looked for a better place to wait.
@@ -130,7 +149,7 @@ class Request {
   int outputs_ = 0;
   std::optional<Placement> prefill_;
   std::optional<Placement> decode_;
-  // The workers of the current attempt.
+  // The workers of the current attempt, prefill's first.
   std::vector<WorkerKey> involved_;
   std::vector<Incarnation> incarnations_;
   // The workers of all attempts that have failed since decode's last token.

@@ -72,7 +72,7 @@ void Scaler::Tick(const WorkerRegistry& registry, Time now) {
                                    decodes.kv_pages / decodes.ranks, unbatched_tpot_seconds_};
   Resize(prefill, prefills,
          PrefillRanksNeeded(prefill.load, decode.load, targets_, kCatchUp * window_seconds_));
-  Resize(decode, decodes, DecodeRanksNeeded(decode.load, rank, targets_));
+  Resize(decode, decodes, DecodeRanksNeeded(prefill.load, decode.load, rank, targets_));
 }
 
 void Scaler::Average(Pool& pool, const Snapshot& snapshot, double seconds) const {
@@ -88,6 +88,7 @@ void Scaler::Average(Pool& pool, const Snapshot& snapshot, double seconds) const
   average(pool.load.sampled_per_second, work.sampled() / seconds);
   average(pool.load.running, snapshot.running);
   average(pool.load.waiting, snapshot.waiting);
+  average(pool.load.waiting_share, snapshot.waiting > 0 ? 1 : 0);
   average(pool.load.kv_pages_used, snapshot.kv_pages_used);
 }
 

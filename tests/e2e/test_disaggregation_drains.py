@@ -67,7 +67,6 @@ def test_sigterm_to_every_process_at_once_loses_no_request(start_cluster, tiny_v
         assert all(each.ready for each in cluster.prefill)
     requests = [random_request(seed, max_tokens=20) for seed in range(6)]
     processes = [*cluster.prefill, *cluster.decode, cluster.router]
-    # Prefill is idle, since all requests wait for decode.
     with frozen(cluster.decode[0]):
         calls = send_all(cluster, requests)
         for process in processes:

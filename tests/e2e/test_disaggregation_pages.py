@@ -5,6 +5,7 @@ import pytest
 from support.answers import (
     ONE_THREAD,
     Call,
+    ask,
     ask_at_once,
     ask_together,
     await_idle,
@@ -24,6 +25,10 @@ from support.process import wait_for
 def roomy(tiny_v3):
     with Cluster(tiny_v3, worker_flags=ONE_THREAD) as cluster:
         yield cluster
+
+
+def held_by(worker):
+    return rank_metric(worker, "requests_running") + rank_metric(worker, "requests_waiting")
 
 
 def test_a_hang_up_during_the_prompt_frees_both_pools(roomy):
@@ -60,18 +65,47 @@ def test_hang_ups_at_every_stage_harm_no_other_request(start_cluster, tiny_v3, r
     await_idle(cluster)
 
 
-def test_with_kv_full_requests_wait_and_prefill_computes_nothing_for_them(
+def test_with_decode_full_prefill_stops_a_few_prompts_ahead_and_computes_none_twice(
     start_cluster, tiny_v3, roomy
 ):
-    cluster = start_cluster(tiny_v3, worker_flags=[*ONE_THREAD, "--kv-memory", 4 * PAGE_BYTES])
+    flags = [*ONE_THREAD, "--kv-memory", 8 * PAGE_BYTES]
+    cluster = start_cluster(tiny_v3, worker_flags=flags)
+    prefill = cluster.prefill[0]
     requests = [random_request(seed, prompt_tokens=150, max_tokens=30) for seed in range(6)]
-    with frozen(cluster.prefill[0]):
+    one_token = random_request(6, prompt_tokens=50, max_tokens=1)
+    with frozen(cluster.decode[0]):
         calls = [Call(cluster.http, request) for request in requests]
-        await_rank_metric(cluster.decode[0], "requests_waiting", 5)
-        assert rank_metric(cluster.decode[0], "kv_pages_used") == 3
+        wait_for(lambda: held_by(prefill) == len(calls), "all the prompts")
+        assert ask(cluster.http, one_token) == ask(roomy.http, one_token)
+        assert rank_metric(prefill, "step_tokens_total") <= 2 * 150 + 50
+        assert metric(cluster.http, "generation_tokens_total") == 1
     assert [call.finish() for call in calls] == ask_at_once(roomy.http, requests)
     await_idle(cluster)
-    assert rank_metric(cluster.prefill[0], "step_tokens_total") == 6 * 150
+    assert rank_metric(prefill, "step_tokens_total") == 6 * 150 + 50
+
+
+@pytest.mark.parametrize("pages", [2000, 30_000])
+def test_a_question_is_answered_before_any_of_the_documents_that_queue_ahead_of_it(
+    start_cluster, tiny_v3, roomy, pages
+):
+    """The documents outnumber decode's places. With 2,000 pages they also overflow prefill's."""
+    flags = [*ONE_THREAD, "--kv-memory", pages * PAGE_BYTES, "--max-batch", 2]
+    # A step of two tokens gives one to the question, so it ends long before the first document.
+    cluster = start_cluster(tiny_v3, worker_flags=flags, prefill_flags=["--chunk-tokens", 2])
+    documents = [
+        Call(cluster.http, random_request(seed, prompt_tokens=500 * 64, max_tokens=10))
+        for seed in range(10)
+    ]
+    wait_for(lambda: held_by(cluster.prefill[0]) == len(documents), "all the documents")
+    await_rank_metric(cluster.decode[0], "requests_running", 1)
+    assert rank_metric(cluster.decode[0], "requests_waiting") == 0
+    question = random_request(0, prompt_tokens=10, max_tokens=5)
+    answer = ask(cluster.http, question)
+    assert metric(cluster.http, "generation_tokens_total") == 5
+    assert answer == ask(roomy.http, question)
+    for call in documents:
+        call.hang_up()
+    await_idle(cluster)
 
 
 def test_waiting_requests_run_in_their_order(start_cluster, tiny_v3):

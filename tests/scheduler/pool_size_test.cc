@@ -33,35 +33,39 @@ TEST(PoolSize, ATightFirstTokenTargetKeepsPrefillIdler) {
   EXPECT_DOUBLE_EQ(PrefillRanksNeeded(prefill, {}, {.ttft_ms = 1}, 60), 34);
 }
 
-TEST(PoolSize, TheQueueForDecodesSlotsCountsForThePoolThatHoldsThem) {
+TEST(PoolSize, TheQueueCountsForDecodeWhileItsAnswersLeaveNoPlace) {
   const PoolLoad prefill{
-      .loaded_ranks = 0.85, .batched = 1, .sampled_per_second = 8.5, .running = 1};
+      .loaded_ranks = 0.85, .batched = 1, .sampled_per_second = 8.5, .running = 11, .waiting = 740};
   const Targets loose{60'000, 60'000};
   PoolLoad decode{.loaded_ranks = 1,
                   .batched = 100,
                   .sampled_per_second = 1000,
                   .running = 100,
-                  .waiting = 750};
+                  .waiting = 10,
+                  .waiting_share = 1};
   EXPECT_DOUBLE_EQ(PrefillRanksNeeded(prefill, decode, loose, 15), 1);
-  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(decode, kRoomyRank, loose), 10);
-  decode = {.running = 100, .waiting = 750};
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(prefill, decode, kRoomyRank, loose), 10);
+  decode.waiting = decode.waiting_share = 0;
   EXPECT_DOUBLE_EQ(PrefillRanksNeeded(prefill, decode, loose, 15), 6);
-  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(decode, kRoomyRank, loose), 0);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(prefill, decode, kRoomyRank, loose), 100 / 85.0);
+  decode = {.running = 100, .waiting = 10, .waiting_share = 1};
+  EXPECT_DOUBLE_EQ(PrefillRanksNeeded(prefill, decode, loose, 15), 6);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(prefill, decode, kRoomyRank, loose), 0);
 }
 
 TEST(PoolSize, DecodeIsBoundByItsSlotsItsMemoryOrItsTarget) {
   const Targets loose{.tpot_ms = 60'000};
-  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(Answering(0.17), kRoomyRank, loose), 200 / 85.0);
-  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(Answering(0.17), {100, 400}, loose), 200 / 34.0);
-  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(Answering(0.17), kRoomyRank, {.tpot_ms = 100}), 20);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded({}, Answering(0.17), kRoomyRank, loose), 200 / 85.0);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded({}, Answering(0.17), {100, 400}, loose), 200 / 34.0);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded({}, Answering(0.17), kRoomyRank, {.tpot_ms = 100}), 20);
 }
 
 TEST(PoolSize, ATargetOutOfReachDoesNotGiveEachAnswerARank) {
   const Targets impossible{.tpot_ms = 1};
-  EXPECT_DOUBLE_EQ(DecodeRanksNeeded(Answering(0.05), kRoomyRank, impossible), 200);
-  EXPECT_DOUBLE_EQ(
-      DecodeRanksNeeded(Answering(0.05), {100, 1e6, /*unbatched_tpot_seconds=*/0.04}, impossible),
-      10);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded({}, Answering(0.05), kRoomyRank, impossible), 200);
+  EXPECT_DOUBLE_EQ(DecodeRanksNeeded({}, Answering(0.05),
+                                     {100, 1e6, /*unbatched_tpot_seconds=*/0.04}, impossible),
+                   10);
 }
 
 TEST(StabilizationWindow, GivesThePeakOfItsWindow) {

@@ -57,9 +57,49 @@ TEST(PrefillBatch, AShortPromptDoesNotWaitForALongOne) {
 }
 
 TEST(PrefillBatch, APromptPassesAnOlderOneOnlyIntoPagesThatItWillNotNeed) {
-  const QueuedPrompt sending{{6, true}, 0};
+  const QueuedPrompt sending{{.pages = 6, .admitted = true, .finished = true}, 0};
   EXPECT_EQ(ChunksOf({sending, NewPrompt(8 * 64), NewPrompt(128)}, 4, 10, 512), (Chunks{{2, 128}}));
   EXPECT_EQ(ChunksOf({sending, NewPrompt(8 * 64), NewPrompt(129)}, 4, 10, 512), Chunks{});
+}
+
+TEST(PrefillBatch, AQueueOfDocumentsLeavesPagesForAPromptAThirdAsLong) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 500; ++round) {
+    const int total_pages = 64 + random() % 1000;
+    const int shortest = 6 + random() % 14;
+    const int variety = 1 + random() % 3 * 8;
+    int free_pages = total_pages;
+    std::vector<QueuedPrompt> prompts;
+    while (prompts.size() < 300) {
+      prompts.push_back(NewPrompt((shortest + random() % variety) * kPageTokens));
+    }
+    for (int finished = random() % 20; finished >= 0; --finished) {
+      for (const int index : Admit(prompts, free_pages, total_pages)) {
+        prompts[index].admitted = true;
+        free_pages -= prompts[index].pages;
+      }
+      if (finished == 0) break;
+      free_pages += prompts[0].pages;
+      prompts.erase(prompts.begin());
+    }
+    prompts.push_back(NewPrompt(2 * kPageTokens));
+    ASSERT_EQ(Admit(prompts, free_pages, total_pages), std::vector<int>(1, prompts.size() - 1))
+        << round;
+  }
+}
+
+TEST(PrefillBatch, WhileDecodeIsBehindOnlyResumedAnswersSingleTokensAndShorterPromptsGetIn) {
+  std::vector<Prompt> prompts = {
+      {.pages = 24, .admitted = true, .finished = true, .lacks_target = true},
+      {.pages = 13, .lacks_target = true},
+      {.pages = 13, .lacks_target = true, .resumed = true},
+      {.pages = 13},
+      {.pages = 12, .lacks_target = true}};
+  EXPECT_EQ(AdmitToPrefill(prompts, 76, 100), (std::vector{1, 2, 3, 4}));
+  prompts[0].pages = 25;
+  EXPECT_EQ(AdmitToPrefill(prompts, 75, 100), (std::vector{2, 3, 4}));
+  prompts[0].lacks_target = false;
+  EXPECT_EQ(AdmitToPrefill(prompts, 75, 100), (std::vector{1, 2, 3, 4}));
 }
 
 TEST(PrefillBatch, UnderEndlessArrivalsLimitsHoldAndTheOldestAlwaysAdvances) {

@@ -36,8 +36,14 @@ class Lifecycle : public testing::Test {
     router.Receive(key, message, now);
     router.Settle(now);
   }
-  // Takes an attempt that waits for pages up to prefill's token.
+  // Prefill begins the attempt, so the router asks decode for pages.
+  void Begin(uint64_t attempt, WorkerKey prefill = kPrefill) {
+    router.Settle(now);
+    From(prefill, ComputingMessage(attempt));
+  }
+  // Takes an attempt that queues in prefill up to prefill's token.
   void Prefill(uint64_t attempt, Token token, WorkerKey decode = kDecode) {
+    Begin(attempt);
     From(decode, ReservedMessage(attempt));
     From(kPrefill, TokensMessage(attempt, {token}));
     Sent();
@@ -53,6 +59,7 @@ class Lifecycle : public testing::Test {
   // A failure that comes too late to be a sign of the one before.
   void FailAfresh(WorkerKey from, uint64_t attempt) {
     Pass(kFaultWindow, {kPrefill, kDecode});
+    Begin(attempt);
     From(from, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
   }
   // The router does not run for this long, and then ticks before it reads anything.
@@ -86,13 +93,16 @@ class Lifecycle : public testing::Test {
   cluster::RouterMessage message;
 };
 
-TEST_F(Lifecycle, PagesAreReservedBeforePrefillAndTheFirstTokenDoesNotWaitForTheTransfer) {
+TEST_F(Lifecycle, PagesAreReservedWhenPrefillBeginsAndTheFirstTokenDoesNotWaitForTheTransfer) {
   JoinBoth();
   Submit();
+  EXPECT_THAT(Sent(), ElementsAre("1 prefill"));
+  EXPECT_TRUE(message.prefill().sends_kv());
+  Begin(1);
   EXPECT_THAT(Sent(), ElementsAre("2 reserve"));
   From(kDecode, ReservedMessage(1, /*ticket=*/77));
-  EXPECT_THAT(Sent(), ElementsAre("1 prefill"));
-  EXPECT_EQ(message.prefill().target().ticket(), 77);
+  EXPECT_THAT(Sent(), ElementsAre("1 send_kv"));
+  EXPECT_EQ(message.send_kv().target().ticket(), 77);
   From(kPrefill, TokensMessage(1, {kThe}));
   EXPECT_EQ(Response().text, "The");
   EXPECT_THAT(Sent(), ElementsAre("2 start"));
@@ -105,11 +115,80 @@ TEST_F(Lifecycle, PagesAreReservedBeforePrefillAndTheFirstTokenDoesNotWaitForThe
   EXPECT_EQ(Response().usage.completion_tokens, 3);
 }
 
+TEST_F(Lifecycle, AFirstTokenIsHeldUntilDecodeHasPagesAndStillCountsAsQueued) {
+  JoinBoth();
+  Submit();
+  Begin(1);
+  From(kPrefill, TokensMessage(1, {kThe}));
+  EXPECT_THAT(Sent(), ElementsAre("1 prefill", "2 reserve"));
+  EXPECT_EQ(Response().text, "");
+  EXPECT_EQ(std::tuple(dispatcher.waiting(), dispatcher.queued()), std::tuple(1, 1));
+  From(kDecode, ReservedMessage(1));
+  EXPECT_THAT(Sent(), ElementsAre("1 send_kv", "2 start"));
+  EXPECT_EQ(message.start().first_token(), kThe);
+  EXPECT_EQ(Response().text, "The");
+}
+
+TEST_F(Lifecycle, AHeldFirstTokenEndsWithItsAttempt) {
+  JoinBoth();
+  Submit();
+  Begin(1);
+  From(kPrefill, TokensMessage(1, {kCarpet}));
+  From(kPrefill, FailedMessage(1, Failed::CAUSE_TRANSIENT));
+  Prefill(2, kThe);
+  EXPECT_EQ(Response().text, "The");
+}
+
+TEST_F(Lifecycle, AReservationThatMovesKeepsItsPromptAndIgnoresItsOldPlace) {
+  JoinBoth();
+  Submit();
+  Submit();
+  for (const uint64_t attempt : {1, 2}) Begin(attempt);
+  From(kPrefill, TokensMessage(2, {kThe}));
+  Sent();
+  Join(kDecodeB);
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "2 cancel", "2 cancel", "4 reserve", "2 reserve"));
+  EXPECT_EQ(message.reserve().attempt(), 4);
+  From(kDecode, ReservedMessage(2, /*ticket=*/66));
+  From(kDecode, FailedMessage(2, Failed::CAUSE_PREEMPTED));
+  EXPECT_THAT(Sent(), IsEmpty());
+  From(kDecode, ReservedMessage(4));
+  EXPECT_THAT(Sent(), ElementsAre("1 send_kv", "2 start"));
+  EXPECT_EQ(message.start().attempt(), 4);
+  From(kDecode, TokensMessage(4, {kCode}));
+  EXPECT_EQ(Response(2).text, "The code");
+}
+
+TEST_F(Lifecycle, ANewPrefillWorkerSharesThePromptsThatHaveNotBegun) {
+  JoinBoth();
+  Submit();
+  Submit();
+  Begin(1);
+  Sent();
+  Join(kPrefillB);
+  EXPECT_THAT(Sent(), ElementsAre("3 welcome", "1 cancel", "3 prefill"));
+  EXPECT_EQ(Migrations(), 0);
+}
+
+TEST_F(Lifecycle, APromptThatFindsDecodeGoneWaitsInTheRouterAndLosesNoTry) {
+  JoinBoth();
+  Submit();
+  router.Leave(kDecode, now);
+  Begin(1);
+  EXPECT_THAT(Sent(), ElementsAre("1 prefill", "1 cancel"));
+  Join(kDecodeB);
+  Prefill(2, kThe, kDecodeB);
+  EXPECT_EQ(Response().text, "The");
+  EXPECT_EQ(Migrations(), 0);
+}
+
 TEST_F(Lifecycle, OneTokenNeedsNoPagesInDecode) {
   JoinBoth();
   Submit(1);
   EXPECT_THAT(Sent(), ElementsAre("1 prefill"));
-  EXPECT_FALSE(message.prefill().has_target());
+  EXPECT_FALSE(message.prefill().sends_kv());
+  Begin(1);
+  EXPECT_THAT(Sent(), IsEmpty());
   From(kPrefill, TokensMessage(1, {kThe}));
   EXPECT_EQ(Response().finish, FinishReason::kLength);
 }
@@ -138,7 +217,8 @@ TEST_F(Lifecycle, AnotherWorkerContinuesFromTheAnswerSoFar) {
   From(kDecode, TokensMessage(1, {kCode}));
   Join(kDecodeB);
   router.Leave(kDecode, now);
-  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "1 cancel", "4 reserve"));
+  Begin(2);
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "1 cancel", "1 prefill", "4 reserve"));
   EXPECT_THAT(message.reserve().sequence().tokens(), ElementsAre(5, 6, 7, kThe, kCode));
   EXPECT_EQ(message.reserve().sequence().prompt_length(), 3);
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 8);
@@ -176,13 +256,15 @@ TEST_F(Lifecycle, ADeathCountsOnceThoughThePeerNoticesItFirst) {
   Submit();
   uint64_t attempt = 1;
   for (const auto& [dead, next] : {std::pair(kPrefill, kPrefillB), {kPrefillB, WorkerKey{5}}}) {
+    Begin(attempt, dead);
     From(kDecode, ReservedMessage(attempt));
-    From(kDecode, FailedMessage(attempt++, Failed::CAUSE_TRANSIENT));
-    From(kDecode, ReservedMessage(attempt++));
+    From(kDecode, FailedMessage(attempt, Failed::CAUSE_TRANSIENT));
+    attempt += 2;
     Pass(2s, {kDecode});
     router.Leave(dead, now);
     Join(next);
   }
+  Begin(attempt, WorkerKey{5});
   From(kDecode, ReservedMessage(attempt));
   From(WorkerKey{5}, TokensMessage(attempt, {kThe}));
   EXPECT_EQ(Response().text, "The");
@@ -208,7 +290,10 @@ TEST_F(Lifecycle, ProgressForgivesFailedTriesAndPreemptionIsNone) {
   uint64_t attempt = 1;
   for (int round = 0; round < 3; ++round) {
     for (int i = 0; i < 2; ++i) FailAfresh(kDecode, attempt++);
-    for (int i = 0; i < 4; ++i) From(kDecode, FailedMessage(attempt++, Failed::CAUSE_PREEMPTED));
+    for (int i = 0; i < 4; ++i) {
+      Begin(attempt);
+      From(kDecode, FailedMessage(attempt++, Failed::CAUSE_PREEMPTED));
+    }
     Prefill(attempt, kThe);
     From(kDecode, TokensMessage(attempt, {kCode}));
     From(kDecode, FailedMessage(attempt++, Failed::CAUSE_PREEMPTED));
@@ -226,14 +311,18 @@ TEST_F(Lifecycle, ARetryAvoidsTheWorkersThatFailed) {
   Submit();
   Submit();
   Prefill(1, kThe);
+  Begin(2, kPrefillB);
+  Sent();
   From(kPrefill, FailedMessage(1, Failed::CAUSE_TRANSIENT));
-  // Though the other decode worker is the busier one.
-  EXPECT_THAT(Sent(), ElementsAre("2 cancel", "4 reserve"));
+  Begin(3, kPrefillB);
+  // Though the other workers are the busier ones.
+  EXPECT_THAT(Sent(), ElementsAre("2 cancel", "3 prefill", "4 reserve"));
 }
 
 TEST_F(Lifecycle, WhatNoWorkerCanRunIsNotTriedAgain) {
   JoinBoth();
   Submit();
+  Begin(1);
   From(kDecode, FailedMessage(1, Failed::CAUSE_INVALID, "a {bad} token"));
   EXPECT_EQ(Error(absl::StatusCode::kInvalidArgument), "a {bad} token");
 }
@@ -241,6 +330,7 @@ TEST_F(Lifecycle, WhatNoWorkerCanRunIsNotTriedAgain) {
 TEST_F(Lifecycle, TokensThatBreakTheProtocolNeverReachTheClient) {
   JoinBoth();
   Submit();
+  Begin(1);
   From(kDecode, TokensMessage(1, {kThe}));
   Pass(kFaultWindow, {});
   Prefill(2, kVocabSize);
@@ -253,13 +343,15 @@ TEST_F(Lifecycle, TokensThatBreakTheProtocolNeverReachTheClient) {
 TEST_F(Lifecycle, AWorkerThatIsSilentForFiveSecondsIsEvicted) {
   JoinBoth();
   Submit();
+  Begin(1);
   Join(kDecodeB);
   Pass(4999ms, {kPrefill, kDecode});
   EXPECT_THAT(dispatcher.effects().evicted, IsEmpty());
   EXPECT_THAT(Sent(), testing::Contains("4 reserve"));
   Pass(1ms, {});
   EXPECT_THAT(dispatcher.effects().evicted, ElementsAre(kDecodeB));
-  EXPECT_THAT(Sent(), ElementsAre("2 reserve"));
+  Begin(3);
+  EXPECT_THAT(Sent(), ElementsAre("1 cancel", "1 prefill", "2 reserve"));
 }
 
 TEST_F(Lifecycle, APoolMayBeEmptyForThirtySeconds) {
@@ -272,7 +364,8 @@ TEST_F(Lifecycle, APoolMayBeEmptyForThirtySeconds) {
   Pass(1ms, {kPrefill});
   EXPECT_EQ(Error(absl::StatusCode::kUnavailable, 1), "the decode pool has had no worker for 30 s");
   Join(kDecode);
-  EXPECT_THAT(Sent(), ElementsAre("1 welcome", "2 welcome", "2 reserve"));
+  Begin(1);
+  EXPECT_THAT(Sent(), ElementsAre("1 welcome", "2 welcome", "1 prefill", "2 reserve"));
   // Waiting for pages has no limit.
   Pass(5min, {kPrefill, kDecode});
   EXPECT_FALSE(Response(2).ended);
@@ -294,11 +387,9 @@ TEST_F(Lifecycle, TheQueueHoldsRequestsThatHaveNoTokenYet) {
 TEST_F(Lifecycle, APromptThatIsBeingComputedIsRunningAndAPreemptedAnswerIsWaiting) {
   JoinBoth();
   Submit();
-  From(kDecode, ReservedMessage(1));
   EXPECT_EQ(dispatcher.waiting(), 1);
-  cluster::WorkerMessage computing;
-  computing.mutable_computing()->set_attempt(1);
-  From(kPrefill, computing);
+  Begin(1);
+  From(kDecode, ReservedMessage(1));
   EXPECT_EQ(std::tuple(dispatcher.waiting(), dispatcher.running(), dispatcher.queued()),
             std::tuple(0, 1, 1));
   From(kPrefill, TokensMessage(1, {kThe}));
@@ -318,11 +409,13 @@ TEST_F(Lifecycle, ARoutersOwnPauseEvictsNobodyAndUsesUpNoTimeout) {
 TEST_F(Lifecycle, WorkersThatDroppedAPausedRouterCostItsRequestsNoTry) {
   JoinBoth();
   Submit();
+  Begin(1);
   for (uint64_t key = 2; key < 12; key += 2) {
     Freeze(6s);
     router.Leave(WorkerKey{key}, now);
     Join(WorkerKey{key + 2});
     Pass(kFaultWindow, {kPrefill});
+    Begin(key / 2 + 1);
     EXPECT_THAT(Sent(), testing::Contains(fmt::format("{} reserve", key + 2)));
   }
   EXPECT_EQ(Migrations(), 0);
@@ -332,8 +425,12 @@ TEST_F(Lifecycle, WorkersThatDieTogetherCostOneTry) {
   Join(kPrefill);
   for (uint64_t key = 2; key <= 10; key += 2) Join(WorkerKey{key});
   Submit();
-  for (uint64_t key = 2; key < 10; key += 2) router.Leave(WorkerKey{key}, now += 10ms);
+  for (uint64_t key = 2; key < 10; key += 2) {
+    Begin(key / 2);
+    router.Leave(WorkerKey{key}, now += 10ms);
+  }
   Pass(kFaultWindow, {});
+  Begin(3);
   EXPECT_EQ(Sent().back(), "10 reserve");
   EXPECT_EQ(Migrations(), 1);
 }
@@ -341,8 +438,10 @@ TEST_F(Lifecycle, WorkersThatDieTogetherCostOneTry) {
 TEST_F(Lifecycle, ALeaderThatThawsAndJoinsBeforeItExitsCostsOneTry) {
   JoinBoth();
   Submit();
+  Begin(1);
   Pass(8s, {kPrefill});
   ASSERT_TRUE(router.Join(kDecodeB, HelloOf("decode-2", cluster::POOL_DECODE), now).ok());
+  Begin(2);
   From(kDecodeB, ReservedMessage(2));
   From(kPrefill, FailedMessage(2, Failed::CAUSE_TRANSIENT));
   router.Leave(kDecodeB, now);
@@ -355,6 +454,7 @@ TEST_F(Lifecycle, AWorkerThatKeepsJoiningAndLeavingDoesEndARequest) {
   Submit();
   for (uint64_t key = 2; key < 20; ++key) {
     ASSERT_TRUE(router.Join(WorkerKey{key}, HelloOf("d", cluster::POOL_DECODE), now).ok());
+    Begin(key - 1);
     Pass(2s, {kPrefill});
     router.Leave(WorkerKey{key}, now);
   }
@@ -371,24 +471,26 @@ TEST_F(Lifecycle, TheOnlyWorkerTakesItsPreemptedAnswerBackWhileItDrainsButNoLate
   Submit();
   EXPECT_THAT(Sent(), ElementsAre("2 drain"));
   From(kDecode, FailedMessage(1, Failed::CAUSE_PREEMPTED));
-  EXPECT_THAT(Sent(), ElementsAre("1 cancel", "2 reserve"));
+  Begin(2);
+  EXPECT_THAT(Sent(), ElementsAre("1 cancel", "1 prefill", "2 reserve"));
   Prefill(2, kCode);
   From(kDecode, TokensMessage(2, {kIs}));
   EXPECT_EQ(Response().text, "The code is");
   Pass(100ms, {});
   EXPECT_EQ(Sent().back(), "2 release");
   Join(kDecodeB);
-  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "4 reserve"));
+  Begin(3);
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "1 prefill", "4 reserve"));
 }
 
 TEST_F(Lifecycle, AWorkerThatOthersCanReplaceIsReleasedAtOnce) {
   JoinBoth();
-  Join(kPrefillB);
+  Join(kDecodeB);
   Submit();
-  EXPECT_TRUE(dispatcher.Drain("prefill-1").ok());
+  EXPECT_TRUE(dispatcher.Drain("decode-2").ok());
   Pass(100ms, {});
-  From(kDecode, ReservedMessage(1));
-  EXPECT_THAT(Sent(), ElementsAre("3 welcome", "2 reserve", "1 drain", "1 release", "3 prefill"));
+  Begin(1);
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "1 prefill", "2 drain", "2 release", "4 reserve"));
 }
 
 TEST_F(Lifecycle, DrainingWorkersStayForACallThatIsStillBeingTokenized) {
@@ -400,7 +502,7 @@ TEST_F(Lifecycle, DrainingWorkersStayForACallThatIsStillBeingTokenized) {
   router.Submit(GenerationOf({5}, 2), {}, now, call);
   dispatcher.EndAdmission(call);
   Pass(1s, {});
-  EXPECT_THAT(Sent(), ElementsAre("1 drain", "2 drain", "2 reserve"));
+  EXPECT_THAT(Sent(), ElementsAre("1 drain", "2 drain", "1 prefill"));
   Prefill(1, kThe);
   From(kDecode, TokensMessage(1, {kCode}));
   Pass(100ms, {});
@@ -415,8 +517,8 @@ TEST_F(Lifecycle, ASmallWorkerTakesOnlyWhatFitsItInEitherPool) {
   Sent();
   for (const uint64_t attempt : {1, 2}) {
     Submit(GenerationOf(std::vector<Token>(200, attempt), 700));
-    From(kDecode, ReservedMessage(attempt));
-    EXPECT_THAT(Sent(), ElementsAre("2 reserve", "1 prefill"));
+    Begin(attempt);
+    EXPECT_THAT(Sent(), ElementsAre("1 prefill", "2 reserve"));
   }
 }
 
@@ -427,7 +529,8 @@ TEST_F(Lifecycle, ALargeRequestWaitsForAnAbsentLargeWorkerAndHoldsUpNoSmallOne) 
   Pass(10s, {kPrefill, kDecodeB});
   Submit(900);
   Submit(10);
-  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "4 reserve"));
+  Begin(1);
+  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "1 prefill", "4 reserve"));
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 10);
   Pass(30s, {kPrefill, kDecodeB});
   EXPECT_THAT(Error(absl::StatusCode::kUnavailable), HasSubstr("no worker with enough KV memory"));
@@ -442,6 +545,7 @@ TEST_F(Lifecycle, AQueuedRequestOutlastsASmallWorkerThatJoinsFirst) {
   Join(kDecode, /*kv_pages=*/2);
   Pass(5s, {kPrefill, kDecode});
   Join(kDecodeB);
+  Begin(1);
   EXPECT_EQ(Sent().back(), "4 reserve");
 }
 
@@ -453,6 +557,7 @@ TEST_F(Lifecycle, AnAnswerThatOutgrowsASmallWorkerMovesOnAndIsNotCutShort) {
   Join(kDecodeB);
   From(kDecode, TokensMessage(1, {kCode, kIs}));
   EXPECT_FALSE(Response().ended);
+  Begin(2);
   EXPECT_EQ(Sent().back(), "4 reserve");
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 1000 - 64);
   EXPECT_EQ(Migrations(), 0);
@@ -466,8 +571,10 @@ TEST_F(Lifecycle, ASmallRequestLeavesTheQueueOfALargeWorkerWhenASmallOneHasRoom)
   From(kDecodeB, full);
   Submit(900);
   Submit(10);
+  Sent();
+  for (const uint64_t attempt : {1, 2}) Begin(attempt);
   Pass(1s, {});
-  EXPECT_THAT(Sent(), ElementsAre("4 welcome", "2 reserve", "2 reserve"));
+  EXPECT_THAT(Sent(), ElementsAre("2 reserve", "2 reserve"));
   Pass(500ms, {kDecodeB});
   EXPECT_THAT(Sent(), ElementsAre("2 cancel", "4 reserve"));
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 10);
@@ -486,7 +593,7 @@ TEST_F(Lifecycle, AWorkerThatDiffersIsRefusedWithTheDifference) {
   EXPECT_THAT(refusal([](auto& h) { h.set_weights_fingerprint("x"); }), HasSubstr("x, not abc"));
   EXPECT_THAT(refusal([](auto& h) { h.set_kv_format("bf16"); }), HasSubstr("bf16, not fp8"));
   EXPECT_THAT(refusal([](auto& h) { h.set_protocol_version(1); }),
-              HasSubstr("version 1, and the router version 2"));
+              HasSubstr("version 1, and the router version 3"));
   EXPECT_THAT(refusal([](auto& h) { h.set_ranks(0); }), HasSubstr("0 ranks"));
   EXPECT_EQ(dispatcher.registry().workers().size(), 1);
 }
@@ -502,6 +609,7 @@ TEST_F(Lifecycle, TheContextIsTheLeastOfTheRoutersAndEachPoolsKv) {
   Submit(GenerationOf(std::vector<Token>(128, 5), std::nullopt));
   EXPECT_THAT(Error(absl::StatusCode::kInvalidArgument, 3), HasSubstr("leaves no room"));
   Submit(GenerationOf(std::vector<Token>(100, 5), std::nullopt));
+  Begin(2);
   Sent();
   EXPECT_EQ(message.reserve().sequence().max_tokens(), 28);
 }
@@ -509,7 +617,7 @@ TEST_F(Lifecycle, TheContextIsTheLeastOfTheRoutersAndEachPoolsKv) {
 TEST_F(Lifecycle, AHangUpCancelsBothHalves) {
   JoinBoth();
   Submit();
-  From(kDecode, ReservedMessage(1));
+  Begin(1);
   Sent();
   dispatcher.Cancel(RequestId{1}, now);
   EXPECT_THAT(Sent(), ElementsAre("1 cancel", "2 cancel"));
@@ -529,15 +637,12 @@ TEST_F(Lifecycle, APromptIsInTheKvIndexWhileItIsInFlight) {
 
 TEST_F(Lifecycle, ALookupThatOutlastsItsRequestOrThePrefillPoolSendsNoPrompt) {
   JoinBoth();
-  Submit();
-  Submit();
-  Sent();
-  for (const uint64_t attempt : {1, 2}) router.Receive(kDecode, ReservedMessage(attempt), now);
+  for (int i = 0; i < 2; ++i) router.Submit(GenerationOf({5}, 10), {}, now);
   dispatcher.Cancel(RequestId{1}, now);
   router.Leave(kPrefill, now);
-  EXPECT_THAT(Sent(), ElementsAre("2 cancel", "2 cancel"));
+  EXPECT_THAT(Sent(), IsEmpty());
   Join(kPrefillB);
-  EXPECT_THAT(Sent(), ElementsAre("3 welcome", "2 reserve"));
+  EXPECT_THAT(Sent(), ElementsAre("3 welcome", "3 prefill"));
 }
 
 TEST_F(Lifecycle, TheTimeoutsAreTheOptionsAndMessagesStateThem) {

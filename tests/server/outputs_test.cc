@@ -232,8 +232,9 @@ TEST(Cluster, ASinkRunsOutsideTheLockAndCanEndItsRequest) {
   const WorkerKey decode_key = cluster.Join(HelloOf("d", cluster::POOL_DECODE), decode).value();
   const auto sink = std::make_shared<StoppingSink>(cluster);
   cluster.Submit(RequestId{1}, GenerationOf({5, 6, 7}, 10), sink, /*choice=*/0);
-  cluster.Receive(decode_key, ReservedMessage(1));
   EXPECT_TRUE(prefill.last.has_prefill());
+  cluster.Receive(prefill_key, ComputingMessage(1));
+  cluster.Receive(decode_key, ReservedMessage(1));
   cluster.Receive(prefill_key, TokensMessage(1, {kThe}));
   EXPECT_THAT(sink->running, testing::ElementsAre(1, 0));
   EXPECT_TRUE(prefill.last.has_cancel());

@@ -19,6 +19,7 @@ using testing::Le;
 
 constexpr double kTickSeconds = 0.25;
 constexpr int kMaxBatch = 64;
+constexpr int kPromptsAhead = 8;
 constexpr int kWindowSeconds = 300;
 
 struct Traffic {
@@ -80,20 +81,22 @@ class Scaling : public testing::Test {
     const auto prefills = static_cast<double>(keys_[0].size());
     const auto decodes = static_cast<double>(keys_[1].size());
     queued += rate * kTickSeconds;
-    const double admitted = std::clamp(decodes * kMaxBatch - prompts_ - answers_, 0.0, queued);
-    queued -= admitted;
-    prompts_ += admitted;
-    const double read = std::min(prompts_, prefills * kTickSeconds / traffic.prompt_seconds);
+    // Prefill runs ahead of a full decode pool, but only by a few prompts.
+    const double places = std::max(decodes * kMaxBatch - answers_, 0.0);
+    const double ahead = std::max(places + kPromptsAhead * prefills - finished_, 0.0);
+    const double read = std::min({queued, ahead, prefills * kTickSeconds / traffic.prompt_seconds});
     const double reading = read * traffic.prompt_seconds / kTickSeconds;
-    prompts_ -= read;
-    answers_ += read;
-    Report(kPools[0], reading, reading, read, prompts_ + reading, 0);
+    const double admitted = std::min(finished_ + read, places);
+    queued -= read;
+    finished_ += read - admitted;
+    answers_ += admitted;
+    Report(kPools[0], reading, reading, read, finished_ + reading, queued);
 
     const double loaded = std::min(answers_, decodes);
     step_seconds = 0.02 + 0.001 * std::max(answers_ / decodes, 1.0);
     const double tokens = std::min(kTickSeconds / step_seconds, traffic.answer_tokens) * answers_;
     const double batched = tokens * step_seconds / kTickSeconds;
-    Report(kPools[1], std::min(loaded, batched), batched, tokens, prompts_ + answers_, queued);
+    Report(kPools[1], std::min(loaded, batched), batched, tokens, reading + answers_, finished_);
     answers_ -= tokens / traffic.answer_tokens;
   }
 
@@ -113,7 +116,8 @@ class Scaling : public testing::Test {
   std::array<std::vector<WorkerKey>, 2> keys_;
   uint64_t last_key_ = 0;
   Time now_;
-  double prompts_ = 0;
+  // The prompts that wait for decode's pages.
+  double finished_ = 0;
   double answers_ = 0;
   std::mt19937 random_{1};
 };

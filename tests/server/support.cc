@@ -118,6 +118,12 @@ cluster::WorkerMessage HeartbeatMessage() {
   return message;
 }
 
+cluster::WorkerMessage ComputingMessage(uint64_t attempt) {
+  cluster::WorkerMessage message;
+  message.mutable_computing()->set_attempt(attempt);
+  return message;
+}
+
 cluster::WorkerMessage ReservedMessage(uint64_t attempt, uint64_t ticket) {
   cluster::WorkerMessage message;
   message.mutable_reserved()->set_attempt(attempt);

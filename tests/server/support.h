@@ -79,6 +79,7 @@ class TestRouter {
 
 cluster::Hello HelloOf(const std::string& id, cluster::Pool pool, int kv_pages = 64);
 cluster::WorkerMessage HeartbeatMessage();
+cluster::WorkerMessage ComputingMessage(uint64_t attempt);
 cluster::WorkerMessage ReservedMessage(uint64_t attempt, uint64_t ticket = 0);
 cluster::WorkerMessage TokensMessage(uint64_t attempt, const std::vector<Token>& tokens);
 cluster::WorkerMessage DoneMessage(uint64_t attempt);

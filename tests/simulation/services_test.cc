@@ -22,6 +22,8 @@ class WorkerPair : public testing::Test {
     std::vector<std::string> from_prefill;
     std::vector<std::string> from_decode;
     int cached_tokens = 0;
+    // It is held until decode has reserved pages.
+    std::optional<cluster::Start> start;
   };
 
   void Start(const ModelTraits& traits) { Start(traits, traits); }
@@ -36,9 +38,10 @@ class WorkerPair : public testing::Test {
   uint64_t Submit(const cluster::Sequence& sequence) {
     const uint64_t attempt = streams_.size() + 1;
     streams_[attempt].sequence = sequence;
-    cluster::Reserve& reserve = *decode_stream_->to_worker.emplace_back().mutable_reserve();
-    reserve.set_attempt(attempt);
-    *reserve.mutable_sequence() = sequence;
+    cluster::Prefill& prefill = *prefill_stream_->to_worker.emplace_back().mutable_prefill();
+    prefill.set_attempt(attempt);
+    prefill.set_sends_kv(true);
+    *prefill.mutable_sequence() = sequence;
     return attempt;
   }
 
@@ -61,17 +64,19 @@ class WorkerPair : public testing::Test {
 
   // Brings the submitted requests as far as decode's first step.
   void Prefill() {
-    StepDecode();
     do {
       StepPrefill();
-      SendAllKv();
-    } while (!prefill_->load().idle());
+    } while (!prefill_->would_sleep());
+    StepDecode();
+    StepPrefill();
+    SendAllKv();
+    StepPrefill();
   }
 
   void RunUntilIdle() {
     for (int i = 0; i < 1000; ++i) {
       Prefill();
-      if (decode_->would_sleep() && decode_->load().idle()) break;
+      if (decode_->would_sleep() && decode_->load().idle() && prefill_->load().idle()) break;
     }
     EXPECT_TRUE(decode_->load().idle());
     EXPECT_EQ(prefill_->load().kv_pages_used + decode_->load().kv_pages_used, 0);
@@ -104,16 +109,27 @@ class WorkerPair : public testing::Test {
   void OnPrefill(const cluster::WorkerMessage& message) {
     EXPECT_FALSE(message.has_failed()) << message.failed().message();
     if (message.has_done()) streams_[message.done().attempt()].from_prefill.emplace_back("done");
+    if (message.has_computing()) {
+      cluster::Reserve& reserve = *decode_stream_->to_worker.emplace_back().mutable_reserve();
+      reserve.set_attempt(message.computing().attempt());
+      *reserve.mutable_sequence() = streams_[reserve.attempt()].sequence;
+    }
     for (const cluster::Tokens::Output& output : message.tokens().outputs()) {
       Stream& stream = streams_[output.attempt()];
       stream.from_prefill.emplace_back("token");
       stream.answer.push_back(output.tokens(0));
       stream.cached_tokens = output.cached_tokens();
-      cluster::Start& start = *decode_stream_->to_worker.emplace_back().mutable_start();
+      cluster::Start& start = stream.start.emplace();
       start.set_attempt(output.attempt());
       start.set_first_token(output.tokens(0));
       *start.mutable_drafts() = output.drafts();
+      StartIfDue(stream);
     }
+  }
+
+  void StartIfDue(const Stream& stream) {
+    if (!stream.start || stream.from_decode.empty()) return;
+    *decode_stream_->to_worker.emplace_back().mutable_start() = *stream.start;
   }
 
   void OnDecode(const cluster::WorkerMessage& message) {
@@ -128,10 +144,10 @@ class WorkerPair : public testing::Test {
     if (!message.has_reserved()) return;
     Stream& stream = streams_[message.reserved().attempt()];
     stream.from_decode.emplace_back("reserved");
-    cluster::Prefill& prefill = *prefill_stream_->to_worker.emplace_back().mutable_prefill();
-    prefill.set_attempt(message.reserved().attempt());
-    *prefill.mutable_sequence() = stream.sequence;
-    *prefill.mutable_target() = message.reserved().target();
+    cluster::SendKv& send = *prefill_stream_->to_worker.emplace_back().mutable_send_kv();
+    send.set_attempt(message.reserved().attempt());
+    *send.mutable_target() = message.reserved().target();
+    StartIfDue(stream);
   }
 };
 
@@ -158,6 +174,7 @@ TEST_F(WorkerPair, ASynchronousStepIsFinishedAtOnceAndWastesNoToken) {
 TEST_F(WorkerPair, PrefillReportsPagesThatDecodeHasWithdrawnAsAPreemption) {
   Start({});
   const uint64_t attempt = Submit(Repeating(7, 10, 20));
+  StepPrefill();
   StepDecode();
   decode_stream_->to_worker.emplace_back().mutable_cancel()->set_attempt(attempt);
   StepDecode();
@@ -168,6 +185,53 @@ TEST_F(WorkerPair, PrefillReportsPagesThatDecodeHasWithdrawnAsAPreemption) {
   const auto report = std::ranges::find_if(messages, &cluster::WorkerMessage::has_failed);
   ASSERT_NE(report, messages.end());
   EXPECT_EQ(report->failed().cause(), cluster::Failed::CAUSE_PREEMPTED);
+}
+
+// 200 tokens take five steps. The last of these runs finds the prompt finished.
+TEST_F(WorkerPair, ATransferCatchesUpAfterAnyNumberOfSteps) {
+  for (const ModelTraits& traits : {ModelTraits{},
+                                    {.asynchronous = true},
+                                    {.drafter = true},
+                                    {.asynchronous = true, .state_slots = 1}}) {
+    for (int steps = 1; steps <= 7; ++steps) {
+      Start(traits);
+      const uint64_t attempt = Submit(Repeating(7, 200, 20));
+      for (int i = 0; i < steps; ++i) StepPrefill();
+      StepDecode();
+      RunUntilIdle();
+      ExpectWholeAnswer(attempt);
+    }
+  }
+}
+
+TEST_F(WorkerPair, QueuedDocumentsHoldNoPlaceInDecodeAndAQuestionPassesThem) {
+  Start({.pages = 12});
+  for (Token token = 10; token < 110; ++token) Submit(Repeating(token, 256, 2));
+  StepPrefill();
+  const uint64_t question = Submit(Repeating(7, 10, 2));
+  StepPrefill();
+  StepDecode();
+  EXPECT_EQ(decode_->load().running + decode_->load().waiting, 2);
+  StepPrefill();
+  SendAllKv();
+  StepDecode();
+  EXPECT_EQ(streams_[question].answer, PlainAnswer(Repeating(7, 10, 2)));
+  EXPECT_THAT(streams_[1].answer, IsEmpty());
+}
+
+TEST_F(WorkerPair, PrefillStopsAheadOfAFullDecodeAndAResumedAnswerGoesFirst) {
+  Start({.pages = 8});
+  for (Token token = 10; token < 30; ++token) Submit(Repeating(token, 128, 2));
+  for (int i = 0; i < 100; ++i) StepPrefill();
+  EXPECT_TRUE(prefill_->would_sleep());
+  EXPECT_EQ(prefill_->model().counts().tokens, 3 * 128);
+  cluster::Sequence resumed = Repeating(7, 128, 2);
+  resumed.set_prompt_length(100);
+  const uint64_t attempt = Submit(resumed);
+  for (int i = 0; i < 3; ++i) StepPrefill();
+  EXPECT_THAT(streams_[attempt].from_prefill, ElementsAre("token"));
+  RunUntilIdle();
+  for (const auto& [number, stream] : streams_) ExpectWholeAnswer(number);
 }
 
 TEST_F(WorkerPair, StepsOverlapAndNoneIsLaunchedPastMaxTokens) {
@@ -197,12 +261,13 @@ TEST_F(WorkerPair, TheTokenAfterAStopIsDroppedAndItsPagesStayUntilItsStepIsDone)
 }
 
 TEST_F(WorkerPair, ACancelledRequestsPagesGoToNoOtherWhileItsStepIsInFlight) {
-  Start({.pages = 1, .asynchronous = true});
+  Start({}, {.pages = 1, .asynchronous = true});
   const uint64_t cancelled = Submit(Repeating(7, 10, 20));
   Prefill();
   StepDecode();
   decode_stream_->to_worker.emplace_back().mutable_cancel()->set_attempt(cancelled);
   const uint64_t next = Submit(Repeating(8, 30, 20));
+  StepPrefill();
   StepDecode();
   EXPECT_THAT(streams_[next].from_decode, IsEmpty());
   // No message will come to wake the loop, so it must look at the waiting request by itself.
@@ -256,7 +321,8 @@ TEST_F(WorkerPair, ADrafterMakesTheNextStepWaitAndSavesSteps) {
 
 TEST_F(WorkerPair, TheFirstTokenComesBeforeDoneThoughTheKvLeftEarlier) {
   Start({.asynchronous = true});
-  const uint64_t attempt = Submit(Repeating(7, 10, 10));
+  const uint64_t attempt = Submit(Repeating(7, 60, 10));
+  StepPrefill();
   StepDecode();
   StepPrefill();
   SendAllKv();
@@ -278,9 +344,10 @@ TEST_F(WorkerPair, ADrainWaitsForTheStepInFlight) {
 }
 
 TEST_F(WorkerPair, StateTravelsAndAdmissionWaitsForAFreeSlot) {
-  Start({.pages = 20, .asynchronous = true, .state_slots = 2});
+  Start({.pages = 20, .asynchronous = true, .state_slots = 3},
+        {.pages = 20, .asynchronous = true, .state_slots = 2});
   for (const Token token : {7, 8, 9}) Submit(Repeating(token, 100, 10 + token));
-  StepDecode();
+  Prefill();
   EXPECT_EQ(decode_->load().running, 2);
   EXPECT_EQ(decode_->load().waiting, 1);
   RunUntilIdle();
@@ -290,7 +357,6 @@ TEST_F(WorkerPair, StateTravelsAndAdmissionWaitsForAFreeSlot) {
 TEST_F(WorkerPair, PrefillWaitsForAFreeStateSlotToo) {
   Start({.state_slots = 1}, {.state_slots = 2});
   for (const Token token : {7, 8}) Submit(Repeating(token, 10, 10));
-  StepDecode();
   StepPrefill();
   EXPECT_EQ(prefill_->load().waiting, 1);
   RunUntilIdle();

@@ -228,6 +228,7 @@ void SimulatedCluster::CarryOutEffects(RouterProcess& router) {
   }
   effects.log.clear();
   for (auto& [key, message] : effects.messages) {
+    if (message.has_prefill()) on_attempt(message.prefill().sequence());
     if (message.has_reserve()) on_attempt(message.reserve().sequence());
     const auto connection = std::ranges::find(connections_, key, &Connection::key);
     if (connection != connections_.end())

@@ -72,6 +72,19 @@ TEST_F(UnitOfTwo, ItsRanksAreReleasedOnceEveryRouterHasReleasedItOrGone) {
   EXPECT_EQ(cause, "");
 }
 
+TEST_F(UnitOfTwo, ATargetGoesToTheRankThatHasItsPrompt) {
+  JoinRanks();
+  const auto router = JoinRouter();
+  cluster::RouterMessage message;
+  message.mutable_prefill()->set_attempt(7);
+  message.mutable_prefill()->set_rank(1);
+  events.received(router, message);
+  message.mutable_send_kv()->set_attempt(7);
+  events.received(router, message);
+  EXPECT_EQ(received[0], Lines{});
+  EXPECT_EQ(received[1], (Lines{"prefill { attempt: 1 }", "send_kv { attempt: 1 }"}));
+}
+
 TEST_F(UnitOfTwo, ItBreaksUpIfItsRanksHaveLoadedDifferentWeights) {
   EXPECT_TRUE(JoinRank(0).ok());
   EXPECT_FALSE(JoinRank(1, "other").ok());

@@ -131,6 +131,7 @@ void Relay::ForwardToRank(const Outbox& router, Part& part, const cluster::Route
 void Relay::OnRouterMessage(const std::shared_ptr<Outbox>& router, cluster::RouterMessage message) {
   if (message.has_reserve()) Place(router, *message.mutable_reserve(), message);
   if (message.has_prefill()) Place(router, *message.mutable_prefill(), message);
+  if (message.has_send_kv()) ForwardToRank(*router, *message.mutable_send_kv(), message);
   if (message.has_start()) ForwardToRank(*router, *message.mutable_start(), message);
   if (message.has_cancel()) ForwardToRank(*router, *message.mutable_cancel(), message);
   if (message.has_drain()) Drain();

@@ -70,14 +70,19 @@ class MockWorkers:
             self.sequences.append(message.prefill.sequence)
             self._answers[attempt] = self.script.pop(0) if self.script else self.tokens
             cached = self.cached_tokens.get(message.prefill.sequence.sampling.choice, 0)
+            yield {"computing": {"attempt": attempt}}
             yield from self._send(attempt, self._answers[attempt][:1], cached_tokens=cached)
+            if not message.prefill.sends_kv:
+                yield {"done": {"attempt": attempt}}
+        elif message.HasField("send_kv"):
+            yield {"done": {"attempt": message.send_kv.attempt}}
         elif message.HasField("start"):
             yield from self._send(message.start.attempt, self._answers[message.start.attempt][1:])
+            yield {"done": {"attempt": message.start.attempt}}
 
     def _send(self, attempt: int, tokens: list[int], **more: int) -> Iterator[dict[str, Any]]:
         for token in tokens:
             yield {"tokens": {"outputs": [{"attempt": attempt, "tokens": [token], **more}]}}
-        yield {"done": {"attempt": attempt}}
 
     def __enter__(self) -> Self:
         return self
