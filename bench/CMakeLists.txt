@@ -18,6 +18,9 @@ target_link_libraries(placement_bench PRIVATE tandem_scheduler)
 add_executable(routing_replay routing_replay.cc)
 target_link_libraries(routing_replay PRIVATE tandem_server tandem_engine tandem_tools)
 
+add_executable(decode_replay decode_replay.cc)
+target_link_libraries(decode_replay PRIVATE tandem_server tandem_tools)
+
 tandem_sources(sources stand_in/*.cc)
 add_executable(router_load ${sources})
 target_link_libraries(router_load PRIVATE tandem_proto tandem_text)

@@ -9,6 +9,7 @@
 #include "prefill/tiered_cache.h"
 #include "scheduler/prefill.h"
 #include "scheduler/prefill_step.h"
+#include "scheduler/routing.h"
 #include "worker/batch.h"
 #include "worker/grammar/manager.h"
 #include "worker/kv_link.h"
@@ -128,7 +129,14 @@ class PrefillService final : public worker::Service {
   }
 
   worker::Load load() const override {
-    return {pool_.used(), admitted_, requests_.size() - admitted_};
+    worker::Load load{pool_.used(), admitted_, requests_.size() - admitted_};
+    for (const PrefillRequest* request : requests_.view()) {
+      // What the others will find in the cache is not known yet.
+      if (!request->admitted()) continue;
+      load.prompt_work_done += scheduler::PromptWork(request->cache_hit_tokens, request->computed);
+      load.prompt_work_left += scheduler::PromptWork(request->computed, request->prefill_length);
+    }
+    return load;
   }
 
  private:

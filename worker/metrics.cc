@@ -72,6 +72,8 @@ struct Metrics::Series {
       Counters("unit_steps_total", "Steps, by the number of micro-batches that they ran as.");
   std::mutex work_mutex;
   cluster::Work work;
+  double prompt_work_done = 0;
+  double prompt_work_left = 0;
 };
 
 prometheus::Gauge* Metrics::Series::Gauge(const std::string& name, const std::string& help) {
@@ -108,6 +110,9 @@ void Metrics::SetLoad(const Load& load) {
   series_->pages_used->Set(load.kv_pages_used);
   series_->running->Set(load.running);
   series_->waiting->Set(load.waiting);
+  const std::lock_guard lock(series_->work_mutex);
+  series_->prompt_work_done = load.prompt_work_done;
+  series_->prompt_work_left = load.prompt_work_left;
 }
 
 Load Metrics::load() const {
@@ -116,7 +121,9 @@ Load Metrics::load() const {
           .running = static_cast<int>(series_->running->Value()),
           .waiting = static_cast<int>(series_->waiting->Value()),
           .expert_imbalance = series_->imbalance->Value(),
-          .work = series_->work};
+          .work = series_->work,
+          .prompt_work_done = series_->prompt_work_done,
+          .prompt_work_left = series_->prompt_work_left};
 }
 
 void Metrics::CountStep(int sequences, int tokens, int sampled, double seconds) {

@@ -19,8 +19,12 @@ struct Load {
   int waiting = 0;
   double expert_imbalance = 1;
   cluster::Work work;
+  // See Heartbeat in worker.proto.
+  double prompt_work_done = 0;
+  double prompt_work_left = 0;
   // Set only in the load of a whole unit.
   std::vector<int> rank_kv_pages_used;
+  std::vector<int> rank_requests;
 
   bool idle() const { return running + waiting == 0; }
 };
@@ -35,7 +39,7 @@ class Metrics {
   std::string Render() const;
 
   void SetCapacity(int kv_pages, uint64_t weight_bytes);
-  // Reads only the pages and the numbers of requests.
+  // Reads only the pages, the numbers of requests and the prompts' work.
   void SetLoad(const Load& load);
   Load load() const;
 

@@ -104,6 +104,9 @@ class RouterClient::Call {
     heartbeat.set_expert_imbalance(load.expert_imbalance);
     *heartbeat.mutable_work() = load.work;
     for (const int pages : load.rank_kv_pages_used) heartbeat.add_rank_kv_pages_used(pages);
+    for (const int requests : load.rank_requests) heartbeat.add_rank_requests(requests);
+    heartbeat.set_prompt_work_done(load.prompt_work_done);
+    heartbeat.set_prompt_work_left(load.prompt_work_left);
   }
 
   static void AddPace(Pace pace, cluster::Heartbeat& heartbeat) {

@@ -169,9 +169,7 @@ void Dispatcher::Receive(WorkerKey key, const cluster::WorkerMessage& message, T
 
 void Dispatcher::OnHeartbeat(Worker& worker, const cluster::Heartbeat& heartbeat) {
   worker.kv_pages_used = std::clamp(heartbeat.kv_pages_used(), 0, worker.kv_pages_total());
-  if (const auto& pages = heartbeat.rank_kv_pages_used(); pages.size() == worker.hello.ranks()) {
-    worker.rank_kv_pages_used.assign(pages.begin(), pages.end());
-  }
+  worker.load.OnHeartbeat(heartbeat);
   worker.expert_imbalance = std::max(1.0, heartbeat.expert_imbalance());
   for (const cluster::Transfer& transfer : heartbeat.transfers()) {
     shared_.metrics.CountTransfer(transfer.link(), transfer.bytes(), transfer.seconds());

@@ -28,10 +28,14 @@ class OfflineRouter {
     index_.ApplyEvents(key, events);
   }
 
-  // Places a prompt on a prefill rank.
+  void OnHeartbeat(WorkerKey key, const cluster::Heartbeat& heartbeat) {
+    workers_.Find(key)->load.OnHeartbeat(heartbeat);
+  }
+
+  // Places a sequence on a rank of the demand's pool.
   Placement Place(Demand demand, std::span<const WorkerKey> suspects, Time now) {
     const Placement placement = workers_.Place(demand, index_.Match(demand.tags), suspects, now);
-    index_.AddInFlight(placement, std::move(demand));
+    if (demand.pool == cluster::POOL_PREFILL) index_.AddInFlight(placement, std::move(demand));
     return placement;
   }
 

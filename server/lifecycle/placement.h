@@ -41,9 +41,9 @@ struct Placement {
   PlacementId id{};
   WorkerKey worker{};
   int rank = 0;
-  // What it adds to the rank's load; see scheduler::RankLoad.
+  // What it adds to the rank's load: the tokens that are not cached, and their PromptWork.
   int tokens = 0;
-  int64_t squared_tokens = 0;
+  int64_t work = 0;
 };
 
 }  // namespace tandem::server

@@ -1,6 +1,7 @@
 #include "server/lifecycle/worker_registry.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace tandem::server {
@@ -34,20 +35,6 @@ absl::Status CheckHello(const cluster::Hello& hello) {
   return absl::OkStatus();
 }
 
-scheduler::RankLoad LoadOf(const Worker& worker, int rank) {
-  scheduler::RankLoad load = worker.ranks[rank];
-  // The heartbeat includes other routers' requests and the growth of answers. This router's own
-  // count includes what it has placed since that heartbeat.
-  const int64_t pages = worker.rank_kv_pages_used.empty()
-                            ? worker.kv_pages_used / worker.hello.ranks()
-                            : worker.rank_kv_pages_used[rank];
-  load.kv_tokens = std::max(pages * kPageTokens, load.tokens);
-  load.free_tokens = int64_t{worker.hello.kv_pages_per_rank()} * kPageTokens - load.kv_tokens;
-  // Pages that are free while requests queue are being kept for the head of that queue.
-  if (worker.heartbeat.waiting() >= worker.hello.ranks()) load.free_tokens = 0;
-  return load;
-}
-
 // For a rank that holds the first `tags` of the demand's tags. At least one token is always
 // computed, since it gives the logits.
 void SetCached(scheduler::RankLoad& load, const Demand& demand, int tags) {
@@ -63,12 +50,6 @@ int Worker::context() const {
   return static_cast<int>(std::min<int64_t>(hello.max_positions(), kv_tokens));
 }
 
-int Worker::requests() const {
-  int sum = 0;
-  for (const scheduler::RankLoad& rank : ranks) sum += rank.requests;
-  return sum;
-}
-
 absl::Status WorkerRegistry::Add(WorkerKey key, const cluster::Hello& hello, Time now) {
   RETURN_IF_ERROR(CheckHello(hello));
   if (hello.vocab_size() != vocab_size_) {
@@ -80,11 +61,10 @@ absl::Status WorkerRegistry::Add(WorkerKey key, const cluster::Hello& hello, Tim
   // time out.
   if (FindById(hello.worker_id())) return absl::AlreadyExistsError("the worker has joined already");
   RETURN_IF_ERROR(model_.Admit(hello));
-  const scheduler::RankLoad idle{.max_batch = std::max(hello.max_batch(), 1)};
   workers_[key] = {.hello = hello,
                    .incarnation = Incarnation{std::hash<std::string>()(hello.worker_id())},
                    .last_heard = now,
-                   .ranks = std::vector(hello.ranks(), idle)};
+                   .load = WorkerLoad(hello)};
   rank_count_ += hello.ranks();
   Tick(now);
   return absl::OkStatus();
@@ -153,79 +133,73 @@ bool WorkerRegistry::HasRoomOnSmallerWorker(const Demand& demand, WorkerKey curr
         IsSuspect(key, worker, suspects, now)) {
       continue;
     }
+    const int max_batch = worker.load.Unit().max_batch;
     for (int rank = 0; rank < worker.hello.ranks(); ++rank) {
-      if (!scheduler::MustWait(LoadOf(worker, rank), demand.length)) return true;
+      if (!scheduler::MustWait(worker.load.Rank(rank), max_batch, demand.length)) return true;
     }
   }
   return false;
 }
 
-Placement WorkerRegistry::Place(const Demand& demand, const PrefixMatch& match,
-                                std::span<const WorkerKey> suspects, Time now, AdmissionId call) {
-  if (LargestContext(demand.pool) >= demand.needed_context) call = AdmissionId::kFuture;
-  // The loads of the ranks that could take the sequence, and where each worker's begin among them.
-  std::vector<std::pair<int, WorkerKey>> firsts;
-  std::vector<scheduler::RankLoad> loads;
-  firsts.reserve(workers_.size());
-  loads.reserve(rank_count_);
+void WorkerRegistry::ListCandidates(const Demand& demand, const PrefixMatch& match,
+                                    std::span<const WorkerKey> suspects, Time now,
+                                    AdmissionId call) {
+  candidate_keys_.clear();
+  candidates_.clear();
+  candidate_ranks_.clear();
+  // The candidates point into the ranks, so those must not move.
+  candidate_ranks_.reserve(rank_count_);
   const auto units = match.pages.empty() ? std::span<const KvIndex::Unit>() : match.index->units();
   auto unit = units.begin();
   for (const auto& [key, worker] : workers_) {
     if (!Serves(worker, demand, call)) continue;
-    const bool suspect = IsSuspect(key, worker, suspects, now);
     while (unit != units.end() && unit->key < key) ++unit;
     const bool indexed = unit != units.end() && unit->key == key;
-    firsts.emplace_back(static_cast<int>(loads.size()), key);
     for (int rank = 0; rank < worker.hello.ranks(); ++rank) {
-      scheduler::RankLoad& load = loads.emplace_back(LoadOf(worker, rank));
-      load.suspect = suspect;
+      scheduler::RankLoad& load = candidate_ranks_.emplace_back(worker.load.Rank(rank));
       if (indexed) SetCached(load, demand, match.pages[unit->rank_ids[rank]]);
     }
+    candidate_keys_.push_back(key);
+    scheduler::UnitLoad& candidate = candidates_.emplace_back(worker.load.Unit());
+    candidate.ranks = std::span(candidate_ranks_).last(worker.hello.ranks());
+    candidate.suspect = IsSuspect(key, worker, suspects, now);
   }
-  TANDEM_CHECK(!loads.empty());
+}
+
+Placement WorkerRegistry::Place(const Demand& demand, const PrefixMatch& match,
+                                std::span<const WorkerKey> suspects, Time now, AdmissionId call) {
+  if (LargestContext(demand.pool) >= demand.needed_context) call = AdmissionId::kFuture;
+  ListCandidates(demand, match, suspects, now, call);
+  TANDEM_CHECK(!candidates_.empty());
   const bool prefill = demand.pool == cluster::POOL_PREFILL;
-  const int best =
-      prefill ? scheduler::PickPrefillRank(loads) : scheduler::PickDecodeRank(loads, demand.length);
-  const auto [first, key] =
-      *--std::ranges::upper_bound(firsts, best, {}, &std::pair<int, WorkerKey>::first);
-  const int rank = best - first;
+  const scheduler::Pick pick = prefill ? scheduler::PickPrefillRank(candidates_, demand.length)
+                                       : scheduler::PickDecodeRank(candidates_, demand.length);
+  const WorkerKey key = candidate_keys_[pick.unit];
+  const int cached = candidates_[pick.unit].ranks[pick.rank].cached_tokens;
+  WorkerLoad& load = workers_.at(key).load;
   if (prefill) {
-    DecayRecentTokens(scheduler::RecentTokensDecay(static_cast<int>(loads.size())));
-    const int pages = loads[best].cached_tokens / kPageTokens;
-    const bool hot = pages > 0 && match.index->IsShared(key, rank, demand.tags[pages - 1]);
-    workers_.at(key).ranks[rank].recent_tokens +=
-        scheduler::RecentTokensCharge(loads, best, demand.length, hot);
+    const double decay = scheduler::RecentTokensDecay(static_cast<int>(candidate_ranks_.size()));
+    for (auto& [other, worker] : workers_) {
+      if (worker.hello.pool() == demand.pool) worker.load.DecayRecentTokens(decay);
+    }
+    const int pages = cached / kPageTokens;
+    const bool hot = pages > 0 && match.index->IsShared(key, pick.rank, demand.tags[pages - 1]);
+    load.AddRecentTokens(pick.rank,
+                         scheduler::RecentTokensCharge(candidates_, pick, demand.length, hot));
+  } else {
+    load.set_longest(scheduler::LongestOfLate(candidates_[pick.unit], demand.length));
   }
-  return AddLoad(key, rank, demand.length, loads[best].cached_tokens);
-}
-
-void WorkerRegistry::DecayRecentTokens(double factor) {
-  for (auto& [key, worker] : workers_) {
-    for (scheduler::RankLoad& load : worker.ranks) load.recent_tokens *= factor;
-  }
-}
-
-Placement WorkerRegistry::AddLoad(WorkerKey key, int rank, int length, int cached) {
   const Placement placement{.id = PlacementId{++placements_},
                             .worker = key,
-                            .rank = rank,
-                            .tokens = length - cached,
-                            .squared_tokens = int64_t{length} * length - int64_t{cached} * cached};
-  scheduler::RankLoad& load = workers_.at(key).ranks[rank];
-  ++load.requests;
-  load.tokens += placement.tokens;
-  load.squared_tokens += placement.squared_tokens;
-  load.last_placement = placements_;
+                            .rank = pick.rank,
+                            .tokens = demand.length - cached,
+                            .work = std::llround(scheduler::PromptWork(cached, demand.length))};
+  load.Add(placement);
   return placement;
 }
 
 void WorkerRegistry::Release(const Placement& placement) {
-  Worker* worker = Find(placement.worker);
-  if (worker == nullptr) return;
-  scheduler::RankLoad& load = worker->ranks[placement.rank];
-  --load.requests;
-  load.tokens -= placement.tokens;
-  load.squared_tokens -= placement.squared_tokens;
+  if (Worker* worker = Find(placement.worker)) worker->load.Release(placement);
 }
 
 void WorkerRegistry::RecordFailure(WorkerKey key, Time now) {

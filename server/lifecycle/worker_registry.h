@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "base/timeouts.h"
-#include "scheduler/routing.h"
 #include "server/lifecycle/kv_index.h"
 #include "server/lifecycle/model_pin.h"
 #include "server/lifecycle/placement.h"
 #include "server/lifecycle/pools.h"
+#include "server/lifecycle/worker_load.h"
 
 namespace tandem::server {
 
@@ -33,11 +33,8 @@ struct Worker {
   // The latest heartbeat, unchecked.
   cluster::Heartbeat heartbeat;
   int kv_pages_used = 0;
-  // Empty unless the worker reports its pages rank by rank.
-  std::vector<int> rank_kv_pages_used;
   double expert_imbalance = 1;
-  // What this router has placed on each rank.
-  std::vector<scheduler::RankLoad> ranks;
+  WorkerLoad load;
 
   // Whether it drains and will be given nothing more.
   bool released() const { return draining && serves_up_to == AdmissionId::kNone; }
@@ -45,7 +42,7 @@ struct Worker {
   int kv_pages_total() const { return hello.kv_pages_per_rank() * hello.ranks(); }
   // The longest sequence that it can hold, in tokens.
   int context() const;
-  int requests() const;
+  int requests() const { return load.requests(); }
 };
 
 // The workers of both pools, and what this router has placed on each. Its times are
@@ -109,8 +106,8 @@ class WorkerRegistry {
 
   bool IsSuspect(WorkerKey key, const Worker& worker, std::span<const WorkerKey> suspects,
                  Time now) const;
-  void DecayRecentTokens(double factor);
-  Placement AddLoad(WorkerKey key, int rank, int length, int cached);
+  void ListCandidates(const Demand& demand, const PrefixMatch& match,
+                      std::span<const WorkerKey> suspects, Time now, AdmissionId call);
 
   int vocab_size_;
   int context_;
@@ -122,6 +119,10 @@ class WorkerRegistry {
   // Of all workers.
   int rank_count_ = 0;
   uint64_t placements_ = 0;
+  // The workers that could take the sequence which Place is placing. They keep their memory.
+  std::vector<WorkerKey> candidate_keys_;
+  std::vector<scheduler::UnitLoad> candidates_;
+  std::vector<scheduler::RankLoad> candidate_ranks_;
 };
 
 }  // namespace tandem::server

@@ -20,19 +20,9 @@ from support.answers import (
 )
 from support.process import SHORT_TIMEOUT, timeouts, wait_for
 from support.threads import step_thread_stopped
-from support.units import held_port
+from support.units import add_ranks
 
 REQUESTS = [random_request(seed, max_tokens=20) for seed in range(4)]
-
-
-def add_ranks(cluster, pool, ranks, *flags):
-    """Adds one worker of this many ranks, and returns their processes."""
-    if ranks == 1:
-        return [cluster.add_worker(pool, *flags)]
-    with held_port() as leader:
-        unit = [*flags, "--ranks", ranks, "--leader", leader]
-        others = [cluster.start_worker(pool, *unit, "--rank", rank) for rank in range(1, ranks)]
-        return [cluster.add_worker(pool, *unit), *others]
 
 
 def assert_goes_on_unchanged(cluster, call, baseline):

@@ -60,6 +60,12 @@ TEST_F(CacheRouting, APromptFollowsOneThatIsBeingComputed) {
   EXPECT_NE(Place(Prompt(2, 1100)), first);
 }
 
+TEST_F(CacheRouting, ShortPromptsStayOutOfALongOnesUnitButItsNextTurnFollowsIt) {
+  const int owner = Place(Prompt(1, 20'000));
+  for (Token token = 2; token < 55; ++token) EXPECT_NE(Place(Prompt(token, 100)) / 10, owner / 10);
+  EXPECT_EQ(Place(Prompt(1, 20'100)), owner);
+}
+
 TEST_F(CacheRouting, AShortPrefixIsNotWorthALongQueue) {
   const int busy = Place(Prompt(2, 20'000));
   ReportCached(busy, Prompt(1, 128));

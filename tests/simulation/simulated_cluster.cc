@@ -270,7 +270,7 @@ void SimulatedCluster::ExpectNothingLeaked() const {
   for (const RouterProcess& router : routers_) {
     if (router.paused_until) continue;
     for (const auto& [key, worker] : router.core.dispatcher.registry().workers()) {
-      EXPECT_EQ(worker.requests() + worker.ranks[0].tokens + worker.ranks[0].squared_tokens, 0);
+      EXPECT_EQ(worker.requests() + worker.load.Rank(0).kv_tokens + worker.load.work(), 0);
     }
   }
   tally_.seen["late writes"] += network_->late_writes();

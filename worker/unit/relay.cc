@@ -187,8 +187,9 @@ void Relay::Receive(int rank, const cluster::WorkerMessage& message) {
 
 void Relay::OnHeartbeat(Rank& rank, const cluster::Heartbeat& heartbeat) {
   const bool was_idle = rank.load.idle();
-  rank.load = {heartbeat.kv_pages_used(), heartbeat.running(), heartbeat.waiting(),
-               heartbeat.expert_imbalance(), heartbeat.work()};
+  rank.load = {heartbeat.kv_pages_used(),    heartbeat.running(), heartbeat.waiting(),
+               heartbeat.expert_imbalance(), heartbeat.work(),    heartbeat.prompt_work_done(),
+               heartbeat.prompt_work_left()};
   rank.pace = {heartbeat.stalled(), heartbeat.computing()};
   if (rank.pace.stalled) CheckProgress();
   if (routers_.all().empty()) return;
@@ -249,6 +250,9 @@ Load Relay::UnitLoad() const {
     unit.waiting += rank.load.waiting;
     cluster::Add(unit.work, rank.load.work);
     unit.rank_kv_pages_used.push_back(rank.load.kv_pages_used);
+    unit.rank_requests.push_back(rank.load.running + rank.load.waiting);
+    unit.prompt_work_done += rank.load.prompt_work_done;
+    unit.prompt_work_left += rank.load.prompt_work_left;
   }
   unit.expert_imbalance = ranks_[0].load.expert_imbalance;
   return unit;

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from support.answers import metric
+from support.cluster import Cluster
 from support.process import TIMEOUT, Process
 
 
@@ -19,6 +20,16 @@ def held_port() -> Iterator[str]:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def add_ranks(cluster: Cluster, pool: str, ranks: int, *flags: object) -> list[Process]:
+    """Adds one worker of this many ranks, and returns their processes."""
+    if ranks == 1:
+        return [cluster.add_worker(pool, *flags)]
+    with held_port() as leader:
+        unit = [*flags, "--ranks", ranks, "--leader", leader]
+        others = [cluster.start_worker(pool, *unit, "--rank", rank) for rank in range(1, ranks)]
+        return [cluster.add_worker(pool, *unit), *others]
 
 
 def workers(up: Process) -> dict[str, dict[str, Any]]:
