@@ -66,7 +66,13 @@ StepMetadata ModelRunner::Describe(const StepInput& input) const {
   for (const SequenceInput& sequence : input.sequences) {
     own.tokens += static_cast<int>(sequence.tokens.size());
     if (options_.keep_hidden_states || !sequence.samples.empty()) own.needs_hidden_states = 1;
+    // The prefill of a resumed answer goes on past the client's prompt.
+    if (sequence.start < sequence.prompt_length ||
+        sequence.samples.size() < sequence.tokens.size()) {
+      own.has_prefill = 1;
+    }
   }
+  if (unit_ != nullptr) own.last_timed = unit_->last_timed();
   own.max_rank_tokens = own.tokens;
   return own;
 }
@@ -75,7 +81,7 @@ absl::StatusOr<std::unique_ptr<StepHandle>> ModelRunner::Launch(const StepInput&
                                                                 const StepMetadata& unit) {
   RETURN_IF_ERROR(CheckStep(input.sequences, static_cast<int>(last_sampled_.size()), limits_));
   if (unit_ != nullptr) RETURN_IF_ERROR(unit_->BeginStep(unit));
-  const int micro_batches = unit_ != nullptr ? unit_->MicroBatchesFor(unit) : 1;
+  const int micro_batches = unit_ != nullptr ? unit_->micro_batches() : 1;
   StepRecord& record = last_step_.emplace(StepRecord{
       .unit = unit,
       .split = micro_batches > 1 ? TokensInFirstMicroBatch(input) : options_.max_step_tokens,

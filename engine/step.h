@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -47,6 +48,18 @@ struct StepInput {
   std::function<void(int group)> on_cache_written;
 };
 
+// A decode step that has finished, and how long it took.
+struct TimedStep {
+  // Counts the unit's timed steps from 1.
+  int64_t number = 0;
+  double seconds = 0;
+  int32_t tokens = 0;
+  int32_t micro_batches = 0;
+
+  // The greatest is the latest step, with the time of its slowest rank.
+  auto operator<=>(const TimedStep&) const = default;
+};
+
 // What the ranks of a unit must agree on before a step, since they all take part in each
 // all-to-all. Each rank describes its own input, and the unit's metadata is the merger of all.
 // It is trivially copyable, so that it can be all-gathered as bytes.
@@ -63,6 +76,10 @@ struct StepMetadata {
   // 1 or 2 forces the number of micro-batches, and 0 leaves it to the engine. An engine that has no
   // buffers for a second one, as with --overlap off, always runs one.
   int32_t micro_batches = 0;
+  // 1 if any sequence is in its prefill.
+  int32_t has_prefill = 0;
+  // All ranks learn from the same times, and so make the same choices of overlap.
+  TimedStep last_timed;
 
   void Merge(const StepMetadata& other) {
     tokens += other.tokens;
@@ -72,6 +89,8 @@ struct StepMetadata {
     balancer_state = std::max(balancer_state, other.balancer_state);
     max_rank_tokens = std::max(max_rank_tokens, other.max_rank_tokens);
     micro_batches = std::max(micro_batches, other.micro_batches);
+    has_prefill = std::max(has_prefill, other.has_prefill);
+    last_timed = std::max(last_timed, other.last_timed);
   }
 };
 

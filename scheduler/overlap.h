@@ -5,9 +5,10 @@
 
 namespace tandem::scheduler {
 
-// Each micro-batch reads the weights again, so in a small step that costs more than the overlap
-// hides. SGLang measured a loss at 32 tokens per rank and a gain at 256. `unit_tokens` counts the
-// tokens of all ranks.
+// The rule for steps with prompts, whose times differ too much from each other to be compared.
+// OverlapPolicy decides for decode steps. Each micro-batch reads the weights again, so in a small
+// step that costs more than the overlap hides. SGLang measured a loss at 32 tokens per rank and a
+// gain at 256. `unit_tokens` counts the tokens of all ranks.
 constexpr bool ShouldOverlap(int unit_tokens, int ranks) {
   return ranks > 1 && unit_tokens >= 128 * ranks;
 }

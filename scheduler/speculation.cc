@@ -1,8 +1,9 @@
 #include "scheduler/speculation.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+
+#include "scheduler/size_class.h"
 
 namespace tandem::scheduler {
 namespace {
@@ -14,10 +15,6 @@ constexpr int kTrialSteps = 4;
 constexpr double kDraftWeight = 1.0 / 24;
 // Drafting is never free: a measured ratio below this is noise.
 constexpr double kMinCostRatio = 1.05;
-
-int SizeClassOf(int sequences) {
-  return static_cast<int>(std::bit_width(static_cast<uint64_t>(sequences) * sequences));
-}
 
 }  // namespace
 
@@ -41,7 +38,7 @@ void SpeculationPolicy::Record(const Step& step) {
   if (measured.phase < kPeriodSteps - kTrialSteps) measured.drafted_before_trial = step.drafted;
   measured.phase = (measured.phase + 1) % kPeriodSteps;
   // A step that switches between the two ways either drafts or verifies, so it is not timed.
-  if (step.drafted == last_drafted_) {
+  if (step.drafted == last_drafted_ && step.is_typical) {
     (step.drafted ? measured.drafting : measured.plain).Add(step.seconds);
   }
   if (last_drafted_) {

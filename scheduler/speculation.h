@@ -23,6 +23,9 @@ class SpeculationPolicy {
     int accepted = 0;
     // The step's time, drafting included.
     double seconds = 0;
+    // False if something else made the step slower or faster than its like, as a trial of overlap
+    // does. Its time is then not used.
+    bool is_typical = true;
   };
   // Call it for every step, in order.
   void Record(const Step& step);

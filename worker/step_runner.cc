@@ -113,12 +113,14 @@ void StepRunner::RecordStep(const Step& step, bool ran_drafter) {
     sampled += static_cast<int>(entry.output.size());
     accepted += entry.accepted_drafts;
   }
+  const engine::ExpertReport experts = context_.engine.TakeExpertReport();
   // The time of a step with prompt chunks says nothing about the cost of speculation.
   if (ran_drafter && !step.batch.has_prefill()) {
-    speculation_.Record({sequences, step.speculates, accepted, seconds});
+    speculation_.Record({sequences, step.speculates, accepted, seconds,
+                         /*is_typical=*/experts.overlap_trial_steps == 0});
   }
   context_.metrics.CountStep(sequences, tokens, sampled, seconds);
-  context_.metrics.CountExperts(context_.engine.TakeExpertReport());
+  context_.metrics.CountExperts(experts);
 }
 
 }  // namespace tandem::worker

@@ -1,13 +1,14 @@
 // Loads a model, and answers each line of its input with one number. The scripts in bench/ drive
 // it.
 //
-//   step_timer FOLDER THREADS ISA [random] [int8] [mtp] [ranks=N] [overlap] [trace=FILE]
+//   step_timer FOLDER THREADS ISA [random] [int8] [mtp] [ranks=N] [overlap=on|auto] [trace=FILE]
 //
 //   bandwidth                         bytes per second
 //   peak [fp8|int8]                   operations per second, with BF16 or those weights
 //   prefill TOKENS                    seconds
 //   decode BATCH DEPTH STEPS TOKENS   seconds per step
 //   draft BATCH DEPTH STEPS TOKENS    seconds per draft
+//   split                             the share of the steps since the last `split` that were split
 //   left LINK TOKENS                  the share of a transfer that its prefill does not hide
 #include <absl/strings/str_split.h>
 #include <spdlog/sinks/stdout_sinks.h>
@@ -41,6 +42,11 @@ absl::StatusOr<double> Measure(const std::string& line, const engine::EngineOpti
     return kernels::cpu::MultiplyAddPeak(
         *isa, options.threads, weights == "fp8" ? WeightFormat::kFp8 : WeightFormat::kBf16,
         weights == "int8" ? Quantization::kInt8 : Quantization::kAllowInt16);
+  }
+  if (name == "split") {
+    const engine::ExpertReport report = engine.TakeExpertReport();
+    const uint64_t steps = std::max<uint64_t>(report.split_steps + report.unsplit_steps, 1);
+    return static_cast<double>(report.split_steps) / static_cast<double>(steps);
   }
   if (int tokens = 0; name == "prefill" && words >> tokens) return workloads.Prefill(tokens);
   if (std::string link; name == "left" && words >> link) {
@@ -79,7 +85,7 @@ absl::Status Run(std::span<char*> arguments) {
       .random_weights = switches.contains("random"),
       .mtp = switches.contains("mtp"),
       .unit = {.rebalance_steps = 0,
-               .overlap = switches.contains("overlap") ? "on" : "off",
+               .overlap = switches.contains("overlap") ? switches["overlap"] : "off",
                .tracing = switches.contains("trace"),
                .trace_file = switches["trace"]}};
   const int ranks = std::max(1, std::atoi(switches["ranks"].c_str()));

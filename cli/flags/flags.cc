@@ -173,7 +173,7 @@ std::vector<Flag> UnitFlags(const engine::UnitOptions& defaults) {
        fmt::format("Steps between rebalancings of the experts; 0 is never ({})",
                    defaults.rebalance_steps),
        TANDEM_SET(worker.engine.unit.rebalance_steps, ParseInteger(text, 0, kMaxInt))},
-      {"overlap", kWorker, "auto|on|off", "Overlap two micro-batches (auto: in large steps)",
+      {"overlap", kWorker, "auto|on|off", "Overlap two micro-batches (auto: where that is faster)",
        TANDEM_SET(worker.engine.unit.overlap, ParseChoice(text, "auto|on|off"))},
       {"dispatch-dtype", kWorker, "fp8|bf16",
        "Format of the all-to-all's dispatch (fp8 between GPUs, else bf16)",

@@ -50,6 +50,8 @@ struct ExpertReport {
   // Steps that ran as one micro-batch, and as two.
   uint64_t unsplit_steps = 0;
   uint64_t split_steps = 0;
+  // How many of those steps tried the way that is believed to be slower.
+  uint64_t overlap_trial_steps = 0;
 };
 
 }  // namespace tandem::engine

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "scheduler/overlap.h"
 #include "transport/ep/tcp_process_group.h"
 
 namespace tandem::engine {
@@ -104,17 +103,26 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
   return unit;
 }
 
-int Unit::MicroBatchesFor(const StepMetadata& unit) const {
-  if (unit.micro_batches > 0) return std::min(unit.micro_batches, max_micro_batches());
-  const bool overlap =
-      options_.overlap == "on" ||
-      (options_.overlap == "auto" && scheduler::ShouldOverlap(unit.tokens, group_->size()));
-  return overlap ? 2 : 1;
+int Unit::ChooseMicroBatches(const StepMetadata& unit) {
+  const int most = max_micro_batches();
+  if (unit.micro_batches > 0 || most == 1 || options_.overlap != "auto") {
+    overlap_.BeginUntimed();
+    return unit.micro_batches > 0 ? std::min(unit.micro_batches, most) : most;
+  }
+  const scheduler::OverlapPolicy::Choice choice = overlap_.BeginStep(unit);
+  if (choice.is_trial) ++report_.overlap_trial_steps;
+  return choice.micro_batches;
+}
+
+void Unit::BeginDrafts(const StepMetadata& unit) {
+  overlap_.BeginUntimed();
+  dispatcher_->BeginStep(unit.sequences);
 }
 
 absl::Status Unit::BeginStep(const StepMetadata& unit) {
   dispatcher_->BeginStep(unit.tokens);
-  ++(MicroBatchesFor(unit) > 1 ? report_.split_steps : report_.unsplit_steps);
+  micro_batches_ = ChooseMicroBatches(unit);
+  ++(micro_batches_ > 1 ? report_.split_steps : report_.unsplit_steps);
   if (group_->size() == 1) return absl::OkStatus();
   const int period = options_.rebalance_steps;
   if (steps_ % (period > 0 ? std::min(period, kMaxMeasuredSteps) : kMaxMeasuredSteps) == 0) {
@@ -135,6 +143,7 @@ absl::Status Unit::BeginStep(const StepMetadata& unit) {
 }
 
 absl::Status Unit::CollectStep() {
+  overlap_.Finish();
   ASSIGN_OR_RETURN(const ep::DispatchStats stats, dispatcher_->CollectStep());
   report_.tokens_by_nodes.resize(stats.tokens_by_nodes.size());
   std::ranges::transform(report_.tokens_by_nodes, stats.tokens_by_nodes,

@@ -6,6 +6,7 @@
 #include "engine/step.h"
 #include "engine/unit/balancer.h"
 #include "engine/unit/options.h"
+#include "engine/unit/overlap_chooser.h"
 #include "transport/ep/all_to_all_dispatcher.h"
 
 namespace tandem::engine {
@@ -37,12 +38,15 @@ class Unit {
 
   // This rank's value for StepMetadata::balancer_state.
   int balancer_state() { return static_cast<int>(balancer_->state()); }
-  int MicroBatchesFor(const StepMetadata& unit) const;
+  // This rank's value for StepMetadata::last_timed.
+  const TimedStep& last_timed() const { return overlap_.last_timed(); }
+  // How many the step that was begun last has.
+  int micro_batches() const { return micro_batches_; }
 
   // Call one of these before a step or a drafter's proposal is queued. BeginStep also moves a
   // rebalance on, and only then waits for the device.
   absl::Status BeginStep(const StepMetadata& unit);
-  void BeginDrafts(const StepMetadata& unit) { dispatcher_->BeginStep(unit.sequences); }
+  void BeginDrafts(const StepMetadata& unit);
   // Call the first once that work is queued, and the second once the device has done it.
   void EndStep() { dispatcher_->EndStep(); }
   absl::Status CollectStep();
@@ -52,12 +56,15 @@ class Unit {
  private:
   explicit Unit(UnitOptions options) : options_(std::move(options)), group_(options_.group) {}
 
+  int ChooseMicroBatches(const StepMetadata& unit);
   absl::Status MeasureImbalance();
 
   const UnitOptions options_;
   // A rank that is alone has a group of its own.
   std::unique_ptr<ep::ProcessGroup> own_group_;
   ep::ProcessGroup* group_;
+  OverlapChooser overlap_{group_ != nullptr ? group_->size() : 1};
+  int micro_batches_ = 1;
   bool fp8_ = false;
   std::string description_;
   std::optional<ep::Trace> trace_;

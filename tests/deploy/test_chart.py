@@ -41,6 +41,14 @@ def test_deepseeks_layout():
         }
 
 
+def test_deepseeks_decode_has_their_batch_and_is_free_to_overlap():
+    (container,) = pod_template(render("deepseek")["LeaderWorkerSet", "decode"])["spec"][
+        "containers"
+    ]
+    assert "--max-batch=128" in container["args"]
+    assert not [flag for flag in container["args"] if flag.startswith("--overlap")]
+
+
 def test_monitors_find_each_router_and_rank_once():
     release = render("deepseek", decode={"ranksPerNode": 4})
     monitor = release["ServiceMonitor", "router"]["spec"]

@@ -79,6 +79,29 @@ TEST(Unit, ObeysAForcedNumberOfMicroBatches) {
   }
 }
 
+// Each rank has a clock of its own, and one rank has no work. A rank that chose another number of
+// micro-batches than the others would leave them waiting.
+TEST(Unit, DecodeTriesBothWaysInStepOnAllRanksAndChangesNoBit) {
+  const auto work = [](int rank, Engine& engine) {
+    std::mt19937 random(rank);
+    const Text prompt = RandomText(random, engine.info().vocab_size, 10, 10);
+    const SampleRequest like{.params = {.seed = 7}, .top_logprobs = 2};
+    return Describe(Generate(engine, prompt.tokens, 60, like, 1 + rank).answer);
+  };
+  const EngineOptions options{.model = kTinyV3, .mtp = true};
+  std::vector<Lines> results(2);
+  RunUnit(3, options, [&](int rank, Engine& engine) {
+    if (rank == 2) return;
+    results[rank] = work(rank, engine);
+    const ExpertReport report = engine.TakeExpertReport();
+    EXPECT_GE(report.split_steps, 4);
+    EXPECT_GE(report.unsplit_steps, 8);
+    EXPECT_GE(report.overlap_trial_steps, 4);
+  });
+  const auto alone = LoadPoisoned(options);
+  for (int rank = 0; rank < 2; ++rank) EXPECT_EQ(results[rank], work(rank, *alone)) << rank;
+}
+
 TEST(Unit, ServesEachFamily) {
   for (const char* name : {"v2-lite", "kimi-k2", "qwen3", "granitemoe", "granitemoe-fp8",
                            "qwen3-moe", "qwen3-moe-fp8", "qwen3-moe-mixed"}) {

@@ -52,6 +52,18 @@ TEST(SpeculationPolicy, BacksOffOnlyAtTheBatchSizeThatLoses) {
   EXPECT_LT(simulation.DraftShare(32, 0.85, 2.1), 0.1);
 }
 
+TEST(SpeculationPolicy, ATrialOfOverlapDoesNotStopTheDrafts) {
+  for (const bool is_typical : {false, true}) {
+    SpeculationPolicy policy;
+    for (int i = 0; i < 20; ++i) {
+      const bool drafts = policy.ShouldDraft(8);
+      policy.Record({8, drafts, 7, drafts ? 1.3 : 1});
+    }
+    for (int i = 0; i < 4; ++i) policy.Record({8, true, 7, 2.5, is_typical});
+    EXPECT_EQ(policy.ShouldDraft(8), !is_typical);
+  }
+}
+
 TEST(SpeculationPolicy, ResumesWhenAcceptanceRecovers) {
   Simulation simulation;
   EXPECT_LT(simulation.DraftShare(1, 0.05, 1.3), 0.1);

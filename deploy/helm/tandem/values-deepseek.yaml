@@ -39,6 +39,9 @@ prefill:
 
 decode:
   nodes: 18
+  # As in DeepSeek's published profile. Their mean of about 88 requests a GPU is more than the default
+  # allows. The unit measures from which batch size on it pays to overlap two micro-batches.
+  flags: {max-batch: 128}
   maxUnits: 10
 
 monitoring: {enabled: true, dashboard: true}
