@@ -28,6 +28,9 @@ target_link_libraries(router_load PRIVATE tandem_proto tandem_text)
 add_executable(worker_load worker_load.cc)
 target_link_libraries(worker_load PRIVATE tandem_prefill tandem_decode)
 
+add_executable(sampling_timer sampling_timer.cc)
+target_link_libraries(sampling_timer PRIVATE tandem_grammar tandem_worker)
+
 add_executable(encode_timer encode_timer.cc)
 target_link_libraries(encode_timer PRIVATE tandem_text)
 

@@ -1,6 +1,7 @@
 // Speculative decoding: a drafter proposes tokens, and the next step verifies them.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -23,6 +24,9 @@ struct DraftRequest {
   // How the target model will sample those tokens. Its position is not read, and its mask holds for
   // the first draft alone.
   SampleRequest sampling;
+  // If set, it gives the mask in place of `sampling`'s. It may block, so Propose calls it as late
+  // as it can, and once if there are drafts.
+  std::function<std::span<const uint32_t>()> await_mask;
 };
 
 // It belongs to an engine, and only that engine's thread may call it.

@@ -33,6 +33,7 @@ absl::Status ModelRunner::Allocate(const ModelConfig& config) {
   const int tokens = options_.max_step_tokens;
   const int count = unit_ != nullptr ? unit_->max_micro_batches() : 1;
   limits_ = {.vocab_size = config.vocab_size, .tokens = tokens};
+  penalties_.emplace(device_, config.vocab_size);
   ASSIGN_OR_RETURN(hidden_states_, AllocateTensor(device_, count * tokens, config.hidden_size));
   ASSIGN_OR_RETURN(
       logits_,
@@ -86,12 +87,13 @@ absl::StatusOr<std::unique_ptr<StepHandle>> ModelRunner::Launch(const StepInput&
       .unit = unit,
       .split = micro_batches > 1 ? TokensInFirstMicroBatch(input) : options_.max_step_tokens,
       .second_at = options_.max_step_tokens});
-  const Samples samples = BuildMicroBatches(input, record);
+  Samples samples = BuildMicroBatches(input, record);
 
   auto step = std::make_unique<PendingStep>(device_.stream(), unit_, samples.rows.size());
   if (unit.tokens > 0) RETURN_IF_ERROR(Forward(input, unit, micro_batches));
   ASSIGN_OR_RETURN(const int32_t* sampled,
-                   Sample(samples.rows, samples.requests, step->results(), sampled_ids_));
+                   Sample(samples.rows, samples.requests, step->results(), sampled_ids_,
+                          PrepareSampling(input, samples.requests)));
   last_sampled_ = {sampled, samples.rows.size()};
   step->Submit();
   return step;
@@ -165,6 +167,17 @@ absl::Status ModelRunner::Forward(const StepInput& input, const StepMetadata& un
   return absl::OkStatus();
 }
 
+BeforeSampling ModelRunner::PrepareSampling(const StepInput& input,
+                                            std::span<const SampleRequest> requests) {
+  if (std::ranges::none_of(requests, &SamplingParams::penalizes, &SampleRequest::params)) {
+    return input.before_sampling;
+  }
+  return [this, &input](std::span<SampleRequest> all) -> absl::Status {
+    if (input.before_sampling) RETURN_IF_ERROR(input.before_sampling(all));
+    return penalties_->Prepare(input.sequences, all, last_sampled_.data());
+  };
+}
+
 absl::StatusOr<ForwardContext> ModelRunner::Prepare(ForwardBatch& batch, int micro_batch) {
   ASSIGN_OR_RETURN(const ForwardBatch::OnDevice uploaded, batch.Upload(device_));
   const ForwardContext context{
@@ -179,9 +192,10 @@ absl::StatusOr<ForwardContext> ModelRunner::Prepare(ForwardBatch& batch, int mic
 }
 
 absl::StatusOr<const int32_t*> ModelRunner::Sample(std::span<const int32_t> rows,
-                                                   std::span<const SampleRequest> requests,
+                                                   std::span<SampleRequest> requests,
                                                    std::span<Sampled> results,
-                                                   DeviceBuffer<int32_t>& token_ids) {
+                                                   DeviceBuffer<int32_t>& token_ids,
+                                                   const BeforeSampling& before_sampling) {
   ASSIGN_OR_RETURN(const std::span<int32_t> indices, logits_indices_.Upload(device_, rows));
   ASSIGN_OR_RETURN(const std::span<int32_t> ids, token_ids.Get(device_, rows.size()));
   const auto total = static_cast<int>(rows.size());
@@ -190,6 +204,12 @@ absl::StatusOr<const int32_t*> ModelRunner::Sample(std::span<const int32_t> rows
     const TensorView gathered = activations().normed.First(count);
     device_.elementwise().Gather(hidden_states_, &indices[first], gathered);
     model_.ComputeLogits(device_, gathered, logits_.First(count));
+    if (first == 0 && before_sampling) {
+      // This starts a GPU on the work so far. It also keeps that work one graph, whichever of the
+      // rows have penalties.
+      device_.stream().Record();
+      RETURN_IF_ERROR(before_sampling(requests));
+    }
     device_.sampling().Sample(logits_.First(count), requests.subspan(first, count),
                               results.subspan(first, count), &ids[first]);
   }

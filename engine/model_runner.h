@@ -9,6 +9,7 @@
 
 #include "engine/forward_batch.h"
 #include "engine/layers/model.h"
+#include "engine/penalties.h"
 #include "engine/pending_step.h"
 #include "engine/step_checks.h"
 
@@ -61,10 +62,12 @@ class ModelRunner {
   // Uploads the batch and computes its cos and sin caches.
   absl::StatusOr<ForwardContext> Prepare(ForwardBatch& batch, int micro_batch = 0);
   // Samples from these rows of hidden_states(). Returns the token ids in `token_ids`' memory.
+  // `before_sampling` may be empty.
   absl::StatusOr<const int32_t*> Sample(std::span<const int32_t> rows,
-                                        std::span<const SampleRequest> requests,
+                                        std::span<SampleRequest> requests,
                                         std::span<Sampled> results,
-                                        DeviceBuffer<int32_t>& token_ids);
+                                        DeviceBuffer<int32_t>& token_ids,
+                                        const BeforeSampling& before_sampling);
 
  private:
   struct MicroBatch {
@@ -88,6 +91,8 @@ class ModelRunner {
   // Fills the micro-batches and the record's sequences.
   Samples BuildMicroBatches(const StepInput& input, StepRecord& record);
   absl::Status Forward(const StepInput& input, const StepMetadata& unit, int micro_batches);
+  // What the step must do between its logits and its sampler. Empty if there is nothing.
+  BeforeSampling PrepareSampling(const StepInput& input, std::span<const SampleRequest> requests);
 
   kernels::Device& device_;
   const Model model_;
@@ -100,6 +105,7 @@ class ModelRunner {
   std::array<MicroBatch, ep::kMaxMicroBatches> micro_batches_;
   TensorView hidden_states_;
   TensorView logits_;  // [a few tokens, vocab_size]
+  std::optional<Penalties> penalties_;
   DeviceBuffer<int32_t> logits_indices_;
   DeviceBuffer<int32_t> sampled_ids_;
   // What the last step has sampled, in device memory.

@@ -153,7 +153,17 @@ absl::StatusOr<const int32_t*> MtpDrafter::DraftOnce(std::span<const Drafting> d
 
   std::vector<int32_t> rows(drafting.size());
   std::iota(rows.begin(), rows.end(), 0);
-  return runner_.Sample(rows, samples, results, draft_ids_);
+  const auto awaits_mask = [](const Drafting& each) { return each.request->await_mask != nullptr; };
+  BeforeSampling set_masks;
+  if (index == 0 && std::ranges::any_of(drafting, awaits_mask)) {
+    set_masks = [&](std::span<SampleRequest> requests) {
+      for (size_t row = 0; row < drafting.size(); ++row) {
+        if (awaits_mask(drafting[row])) requests[row].mask = drafting[row].request->await_mask();
+      }
+      return absl::OkStatus();
+    };
+  }
+  return runner_.Sample(rows, samples, results, draft_ids_, set_masks);
 }
 
 }  // namespace tandem::engine

@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "engine/page_pool.h"
+#include "engine/token_counts.h"
 #include "kernels/sampling.h"
 
 namespace tandem::engine {
@@ -34,8 +35,16 @@ struct SequenceInput {
   int state_slot = 0;
   // If not negative, tokens[0] is only a placeholder. The real token is the result with this index
   // in the step before, and is taken on the device, so that step need not have finished.
+  // The history of the sample that follows it may then end before it.
   int previous_sample = -1;
+  // The sequence's own counts, or null. With them, the history of its first sample with penalties
+  // must be the start of all its later histories, in this step and in those to come.
+  TokenCounts* token_counts = nullptr;
 };
+
+// Called once all work but the sampler's has been given to the device, with the sample requests in
+// order. It may block, may wait for earlier steps, and may set the requests' masks and histories.
+using BeforeSampling = std::function<absl::Status(std::span<SampleRequest> requests)>;
 
 struct StepInput {
   // In a unit this may be empty, since the rank's experts still serve the other ranks.
@@ -46,6 +55,9 @@ struct StepInput {
   // once the step has written the group. On a GPU it is called earlier, as soon as
   // StagingAllocator::LastFence covers those writes. May be empty.
   std::function<void(int group)> on_cache_written;
+  // Called by Engine::Launch if the step has samples. Afterwards the engine reads neither the
+  // sequences' tokens nor their block tables. May be empty.
+  BeforeSampling before_sampling;
 };
 
 // A decode step that has finished, and how long it took.

@@ -14,25 +14,50 @@ bool InRow(Token token, std::span<const float> logits) {
   return token >= 0 && token < std::ssize(logits);
 }
 
-void Penalize(const SampleRequest& request, std::span<float> logits) {
-  // 0 for a token that the history lacks, and otherwise 1 + how often it was generated. Between
-  // calls all are 0.
-  thread_local std::vector<int> marks;
-  marks.resize(std::max(marks.size(), logits.size()));
-  for (int i = 0; i < std::ssize(request.history); ++i) {
-    const Token token = request.history[i];
-    if (!InRow(token, logits)) continue;
-    marks[token] = std::max(marks[token], 1) + (i >= request.prompt_length ? 1 : 0);
+// Calls visit(token) for each token whose count is not zero. Most are zero, so it tests blocks.
+void ForEachCounted(const int32_t* counts, int vocab_size, auto visit) {
+  constexpr int kBlock = 32;
+  for (int first = 0; first < vocab_size; first += kBlock) {
+    if (first + kBlock <= vocab_size) {
+      int32_t any = 0;
+      for (int i = 0; i < kBlock; ++i) any |= counts[first + i];
+      if (any == 0) continue;
+    }
+    for (Token token = first; token < std::min(first + kBlock, vocab_size); ++token) {
+      if (counts[token] != 0) visit(token);
+    }
   }
+}
+
+void Penalize(const SampleRequest& request, std::span<float> logits) {
+  const auto vocab_size = static_cast<int>(logits.size());
+  const std::span<const Token> last(request.last_token, request.last_token != nullptr ? 1 : 0);
+  // The counts of the tokens that `request.counts` lacks. Between calls all are 0.
+  thread_local std::vector<int32_t> scratch;
+  scratch.resize(std::max(scratch.size(), logits.size()));
+  int32_t* const recent = scratch.data();
+  AddToCounts({recent, false, request.history, request.prompt_length}, vocab_size);
+  AddToCounts({recent, false, last, 0}, vocab_size);
+
   const SamplingParams& params = request.params;
-  for (const Token token : request.history) {
-    if (!InRow(token, logits) || marks[token] == 0) continue;
+  const auto penalize = [&](Token token, int generated) {
     float& logit = logits[token];
     logit = logit < 0 ? logit * params.repetition_penalty : logit / params.repetition_penalty;
-    if (const int generated = marks[token] - 1; generated > 0) {
+    if (generated > 0) {
       logit -= params.presence_penalty + params.frequency_penalty * static_cast<float>(generated);
     }
-    marks[token] = 0;
+    recent[token] = 0;
+  };
+  if (const int32_t* counts = request.counts) {
+    ForEachCounted(counts, vocab_size, [&](Token token) {
+      penalize(token, counts[token] / kTokenGenerated + recent[token] / kTokenGenerated);
+    });
+  }
+  for (const std::span<const Token> tokens : {request.history, last}) {
+    for (const Token token : tokens) {
+      if (!InRow(token, logits) || recent[token] == 0) continue;
+      penalize(token, recent[token] / kTokenGenerated);
+    }
   }
 }
 
@@ -54,6 +79,16 @@ void ApplyMask(std::span<const uint32_t> mask, std::span<float> logits) {
 }
 
 }  // namespace
+
+void AddToCounts(const CountUpdate& update, int vocab_size) {
+  if (update.clear) std::fill_n(update.counts, vocab_size, 0);
+  for (int i = 0; i < std::ssize(update.tokens); ++i) {
+    const Token token = update.tokens[i];
+    if (token < 0 || token >= vocab_size) continue;
+    int32_t& count = update.counts[token];
+    count = (count | kTokenSeen) + (i >= update.prompt_length ? kTokenGenerated : 0);
+  }
+}
 
 bool EditsLogits(const SampleRequest& request) {
   return !request.bias.empty() || !request.mask.empty() || request.params.penalizes();

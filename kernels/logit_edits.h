@@ -7,6 +7,9 @@
 
 namespace tandem::kernels {
 
+// SamplingOps::UpdateCounts, for counts in host memory.
+void AddToCounts(const CountUpdate& update, int vocab_size);
+
 bool EditsLogits(const SampleRequest& request);
 
 // Applies the bias, the repetition penalty, the presence and frequency penalties and the mask, in

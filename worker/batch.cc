@@ -1,6 +1,7 @@
 #include "worker/batch.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 namespace tandem::worker {
@@ -20,6 +21,22 @@ int DraftsThatFit(const BatchEntry& entry, const engine::Drafter& drafter) {
   return drafts;
 }
 
+// Sets how the tokens after the request's last one are drafted, and starts the first one's mask.
+void SetDraftSampling(Request& request, engine::DraftRequest& draft) {
+  Sequence& sequence = request.sequence;
+  if (sequence.has_grammar()) {
+    sequence.BeginMasks(sequence.size());
+    // If the mask is slow or fails, the draft is sampled without one.
+    draft.await_mask = [&sequence] {
+      sequence.matcher->FinishMasks();
+      return sequence.SampleAt(sequence.size()).mask;
+    };
+  }
+  draft.sampling = sequence.SampleAt(sequence.size());
+  draft.sampling.top_logprobs = -1;
+  request.token_counts.Shorten(draft.sampling);
+}
+
 }  // namespace
 
 void Batch::Clear() {
@@ -36,6 +53,13 @@ void Batch::AddPrefill(Request& request, int tokens) {
   // The logits at each position score the prompt's next token.
   const int end = std::min(entry.end(), request.sequence.prompt_length - 1);
   entry.prompt_logprobs = std::max(end - entry.start, 0);
+}
+
+void Batch::AddDecode(Request& request) {
+  entries_.push_back({&request, request.computed, 1});
+  // A token whose mask comes too late is computed twice, which a state slot does not allow.
+  request.sequence.masks_during_step =
+      request.lease.state_slot() == engine::PageLease::kNoStateSlot;
 }
 
 engine::StepInput Batch::Build(bool speculate) {
@@ -58,13 +82,16 @@ engine::StepInput Batch::Build(bool speculate) {
       max_drafts = std::max(max_drafts, entry.next_drafts);
     }
     const bool token_in_flight = entry.start == sequence.size();
-    if (!request.drafts.empty()) {
-      sequence.UpdateDraftMasks(request.drafts);
-      // The drafts stay in the sequence until Accept, so that penalties count them.
-      sequence.tokens.insert(sequence.tokens.end(), request.drafts.begin(), request.drafts.end());
-      entry.drafts = static_cast<int>(request.drafts.size());
+    if (!request.drafts.empty() && sequence.has_grammar() && !sequence.matcher->takes_drafts()) {
       request.drafts.clear();
     }
+    if (!request.drafts.empty()) {
+      // The drafts stay in the sequence until Accept, so that penalties count them.
+      sequence.tokens.insert(sequence.tokens.end(), request.drafts.begin(), request.drafts.end());
+      entry.drafts = entry.usable_drafts = static_cast<int>(request.drafts.size());
+      request.drafts.clear();
+    }
+    entry.awaits_masks = sequence.has_grammar() && (sequence.masks_during_step || entry.drafts > 0);
     AddSamples(entry);
     sequences_.push_back({
         .tokens = token_in_flight ? std::span(&kPlaceholderToken, 1)
@@ -76,6 +103,7 @@ engine::StepInput Batch::Build(bool speculate) {
         .samples = std::span(samples_).subspan(entry.first_result),
         .state_slot = request.lease.state_slot(),
         .previous_sample = token_in_flight ? request.last_sample : -1,
+        .token_counts = entry.is_prefill() ? nullptr : &request.token_counts,
     });
   }
   return {.sequences = sequences_, .max_drafts = max_drafts};
@@ -93,8 +121,36 @@ void Batch::AddSamples(BatchEntry& entry) {
   for (int i = 0; i <= entry.drafts; ++i) samples_.push_back(sequence.SampleAt(entry.end() + i));
 }
 
+bool Batch::awaits_masks() const {
+  return std::ranges::any_of(entries_, &BatchEntry::awaits_masks);
+}
+
+void Batch::BeginMasks() {
+  for (BatchEntry& entry : entries_) {
+    if (entry.request->ended) entry.awaits_masks = false;
+    if (entry.awaits_masks) entry.request->sequence.BeginMasks(entry.end());
+  }
+}
+
+void Batch::FinishMasks(std::span<engine::SampleRequest> samples) {
+  for (BatchEntry& entry : entries_) {
+    const Sequence& sequence = entry.request->sequence;
+    if (entry.awaits_masks) {
+      const std::optional<int> usable_drafts = sequence.matcher->FinishMasks();
+      entry.lacks_mask = !usable_drafts;
+      entry.usable_drafts = usable_drafts.value_or(0);
+    }
+    if (!entry.samples()) continue;
+    // The step before may have added to any sequence since Build, and so moved its history.
+    for (int i = 0; i <= entry.drafts; ++i) {
+      samples[entry.first_result + entry.prompt_logprobs + i] = sequence.SampleAt(entry.end() + i);
+    }
+  }
+}
+
 void Batch::MarkLaunched() {
   for (const BatchEntry& entry : entries_) {
+    if (entry.lacks_mask) continue;
     entry.request->computed = entry.end();
     entry.request->last_sample = entry.samples() ? entry.first_result + entry.prompt_logprobs : -1;
   }
@@ -112,7 +168,11 @@ void Batch::Accept(std::vector<engine::Sampled> results) {
     for (int i = 0; i < entry.prompt_logprobs; ++i) {
       entry.request->prompt_logprobs.push_back(std::move(results_[entry.first_result + i]));
     }
-    if (entry.samples()) AcceptOutput(entry);
+    if (entry.lacks_mask) {
+      entry.request->sequence.tokens.resize(entry.end());
+    } else if (entry.samples()) {
+      AcceptOutput(entry);
+    }
   }
 }
 
@@ -120,7 +180,7 @@ void Batch::AcceptOutput(BatchEntry& entry) {
   Sequence& sequence = entry.request->sequence;
   const auto sampled = std::span(results_).subspan(entry.first_result + entry.prompt_logprobs);
   int matching = 0;
-  while (matching < entry.drafts &&
+  while (matching < entry.usable_drafts &&
          sampled[matching].token == sequence.tokens[entry.end() + matching]) {
     ++matching;
   }
@@ -135,7 +195,7 @@ void Batch::AcceptOutput(BatchEntry& entry) {
   entry.output = sampled.first(added);
   entry.has_nan = std::ranges::any_of(entry.output, &engine::Sampled::has_nan);
   // Drafts that follow a stop token are neither right nor wrong.
-  entry.verified_drafts = added <= matching ? added : entry.drafts;
+  entry.verified_drafts = added <= matching ? added : entry.usable_drafts;
   entry.accepted_drafts = std::min(matching, added);
 }
 
@@ -144,6 +204,7 @@ absl::StatusOr<int> Batch::Propose(engine::Drafter& drafter) {
   for (int i = 0; i < size(); ++i) {
     const BatchEntry& entry = entries_[i];
     Request& request = *entry.request;
+    if (entry.lacks_mask) continue;
     // A prompt's pages are cached and sent with all of their groups, even if no answer follows.
     if (!request.runs_drafter || (!entry.is_prefill() && request.sequence.finished())) continue;
     engine::DraftRequest& draft = draft_requests_.emplace_back(engine::DraftRequest{
@@ -151,7 +212,7 @@ absl::StatusOr<int> Batch::Propose(engine::Drafter& drafter) {
         .tokens = std::span(request.sequence.tokens).first(request.computed + 1),
         .block_table = request.lease.pages(),
         .drafts = DraftsThatFit(entry, drafter)});
-    if (draft.drafts > 0) draft.sampling = request.sequence.DraftSampling();
+    if (draft.drafts > 0) SetDraftSampling(request, draft);
   }
   ASSIGN_OR_RETURN(const auto handle, drafter.Propose(draft_requests_));
   ASSIGN_OR_RETURN(const std::vector<engine::Sampled> drafts, handle->Wait());

@@ -30,6 +30,13 @@ struct BatchEntry {
   // The entry's results begin at this index. The first `prompt_logprobs` of them score the prompt.
   int first_result = 0;
   int prompt_logprobs = 0;
+  // Whether its masks are computed while the forward pass runs.
+  bool awaits_masks = false;
+  // Its mask was too slow, or its grammar has failed. The step then adds nothing to the sequence,
+  // and a later step computes the same token again.
+  bool lacks_mask = false;
+  // How many of the drafts have the masks that it takes to accept them.
+  int usable_drafts = 0;
 
   // The rest is set by Batch::Accept. These are the tokens that the step added to the sequence.
   std::span<const engine::Sampled> output;
@@ -40,8 +47,9 @@ struct BatchEntry {
   bool has_nan = false;
 };
 
-// A step calls these in order: Clear, AddPrefill and AddDecode, Build, MarkLaunched, Accept, and
-// with a drafter Propose. A batch is reused, so that it keeps its memory. Not thread-safe.
+// A step calls these in order: Clear, AddPrefill and AddDecode, Build, BeginMasks and FinishMasks
+// if it awaits masks, MarkLaunched, Accept, and with a drafter Propose. A batch is reused, so that
+// it keeps its memory. Not thread-safe.
 class Batch {
  public:
   void Clear();
@@ -50,7 +58,7 @@ class Batch {
   void AddPrefill(Request& request, int tokens);
   // Adds the request's last token and its drafts. The token may still be in the step in flight. The
   // request's pages must hold NextLength() tokens.
-  void AddDecode(Request& request) { entries_.push_back({&request, request.computed, 1}); }
+  void AddDecode(Request& request);
 
   bool empty() const { return entries_.empty(); }
   int size() const { return static_cast<int>(entries_.size()); }
@@ -60,6 +68,12 @@ class Batch {
   // Returns the engine's input, which is valid until a request of the batch changes. `speculate`
   // says whether decode entries get drafts for their next step. Finished prompts always do.
   engine::StepInput Build(bool speculate);
+  // Whether the input that was built still lacks grammar masks.
+  bool awaits_masks() const;
+  // Starts them on other threads. The step before must have been accepted.
+  void BeginMasks();
+  // Waits for them, and writes the step's sample requests anew.
+  void FinishMasks(std::span<engine::SampleRequest> samples);
   // Counts the batch's tokens as computed, so that the next batch follows them.
   void MarkLaunched();
   // Keeps the requests alive until Clear, for a step that stays in flight while requests may end.

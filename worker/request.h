@@ -68,6 +68,9 @@ struct Request : std::enable_shared_from_this<Request> {
   // The draft tokens that follow the sequence, for the next step to verify.
   std::vector<Token> drafts;
 
+  // What its penalties have counted. Only decode steps use them.
+  engine::TokenCounts token_counts;
+
   // Whether the client wants the log-probabilities of the prompt's tokens, and those so far.
   bool wants_prompt_logprobs = false;
   std::vector<engine::Sampled> prompt_logprobs;

@@ -94,12 +94,17 @@ absl::StatusOr<Sequence> Sequence::Read(const cluster::Sequence& message, int ra
 
 absl::Status Sequence::UpdateMask() {
   if (matcher == nullptr) return absl::OkStatus();
-  if (answer().empty() || !IsStop(tokens.back())) matcher->Advance(answer());
+  if (masks_during_step) {
+    matcher->Poll();
+  } else if (answer().empty() || !IsStop(tokens.back())) {
+    matcher->Advance(answer());
+  }
   return matcher->status();
 }
 
-void Sequence::UpdateDraftMasks(std::vector<Token>& drafts) {
-  if (matcher != nullptr) drafts.resize(matcher->LookAhead(drafts));
+void Sequence::BeginMasks(int position) {
+  matcher->BeginMasks(answer().first(position - prompt_length),
+                      std::span(tokens).subspan(position));
 }
 
 bool Sequence::IsStop(Token token) const {
@@ -115,14 +120,6 @@ engine::SampleRequest Sequence::SampleAt(int position) const {
       .history = std::span(tokens).first(std::min(position, size())),
       .prompt_length = prompt_length,
       .top_logprobs = top_logprobs};
-}
-
-engine::SampleRequest Sequence::DraftSampling() {
-  // The matcher keeps its error, which ends the request when the next step is scheduled.
-  UpdateMask().IgnoreError();
-  engine::SampleRequest request = SampleAt(size());
-  request.top_logprobs = -1;
-  return request;
 }
 
 }  // namespace tandem::worker

@@ -33,16 +33,16 @@ struct Sequence {
   // False while another thread compiles its grammar or computes its mask. Nothing may be sampled
   // for it until then.
   bool ready() const { return matcher == nullptr || matcher->ready(); }
-  // Computes the mask for the next token, if that is not known yet. An error ends the answer.
+  // Computes the mask for the next token, unless that is known or is left to the step. An error
+  // ends the answer.
   absl::Status UpdateMask();
-  // Computes the mask after each of these drafts, and drops the drafts that cannot be accepted.
-  void UpdateDraftMasks(std::vector<Token>& drafts);
+  // Starts the masks for `position` and for each later position up to size(), on other threads. The
+  // tokens from `position` on are drafts. GrammarMatcher::FinishMasks waits for them.
+  void BeginMasks(int position);
 
-  // How to sample the token at `position`. With a grammar or penalties, the position is at most
-  // size(), and the mask must be up to date. The result is valid until the sequence changes.
+  // How to sample the token at `position`, which is at most size() + 1. It has the mask if that is
+  // known. The result is valid until the sequence changes.
   engine::SampleRequest SampleAt(int position) const;
-  // How to sample drafts of the tokens after the last one. It updates the mask.
-  engine::SampleRequest DraftSampling();
 
   std::vector<Token> tokens;
   // The length of the client's prompt.
@@ -55,6 +55,8 @@ struct Sequence {
   std::vector<Token> stop_tokens;
   // Null if every token is allowed at every position.
   std::shared_ptr<GrammarMatcher> matcher;
+  // Whether its masks are computed while the forward pass runs, and not before it is scheduled.
+  bool masks_during_step = false;
 };
 
 absl::Status CheckToken(Token token, const engine::ModelInfo& model);

@@ -27,31 +27,45 @@ bool StepRunner::Prepare() {
 }
 
 // This is the one rule for overlap: a step stays in flight unless the host must see its tokens to
-// build the next step. The drafter is given the accepted tokens, a grammar's mask follows from the
-// last token, and penalties count it.
+// schedule the next step. The drafter is given the accepted tokens, and a mask follows from the
+// last token.
 bool StepRunner::NeedsResults() const {
   if (!asynchronous_ || drafter_ != nullptr) return true;
   return std::ranges::any_of(next_->batch.entries(), [](const BatchEntry& entry) {
     const Request& request = *entry.request;
     const bool feeds_next_step =
         entry.samples() && request.has_decode_phase && entry.end() < request.final_length;
-    return feeds_next_step &&
-           (request.sequence.has_grammar() || request.sequence.params.penalizes());
+    return feeds_next_step && request.sequence.has_grammar() && !request.sequence.masks_during_step;
   });
 }
 
 absl::Status StepRunner::Launch(const engine::StepMetadata& unit, bool needs_results) {
   Step& step = *next_;
   if (!in_flight()) step_time_ = {};
-  ASSIGN_OR_RETURN(step.handle, context_.engine.Launch(input_, unit));
-  step.batch.MarkLaunched();
   // From here on requests may end, starting with those that the step before has finished.
   if (asynchronous_) step.batch.RetainRequests();
+  if (step.batch.awaits_masks()) ComputeMasksDuringStep(step.batch);
+  ASSIGN_OR_RETURN(step.handle, context_.engine.Launch(input_, unit));
+  step.batch.MarkLaunched();
   RETURN_IF_ERROR(Flush());
   if (needs_results) return Finish(step);
   in_flight_ = &step;
   next_ = &steps_[&step == steps_.data() ? 1 : 0];
   return absl::OkStatus();
+}
+
+void StepRunner::ComputeMasksDuringStep(Batch& batch) {
+  if (!in_flight()) batch.BeginMasks();
+  input_.before_sampling = [this, &batch](std::span<engine::SampleRequest> samples) {
+    // The masks follow from the tokens of the step in flight. The device goes straight on from that
+    // step to this one's forward pass, which is queued by now.
+    if (in_flight()) {
+      RETURN_IF_ERROR(Flush());
+      batch.BeginMasks();
+    }
+    batch.FinishMasks(samples);
+    return absl::OkStatus();
+  };
 }
 
 absl::Status StepRunner::Flush() {
@@ -90,7 +104,7 @@ void StepRunner::ReportDecodeTokens(const Batch& batch) {
   TokenReport report;
   for (const BatchEntry& entry : batch.entries()) {
     const Request& request = *entry.request;
-    if (request.ended || entry.is_prefill()) continue;
+    if (request.ended || entry.is_prefill() || entry.lacks_mask) continue;
     if (!entry.has_nan) report.Add(request.id, entry.output, request.sequence.wants_logprobs());
     if (entry.drafts == 0) continue;
     request.id.router->CountDrafts(entry.verified_drafts, entry.accepted_drafts);

@@ -8,6 +8,9 @@
 //
 // So step n + 1 may hold a request that step n turns out to have finished. Its surplus token is
 // dropped. With a synchronous engine, each step is finished as soon as it has been launched.
+//
+// Grammar masks are computed on other threads while the forward pass runs, and only the sampler
+// waits for them.
 #pragma once
 
 #include <array>
@@ -53,6 +56,7 @@ class StepRunner {
     std::unique_ptr<engine::StepHandle> handle;
   };
 
+  void ComputeMasksDuringStep(Batch& batch);
   absl::Status Finish(Step& step);
   void ReportDecodeTokens(const Batch& batch);
   void RecordStep(const Step& step, bool ran_drafter);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/logit_edits.h"
 #include "kernels/sampler.h"
 
 namespace tandem::kernels {
@@ -107,6 +108,10 @@ void HostDevice::Sample(TensorView logits, std::span<const SampleRequest> reques
     SampleRow(std::span(logits[row], logits.cols), requests[row], results[row]);
     if (token_ids != nullptr) token_ids[row] = results[row].token;
   });
+}
+
+void HostDevice::UpdateCounts(std::span<const CountUpdate> updates, int vocab_size) {
+  for (const CountUpdate& update : updates) AddToCounts(update, vocab_size);
 }
 
 }  // namespace tandem::kernels

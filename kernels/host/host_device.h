@@ -39,6 +39,7 @@ class HostDevice : public Device,
   void ApplyRope(const RopeParams& rope, TensorView tensor) final;
   void Sample(TensorView logits, std::span<const SampleRequest> requests,
               std::span<Sampled> results, int32_t* token_ids) final;
+  void UpdateCounts(std::span<const CountUpdate> updates, int vocab_size) final;
 
   // In store_kv.cc.
   void StoreKv(const AttentionMetadata& batch, TensorView keys, TensorView values,

@@ -21,6 +21,9 @@ class SamplingOps {
   //   Embed.
   virtual void Sample(TensorView logits, std::span<const SampleRequest> requests,
                       std::span<Sampled> results, int32_t* token_ids) = 0;
+  // Brings the counts that penalties read up to date. `updates` are in host memory, are read only
+  // during the call, and each have counts of their own. Ids outside the vocabulary are passed over.
+  virtual void UpdateCounts(std::span<const CountUpdate> updates, int vocab_size) = 0;
 
  protected:
   ~SamplingOps() = default;

@@ -2,6 +2,7 @@
 #include "tests/cuda/support.h"
 #include "tests/engine/support/generated_case.h"
 #include "tests/engine/support/overlapped_steps.h"
+#include "tests/engine/support/penalized_steps.h"
 
 namespace tandem::engine {
 namespace {
@@ -88,6 +89,72 @@ TEST_P(GpuStep, TakesItsTokensFromAStepThatHasNotFinished) {
   for (size_t i = 0; i < prompts.size(); ++i) {
     EXPECT_EQ(Generation{answers[i]}.tokens(),
               Generate(*engine, prompts[i].tokens, 3, greedy, 0).tokens());
+  }
+}
+
+TEST_P(GpuStep, CountsOnTheDeviceGiveTheTokensOfTheWholeHistory) {
+  const auto engine = LoadPoisoned({.model = kTinyV3, .isa = GetParam()});
+  const Text prompt{{0, 833, 624, 289, 636, 645, 791, 15, 834}, 9};
+  const Text expected = ContinuePenalized(*engine, prompt, 6, History::kWhole);
+  for (const History history : {History::kCountedWithDrafts, History::kCountedInFlight}) {
+    EXPECT_EQ(ContinuePenalized(*engine, prompt, 6, history).tokens, expected.tokens);
+  }
+}
+
+TEST_P(GpuStep, UploadsNoMoreForALongHistoryThanForAShortOne) {
+  if (Emulation() == nullptr) GTEST_SKIP() << "only the emulated driver counts its calls";
+  const auto engine = LoadPoisoned({.model = kTinyV3, .isa = GetParam()});
+  const PageLease lease = engine->kv().pool().Reserve(1).value();
+  // Only the sampler reads the history, so the model need not have computed it.
+  const auto bytes_of_a_step = [&](int length, TokenCounts* counts) {
+    std::vector<Token> history(length, 15);
+    int64_t bytes = 0;
+    for (int step = 0; step < 2; ++step) {
+      history.push_back(289);
+      const SampleRequest sample{.position = 1, .params = kStrongPenalties, .history = history};
+      const SequenceInput sequence{
+          std::span(history).last(1), 0, 0, lease.pages(), {&sample, 1}, 0, -1, counts};
+      const emulator::Control before = *Emulation();
+      RunStep(*engine, {{&sequence, 1}});
+      bytes = Emulation()->bytes_from_host - before.bytes_from_host;
+      EXPECT_TRUE(step == 0 || Emulation()->stream_waits - before.stream_waits == 1);
+    }
+    return bytes;
+  };
+  TokenCounts of_short;
+  TokenCounts of_long;
+  const int64_t short_bytes = bytes_of_a_step(10, &of_short);
+  EXPECT_EQ(bytes_of_a_step(128 << 10, &of_long), short_bytes);
+  const int64_t whole_bytes = bytes_of_a_step(128 << 10, nullptr);
+  EXPECT_GT(whole_bytes, 512 << 10);
+  EXPECT_LT(short_bytes, 4096);
+  RecordProperty("bytes", fmt::format("{} with counts, {} without", short_bytes, whole_bytes));
+}
+
+TEST_P(GpuStep, HasItsForwardPassUnderWayBeforeItAsksForMasks) {
+  if (Emulation() == nullptr) GTEST_SKIP() << "only the emulated driver counts its calls";
+  const auto engine = LoadPoisoned({.model = kTinyV3, .isa = GetParam()});
+  const PageLease lease = engine->kv().pool().Reserve(1).value();
+  const Token token = 0;
+  const SampleRequest sample{.position = 1};
+  const SequenceInput sequence{{&token, 1}, 0, 0, lease.pages(), {&sample, 1}};
+  // By the last step, the forward pass and the sampler are a graph each.
+  for (Token allowed = 0; allowed < 4; ++allowed) {
+    const emulator::Control before = *Emulation();
+    const uint32_t mask = 1U << allowed;
+    int64_t graphs_before_masks = 0;
+    const auto set_mask = [&](std::span<SampleRequest> requests) {
+      graphs_before_masks = Emulation()->graph_launches - before.graph_launches;
+      requests[0].mask = {&mask, 1};
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(RunStep(*engine, {.sequences = {&sequence, 1}, .before_sampling = set_mask})[0].token,
+              allowed);
+    if (allowed < 3) continue;
+    EXPECT_EQ(graphs_before_masks, 1);
+    EXPECT_EQ(Emulation()->graph_launches - before.graph_launches, 2);
+    EXPECT_EQ(Emulation()->kernel_launches, before.kernel_launches);
+    EXPECT_EQ(Emulation()->stream_waits - before.stream_waits, 1);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "kernels/check/inputs.h"
+#include "kernels/logit_edits.h"
 #include "tests/cuda/support.h"
 #include "tests/sampler/rows.h"
 
@@ -69,6 +70,30 @@ TEST_P(GpuSampler, DrawsTheSameTokensWithAnySettings) {
                         .forced = pick({-1, -1, -1, 11})});
   }
   ExpectTheCpusResults(rows, requests);
+}
+
+TEST_P(GpuSampler, CountsTokensAsTheCpuDoes) {
+  constexpr int kVocabulary = 700;
+  constexpr int kRows = 5;
+  std::mt19937 random(1);
+  const auto device = Open();
+  const auto counts = AllocateTensor<int32_t>(*device, kRows, kVocabulary).value();
+  std::vector<int32_t> expected(size_t{kRows} * kVocabulary);
+  for (int round = 0; round < 4; ++round) {
+    std::vector<Token> tokens[kRows];
+    std::vector<CountUpdate> updates;
+    for (int row = 0; row < kRows; ++row) {
+      tokens[row].resize(size_t{400} * row);
+      for (Token& token : tokens[row]) token = static_cast<Token>(random() % (kVocabulary + 2)) - 1;
+      CountUpdate update{&expected[size_t{kVocabulary} * row], round == 0 || round == row,
+                         tokens[row], static_cast<int>(random() % 1000)};
+      AddToCounts(update, kVocabulary);
+      update.counts = counts[row];
+      updates.push_back(update);
+    }
+    device->sampling().UpdateCounts(updates, kVocabulary);
+    EXPECT_EQ(check::ToHost(*device, counts), expected);
+  }
 }
 
 TEST_P(GpuSampler, CopesWithLogitsThatAreNoNumbers) {

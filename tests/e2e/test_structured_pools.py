@@ -71,6 +71,21 @@ def test_masks_hold_on_the_emulated_gpu(start_cluster):
     assert rank_metric(cluster.decode[0], "mtp_accepted_tokens_total") > 0
 
 
+def test_masks_and_penalties_hold_while_a_unit_of_gpus_has_a_step_in_flight(start):
+    flags = "--decode-ranks 2 --isa sm80 --mtp 0 --kv-memory 16MiB"
+    up = start("up", "--model", TINY_V3, *FREE_PORTS, *flags.split(), env=emulated("sm80"))
+    # A token that has been generated once falls far behind the other biased ones.
+    penalized = {"prompt": [0, 833], "max_tokens": 8, "repetition_penalty": 2}
+    penalized |= {"logit_bias": dict.fromkeys(map(str, range(300, 308)), 100)}
+    requests = [guided(seed, rows=1, prompt_tokens=5) for seed in range(3)]
+    *answers, unrepeated = ask_at_once(up.ready["http"], [*requests, penalized])
+    for answer in answers:
+        assert_valid(table(1), answer.text)
+    assert len(set(unrepeated.tokens)) == 8
+    # Alone, its last token is counted on the device before the host has seen it.
+    assert len(set(ask(up.ready["http"], penalized).tokens)) == 8
+
+
 def test_preempted_answers_go_on_in_their_grammar(start_cluster, plain):
     flags = [*ONE_THREAD, "--kv-memory", 7 * PAGE_BYTES, "--mtp", 1]
     cluster = start_cluster(TINY_V3, worker_flags=flags)

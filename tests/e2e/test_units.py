@@ -115,6 +115,17 @@ def test_a_rebalance_lowers_the_imbalance_and_changes_no_bit(up):
     assert unit_metric(process, "prefill", "rebalanced_layers_total") >= 4
 
 
+def test_decode_tries_overlap_with_the_default_flags_and_changes_no_bit(up):
+    requests = [random_request(seed, prompt_tokens=10, max_tokens=100) for seed in range(6)]
+    with Cluster(TINY_V3) as cluster:
+        expected = ask_at_once(cluster.http, requests)
+    process, http = up("--prefill-ranks 2 --decode-ranks 2")
+    assert ask_together(http, requests, rank_pids(process, "prefill")) == expected
+    for micro_batches in ("1", "2"):
+        steps = unit_metric(process, "decode", "unit_steps_total", micro_batches=micro_batches)
+        assert steps >= 2 * 4
+
+
 def test_an_idle_unit_neither_steps_nor_spins(up):
     process, http = up("--prefill-ranks 2 --decode-ranks 4")
     ask(http, REQUESTS[3])

@@ -261,17 +261,20 @@ TEST_F(ManyAnswers, SlowMasksHoldBackOnlyTheirOwnSequences) {
 
   manager_->StartStep();
   for (Sequence& each : heavy) {
-    for (const Token token : Spelt(R"({"a":"a)")) each.tokens.push_back(token);
-    EXPECT_TRUE(each.UpdateMask().ok());
-    EXPECT_FALSE(each.ready());
-    EXPECT_TRUE(each.SampleAt(each.size()).mask.empty());
-    std::vector<Token> drafts = Spelt("aa");
-    each.UpdateDraftMasks(drafts);
-    EXPECT_TRUE(drafts.empty());
+    // The last two tokens are drafts.
+    for (const Token token : Spelt(R"({"a":"aaa)")) each.tokens.push_back(token);
+    each.BeginMasks(each.size() - 2);
   }
   light.tokens.push_back('"');
-  EXPECT_TRUE(light.UpdateMask().ok());
-  EXPECT_TRUE(light.ready());
+  light.BeginMasks(light.size());
+  for (Sequence& each : heavy) {
+    // The background may have finished the mask by now, but it gives the drafts none.
+    EXPECT_EQ(each.matcher->FinishMasks().value_or(0), 0);
+    each.tokens.resize(each.size() - 2);
+    EXPECT_EQ(each.SampleAt(each.size()).mask.empty(), !each.ready());
+  }
+  EXPECT_EQ(light.matcher->FinishMasks(), 0);
+  EXPECT_FALSE(light.SampleAt(light.size()).mask.empty());
   const GrammarLimits limits;
   EXPECT_LT(manager_->counts().step_work - before,
             limits.work_per_step + 2 * 9 * limits.work_per_mask);
@@ -279,6 +282,9 @@ TEST_F(ManyAnswers, SlowMasksHoldBackOnlyTheirOwnSequences) {
     Await(each);
     EXPECT_FALSE(each.SampleAt(each.size()).mask.empty());
   }
+  // The step did not wait for this work.
+  while (manager_->counts().slow_masks.running > 0) std::this_thread::yield();
+  EXPECT_GT(manager_->counts().slow_masks.work, kSlowMaskWork);
 }
 
 TEST_F(ManyAnswers, AGrammarIsCompiledOnceForAllChoicesAndThenCached) {
@@ -388,6 +394,36 @@ TEST(JobPool, CancelledJobsStopWhetherQueuedOrRunning) {
   RunToEnd(pool, 100 * kWorkPerMillisecond);
   EXPECT_EQ(pool.counts().queued, 0);
   EXPECT_LE(runs, 6);
+}
+
+TEST(StepJobs, RunSideBySideBeforeAnyoneWaitsForThem) {
+  StepJobs jobs(3);
+  std::latch all_running(4);
+  std::atomic<int> done = 0;
+  for (int i = 0; i < 3; ++i) {
+    jobs.Submit([&] {
+      all_running.arrive_and_wait();
+      ++done;
+    });
+  }
+  all_running.arrive_and_wait();
+  jobs.Finish();
+  EXPECT_EQ(done, 3);
+}
+
+TEST(StepJobs, TheCallerRunsWhatNoThreadHasTaken) {
+  StepJobs jobs(1);
+  // Whichever job the thread takes, it is stuck until another thread runs the other.
+  std::latch both_running(2);
+  std::atomic<int> done = 0;
+  for (int i = 0; i < 2; ++i) {
+    jobs.Submit([&] {
+      both_running.arrive_and_wait();
+      ++done;
+    });
+  }
+  jobs.Finish();
+  EXPECT_EQ(done, 2);
 }
 
 TEST(SchemaRules, AStopTokenEndsTheTranslation) {

@@ -8,7 +8,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
 
 enum : Token { kA, kB, kAb, kC, kStop, kUnused, kSize };
 
@@ -84,19 +83,18 @@ TEST_F(GrammarMasks, MinTokensHoldsBackTheStopUnlessNothingElseIsAllowed) {
 
 TEST_F(GrammarMasks, DraftsGetTheirOwnMasksAndLeaveNoTrace) {
   Sequence sequence = Ask(R"(root ::= "abc" | "ac")");
-  std::vector<Token> drafts = {kA, kB, kB, kC};
-  sequence.UpdateDraftMasks(drafts);
-  ASSERT_THAT(drafts, ElementsAre(kA, kB));
-  sequence.tokens.insert(sequence.tokens.end(), drafts.begin(), drafts.end());
+  sequence.tokens.insert(sequence.tokens.end(), {kA, kB, kB, kC});
+  sequence.BeginMasks(1);
+  ASSERT_EQ(sequence.matcher->FinishMasks(), 2);
   EXPECT_THAT(AllowedAt(sequence, 1), ElementsAre(kA, kAb));
   EXPECT_THAT(AllowedAt(sequence, 2), ElementsAre(kB, kC));
   EXPECT_THAT(AllowedAt(sequence, 3), ElementsAre(kC));
 
   sequence.tokens.resize(1);
   EXPECT_THAT(AllowedAfter(sequence, {kA, kC}), ElementsAre(kStop));
-  drafts = {kStop};
-  sequence.UpdateDraftMasks(drafts);
-  EXPECT_THAT(drafts, IsEmpty());
+  sequence.tokens.push_back(kStop);
+  sequence.BeginMasks(3);
+  EXPECT_EQ(sequence.matcher->FinishMasks(), 0);
 }
 
 TEST_F(GrammarMasks, WhatCannotGoOnIsAnError) {

@@ -43,6 +43,13 @@ Token NextToken(std::span<const Token> history) {
   return hash % 151 == 0 ? server::kEndOfText : tokens[hash % tokens.size()];
 }
 
+Token NextAllowed(Token token, std::span<const uint32_t> mask) {
+  while (!mask.empty() && (mask[token / 32] >> token % 32 & 1) == 0) {
+    token = (token + 1) % server::kVocabSize;
+  }
+  return token;
+}
+
 class HashModel::Handle final : public engine::StepHandle {
  public:
   Handle(HashModel& model, std::shared_ptr<Step> step) : model_(model), step_(std::move(step)) {
@@ -97,6 +104,7 @@ absl::StatusOr<std::unique_ptr<engine::StepHandle>> HashModel::Launch(
     const engine::StepInput& input, const engine::StepMetadata& unit) {
   auto step = std::make_shared<Step>();
   size_t prompt_chunks = 0;
+  std::vector<engine::SampleRequest> samples;
   for (const engine::SequenceInput& sequence : input.sequences) {
     Input& copy = step->inputs.emplace_back(
         Input{.tokens = {sequence.tokens.begin(), sequence.tokens.end()},
@@ -105,8 +113,11 @@ absl::StatusOr<std::unique_ptr<engine::StepHandle>> HashModel::Launch(
               .state_slot = sequence.state_slot,
               .previous_sample = sequence.previous_sample});
     for (const engine::SampleRequest& sample : sequence.samples) {
-      // Penalties need every token before the sampled one.
-      TANDEM_CHECK(!sample.params.penalizes() || std::ssize(sample.history) == sample.position);
+      // Penalties need every token before the sampled one that the device does not have.
+      const int on_device = sequence.previous_sample >= 0 ? 1 : 0;
+      TANDEM_CHECK(!sample.params.penalizes() ||
+                   std::ssize(sample.history) == sample.position - on_device);
+      samples.push_back(sample);
       copy.sample_positions.push_back(sample.position);
     }
     counts_.tokens += static_cast<int>(sequence.tokens.size());
@@ -118,6 +129,10 @@ absl::StatusOr<std::unique_ptr<engine::StepHandle>> HashModel::Launch(
   counts_.last_unit = unit;
   max_drafts_ = input.max_drafts;
 
+  if (on_forward) on_forward();
+  if (input.before_sampling && !samples.empty()) RETURN_IF_ERROR(input.before_sampling(samples));
+  for (const auto& sample : samples)
+    step->masks.emplace_back(sample.mask.begin(), sample.mask.end());
   queue_.push_back(last_launched_ = step);
   if (!traits_.asynchronous) ComputeOldest();
   for (int group = 0; input.on_cache_written && group < kv_.layout().target_groups(); ++group) {
@@ -164,7 +179,8 @@ void HashModel::ComputeOldest() {
       history_[0] += sum - std::accumulate(history_.begin(), history_.end(), 0);
     }
     for (const int position : input.sample_positions) {
-      step->results.push_back({NextToken(std::span(history_).first(position))});
+      const Token token = NextToken(std::span(history_).first(position));
+      step->results.push_back({NextAllowed(token, step->masks[step->results.size()])});
     }
   }
   step->computed = true;
@@ -192,8 +208,9 @@ absl::StatusOr<std::unique_ptr<engine::StepHandle>> HashModel::Propose(
     for (int i = 0; i < end; ++i) {
       TANDEM_CHECK(Row(request.block_table, kLayers, i) == history_[i + 1]);
     }
+    const auto mask = request.await_mask ? request.await_mask() : request.sampling.mask;
     for (int i = 0; i < request.drafts; ++i) {
-      const Token right = NextToken(history_);
+      const Token right = NextAllowed(NextToken(history_), mask.first(i == 0 ? mask.size() : 0));
       proposal->results.push_back({history_.emplace_back(right % 3 == 0 ? 2 : right)});
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -10,6 +11,9 @@ namespace tandem::simulation {
 
 // A hash of all tokens so far, so that a gap or a repeat changes the rest. Its text is ASCII.
 Token NextToken(std::span<const Token> history);
+
+// What it samples in the place of `token` under a mask: the next allowed one, going round.
+Token NextAllowed(Token token, std::span<const uint32_t> mask);
 
 struct ModelTraits {
   int pages = 7;
@@ -39,6 +43,9 @@ class HashModel final : public engine::Engine, private engine::Drafter {
   // Computes the steps that have been launched, since a sender waits for the writes that it sends.
   void AwaitWrites();
 
+  // Called in each Launch, at the time when a real engine runs the forward pass. May be empty.
+  std::function<void()> on_forward;
+
   // What it has been asked to do so far.
   struct Counts {
     int steps = 0;
@@ -65,6 +72,8 @@ class HashModel final : public engine::Engine, private engine::Drafter {
   };
   struct Step {
     std::vector<Input> inputs;
+    // One for each result.
+    std::vector<std::vector<uint32_t>> masks;
     bool computed = false;
     std::vector<engine::Sampled> results;
   };

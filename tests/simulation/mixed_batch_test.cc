@@ -90,8 +90,9 @@ TEST(MixedBatch, PromptChunksAndDecodeTokensShareAStep) {
   }
 }
 
-TEST(MixedBatch, AGrammarMakesOnlyTheStepsThatSampleForItWait) {
-  CombinedRank rank({.asynchronous = true});
+// A model with state slots has its masks computed before the step.
+TEST(MixedBatch, WithStateAGrammarMakesOnlyTheStepsThatSampleForItWait) {
+  CombinedRank rank({.asynchronous = true, .state_slots = 1});
   cluster::Sequence message = Repeating(7, 20, 3);
   message.set_grammar("never compiled");
   const worker::Request& request = rank.service.Add(message);
@@ -183,7 +184,7 @@ class TwoRanks : public testing::Test {
   ThreadGroup::Shared shared_;
   ThreadGroup busy_group_{shared_, 0};
   ThreadGroup other_group_{shared_, 1};
-  CombinedRank busy_{{.asynchronous = true}, &busy_group_};
+  CombinedRank busy_{{.asynchronous = true, .state_slots = 1}, &busy_group_};
   CombinedRank other_{{.asynchronous = true}, &other_group_};
 };
 
@@ -210,9 +211,9 @@ TEST_F(TwoRanks, ARankThatOnlyWaitedForAResultWakesTheOther) {
 }
 
 TEST_F(TwoRanks, BothWaitForAStepWhoseResultsOneOfThemNeeds) {
-  cluster::Sequence penalized = Repeating(7, 10, 20);
-  penalized.mutable_sampling()->set_presence_penalty(1);
-  busy_.service.Add(penalized);
+  cluster::Sequence constrained = Repeating(7, 10, 20);
+  constrained.set_grammar("never compiled");
+  busy_.service.Add(constrained);
   other_.service.Add(Repeating(8, 10, 20));
   Drain();
   EXPECT_EQ(other_.model.counts().steps, 20);

@@ -290,14 +290,14 @@ TEST_F(WorkerPair, APreemptionWaitsForTheStepInFlightAndTakesOnlyOneRequest) {
   EXPECT_EQ(streams_[3].answer, PlainAnswer(Repeating(9, 60, 2 * kPageTokens - 60 + 1)));
 }
 
-TEST_F(WorkerPair, PenaltiesMakeTheNextStepWait) {
+TEST_F(WorkerPair, PenaltiesDoNotMakeTheNextStepWait) {
   Start({.asynchronous = true});
   cluster::Sequence sequence = Repeating(7, 10, 10);
   sequence.mutable_sampling()->set_presence_penalty(1);
   const uint64_t attempt = Submit(sequence);
   RunUntilIdle();
   ExpectWholeAnswer(attempt);
-  EXPECT_EQ(decoded().placeholders, 0);
+  EXPECT_EQ(decoded().placeholders, 8);
 }
 
 TEST_F(WorkerPair, MinTokensDoesNotMakeTheNextStepWait) {

@@ -18,7 +18,8 @@ GrammarManager::GrammarManager(Inbox& inbox, int vocab_size, const GrammarLimits
       limits_(limits),
       spare_work_(limits.work_per_step),
       compile_pool_(kCompileThreads, limits.light_compilation),
-      mask_pool_(kMaskThreads, limits.light_mask) {}
+      mask_pool_(kMaskThreads, limits.light_mask),
+      step_jobs_(limits.step_threads) {}
 
 void GrammarManager::SetVocabulary(const cluster::Vocabulary& vocabulary) {
   if (compiler_ != nullptr && compiler_->Has(vocabulary)) return;

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <stop_token>
@@ -10,16 +11,19 @@
 
 #include "worker/grammar/answer_masks.h"
 #include "worker/grammar/job_pool.h"
+#include "worker/grammar/step_jobs.h"
 #include "worker/inbox.h"
 #include "worker/sequence.h"
 
 namespace tandem::worker {
 
 struct GrammarLimits {
-  // The step loop does this much work for each mask, and `work_per_step` more for all the masks of
-  // a step together. A mask that needs more is left to another thread.
+  // A step waits for this much work on each mask, and for `work_per_step` more on all of its masks
+  // together. A mask that needs more is finished in the background.
   int64_t work_per_mask = kWorkPerMillisecond / 5;
   int64_t work_per_step = 2 * kWorkPerMillisecond;
+  // The threads that do that work while the forward pass runs.
+  int step_threads = 4;
   // A compilation or a mask that is more work than this is a heavy job of its pool.
   int64_t light_compilation = 500 * kWorkPerMillisecond;
   int64_t light_mask = 50 * kWorkPerMillisecond;
@@ -37,12 +41,10 @@ struct GrammarInUse {
   // While it is being compiled, `shared` is null and `status` is OK.
   std::shared_ptr<SharedGrammar> shared;
   absl::Status status;
-  // Parsing a single byte has been slow, so none of its masks is computed by the step loop.
-  bool has_slow_bytes = false;
   std::stop_source stop;
 };
 
-// Owns the compiled grammars, and the threads that compile them and compute slow masks. Sequences
+// Owns the compiled grammars, and the threads that compile them and compute masks. Sequences
 // with equal grammars share one compilation, which is cancelled when the last of them ends. Only
 // the step loop calls it. It must outlive the sequences that it has prepared.
 class GrammarManager {
@@ -63,7 +65,7 @@ class GrammarManager {
   struct Counts {
     JobPool::Counts compilations;
     JobPool::Counts slow_masks;
-    // All the work that the step loop has done.
+    // All the work that steps have had to wait for, on whichever thread.
     int64_t step_work = 0;
     size_t cache_bytes = 0;
     size_t in_use_bytes = 0;
@@ -96,10 +98,12 @@ class GrammarManager {
   size_t in_use_bytes_ = 0;
   size_t cache_bytes_ = 0;
 
-  int64_t spare_work_;
-  int64_t step_work_ = 0;
+  std::atomic<int64_t> spare_work_;
+  std::atomic<int64_t> step_work_ = 0;
   JobPool compile_pool_;
   JobPool mask_pool_;
+  // It comes last, since its jobs use the members above.
+  StepJobs step_jobs_;
 };
 
 }  // namespace tandem::worker

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -59,6 +60,8 @@ struct SharedGrammar {
   const CompiledGrammar compiled;
   ParserTables tables;
   MaskCache masks;
+  // Parsing a single byte has been slow, so no step waits for its masks.
+  std::atomic<bool> has_slow_bytes = false;
 };
 
 }  // namespace tandem::worker

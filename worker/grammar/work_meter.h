@@ -17,6 +17,7 @@ inline constexpr int64_t kWorkPerMillisecond = 100'000;
 class WorkMeter {
  public:
   static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max() / 2;
+  static constexpr int64_t kCheckInterval = kWorkPerMillisecond / 10;
 
   struct Interrupted {
     // What used() would have been after the work that was refused.
@@ -24,9 +25,9 @@ class WorkMeter {
   };
 
   explicit WorkMeter(int64_t limit = kUnlimited) : limit_(limit), next_check_(limit) {}
-  // `may_continue(used)` is asked after each tenth of a millisecond of work.
-  explicit WorkMeter(std::function<bool(int64_t)> may_continue)
-      : may_continue_(std::move(may_continue)) {}
+  // Once the work would exceed `free_work`, `may_continue(used)` is asked for each kCheckInterval.
+  explicit WorkMeter(std::function<bool(int64_t)> may_continue, int64_t free_work = 0)
+      : may_continue_(std::move(may_continue)), next_check_(free_work) {}
 
   int64_t used() const { return used_; }
   int64_t limit() const { return limit_; }
@@ -46,7 +47,7 @@ class WorkMeter {
  private:
   void Check(int64_t needed) {
     if (needed > limit_ || (may_continue_ && !may_continue_(needed))) throw Interrupted{needed};
-    next_check_ = may_continue_ ? std::min(limit_, needed + kWorkPerMillisecond / 10) : limit_;
+    next_check_ = may_continue_ ? std::min(limit_, needed + kCheckInterval) : limit_;
   }
 
   std::function<bool(int64_t)> may_continue_;

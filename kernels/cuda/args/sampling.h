@@ -20,6 +20,9 @@ struct RowRequest {
   Words mask;
   Words history;
   int prompt_length;
+  // Both may be null.
+  const int32_t* counts;
+  const int32_t* last_token;
   int top_logprobs;
   Token forced;
 };
@@ -48,5 +51,20 @@ struct SampleArgs {
 };
 inline constexpr int kSampleSharedBytes = 2048;
 inline constexpr Kernel<SampleArgs> kSample{"Sample", 512};
+
+// A block for each update. Their tokens follow the updates.
+struct RowUpdate {
+  int32_t* counts;
+  Words tokens;
+  int prompt_length;
+  int clear;
+};
+
+struct UpdateCountsArgs {
+  Count count;
+  const RowUpdate* updates;
+  int vocab_size;
+};
+inline constexpr Kernel<UpdateCountsArgs> kUpdateCounts{"UpdateCounts"};
 
 }  // namespace tandem::kernels::cuda

@@ -100,30 +100,51 @@ class Logits {
   Ranked<float> best_;
 };
 
+TANDEM_DEVICE void AddToCounts(int32_t* counts, int vocab_size, const int32_t* tokens, int count,
+                               int prompt_length) {
+  for (int i = Thread(); i < count; i += Threads()) {
+    const int token = tokens[i];
+    if (token < 0 || token >= vocab_size) continue;
+    AtomicOr(counts + token, kTokenSeen);
+    if (i >= prompt_length) AtomicAdd(counts + token, kTokenGenerated);
+  }
+}
+
+TANDEM_KERNEL(UpdateCounts) {
+  if (BlockX() >= *p.count) return;
+  const RowUpdate& update = p.updates[BlockX()];
+  if (update.clear != 0) {
+    for (int token = Thread(); token < p.vocab_size; token += Threads()) update.counts[token] = 0;
+    SyncBlock();
+  }
+  const int32_t* tokens = reinterpret_cast<const int32_t*>(p.updates) + update.tokens.first;
+  AddToCounts(update.counts, p.vocab_size, tokens, update.tokens.count, update.prompt_length);
+}
+
 // Returns the row with the request's bias, penalties and mask.
 TANDEM_DEVICE const float* EditLogits(const SampleArgs& p, const RowRequest& request) {
   const float* logits = p.logits[BlockX()];
-  if (request.bias.count + request.mask.count + request.history.count == 0) return logits;
+  if (request.bias.count + request.mask.count + request.history.count == 0 &&
+      request.counts == nullptr && request.last_token == nullptr) {
+    return logits;
+  }
   const int size = p.logits.cols;
   const auto* words = reinterpret_cast<const int32_t*>(p.requests);
   float* edited = p.edited[BlockX()];
-  // 1 for a token of the history, plus 2 for each time that it was generated.
+  // The counts of all tokens before the sampled one.
   int32_t* marks = p.marks[BlockX()];
   for (int token = Thread(); token < size; token += Threads()) {
     edited[token] = logits[token];
-    marks[token] = 0;
+    marks[token] = request.counts != nullptr ? request.counts[token] : 0;
   }
   SyncBlock();
   for (int i = 2 * Thread(); i < request.bias.count; i += 2 * Threads()) {
     const int32_t* pair = words + request.bias.first + i;
     if (pair[0] >= 0 && pair[0] < size) AtomicAdd(edited + pair[0], BitCast<float>(pair[1]));
   }
-  for (int i = Thread(); i < request.history.count; i += Threads()) {
-    const int token = words[request.history.first + i];
-    if (token < 0 || token >= size) continue;
-    AtomicOr(marks + token, 1);
-    if (i >= request.prompt_length) AtomicAdd(marks + token, 2);
-  }
+  AddToCounts(marks, size, words + request.history.first, request.history.count,
+              request.prompt_length);
+  if (request.last_token != nullptr) AddToCounts(marks, size, request.last_token, 1, 0);
   SyncBlock();
   const SamplingParams& params = request.params;
   for (int token = Thread(); token < size; token += Threads()) {
@@ -131,7 +152,7 @@ TANDEM_DEVICE const float* EditLogits(const SampleArgs& p, const RowRequest& req
     if (marks[token] > 0) {
       logit = logit < 0 ? logit * params.repetition_penalty : logit / params.repetition_penalty;
     }
-    if (const int generated = marks[token] / 2; generated > 0) {
+    if (const int generated = marks[token] / kTokenGenerated; generated > 0) {
       logit -= params.presence_penalty + params.frequency_penalty * static_cast<float>(generated);
     }
     if (request.mask.count > 0 &&

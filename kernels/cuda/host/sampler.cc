@@ -7,26 +7,42 @@
 
 namespace tandem::kernels::cuda {
 
+Words CudaSampler::Append(std::span<const std::byte> bytes) {
+  const Words words{static_cast<int>(words_.size() / 4), static_cast<int>(bytes.size() / 4)};
+  words_.insert(words_.end(), bytes.begin(), bytes.end());
+  return words;
+}
+
+void CudaSampler::UpdateCounts(std::span<const CountUpdate> updates, int vocab_size) {
+  words_.resize(sizeof(RowUpdate) * updates.size());
+  for (size_t row = 0; row < updates.size(); ++row) {
+    const CountUpdate& update = updates[row];
+    const RowUpdate encoded{update.counts, Append(std::as_bytes(update.tokens)),
+                            update.prompt_length, update.clear ? 1 : 0};
+    std::memcpy(&words_[sizeof(RowUpdate) * row], &encoded, sizeof(encoded));
+  }
+  const auto* uploaded =
+      reinterpret_cast<const RowUpdate*>(updates_memory_.Fill<std::byte>(stream_, words_));
+  stream_.LaunchPerRow(kUpdateCounts, static_cast<int>(updates.size()), uploaded, vocab_size);
+}
+
 void CudaSampler::Encode(std::span<const SampleRequest> requests) {
   words_.resize(sizeof(RowRequest) * requests.size());
-  const auto append = [&](auto values) {
-    const std::span<const std::byte> bytes = std::as_bytes(values);
-    const Words words{static_cast<int>(words_.size() / 4), static_cast<int>(bytes.size() / 4)};
-    words_.insert(words_.end(), bytes.begin(), bytes.end());
-    return words;
-  };
   for (size_t row = 0; row < requests.size(); ++row) {
     const SampleRequest& request = requests[row];
     const SamplingParams& params = request.params;
     if (request.top_logprobs > kMaxTopLogprobs) {
       stream_.SetError(Unimplemented("a GPU gives at most {} best tokens", kMaxTopLogprobs));
     }
+    const bool penalizes = params.penalizes();
     const RowRequest encoded{params,
                              GumbelNoise(params.seed, params.choice, request.position).key(),
-                             append(request.bias),
-                             append(request.mask),
-                             params.penalizes() ? append(request.history) : Words{},
+                             Append(std::as_bytes(request.bias)),
+                             Append(std::as_bytes(request.mask)),
+                             penalizes ? Append(std::as_bytes(request.history)) : Words{},
                              request.prompt_length,
+                             penalizes ? request.counts : nullptr,
+                             penalizes ? request.last_token : nullptr,
                              request.top_logprobs,
                              request.forced};
     std::memcpy(&words_[sizeof(RowRequest) * row], &encoded, sizeof(encoded));

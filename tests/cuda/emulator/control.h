@@ -27,6 +27,7 @@ struct Control {
   // Copies to or from host memory that is not pinned. A real driver may block in these.
   int64_t pageable_copies = 0;
   int64_t bytes_to_host = 0;
+  int64_t bytes_from_host = 0;
 };
 
 extern "C" [[gnu::visibility("default")]] Control* TandemEmulatorControl();

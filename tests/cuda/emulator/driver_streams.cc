@@ -42,6 +42,9 @@ CUresult QueueCopy(void* to, const void* from, size_t bytes, CUstream stream,
     if (!context.memory.Holds(static_cast<std::byte*>(to), bytes)) {
       context.control.bytes_to_host += static_cast<int64_t>(bytes);
     }
+    if (!context.memory.Holds(static_cast<const std::byte*>(from), bytes)) {
+      context.control.bytes_from_host += static_cast<int64_t>(bytes);
+    }
     if (on_device.size() == 1 && !context.IsPinned(to) && !context.IsPinned(from)) {
       ++context.control.pageable_copies;
     }
