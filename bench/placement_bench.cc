@@ -21,14 +21,22 @@ constexpr int kSlots = 288;
 constexpr ExpertLayout kLayouts[] = {
     {kExperts, 8, 32, 4, 9}, {kExperts, 8, 32, 1, 9}, {kExperts, 8, 144, 1, 2}};
 
-// Counts the experts that ranks have in `after` and did not have in `before`, in whichever slot.
-int Arrivals(const ExpertLayout& layout, const Placement& before, Placement after) {
+// For each rank, counts the experts that it has in `after` and had in none of its slots `before`.
+std::vector<int> Arrivals(const ExpertLayout& layout, const Placement& before, Placement after) {
+  std::vector<int> arrivals(layout.ranks, layout.slots_per_rank);
   for (int slot = 0; slot < kSlots; ++slot) {
-    const auto own = std::span(after).subspan(slot - slot % layout.slots_per_rank);
-    const auto end = own.begin() + layout.slots_per_rank;
-    if (const auto kept = std::find(own.begin(), end, before[slot]); kept != end) *kept = -1;
+    const int rank = slot / layout.slots_per_rank;
+    const auto own = after.begin() + ptrdiff_t{rank} * layout.slots_per_rank;
+    const auto kept = std::find(own, own + layout.slots_per_rank, before[slot]);
+    if (kept == own + layout.slots_per_rank) continue;
+    *kept = -1;
+    --arrivals[rank];
   }
-  return kSlots - static_cast<int>(std::ranges::count(after, -1));
+  return arrivals;
+}
+
+double ShareOfSlots(const std::vector<int>& arrivals) {
+  return std::reduce(arrivals.begin(), arrivals.end(), 0.0) / (kLayers * kSlots);
 }
 
 class Simulation {
@@ -37,6 +45,8 @@ class Simulation {
     // Shares of all slots.
     double moved = 0;
     double fresh_moved = 0;
+    // Layers move one after another, and each waits for the rank that reads the most experts.
+    int reads_in_turn = 0;
     double cpu_seconds = 0;
   };
 
@@ -69,8 +79,10 @@ class Simulation {
     Round round{.cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC};
     for (int layer = 0; layer < kLayers; ++layer) {
       const Placement fresh = BalancedPlacement(layout_, loads_[layer]);
-      round.moved += 1.0 * Arrivals(layout_, ours_[layer], next[layer]) / (kLayers * kSlots);
-      round.fresh_moved += 1.0 * Arrivals(layout_, fresh_[layer], fresh) / (kLayers * kSlots);
+      const std::vector<int> arrivals = Arrivals(layout_, ours_[layer], next[layer]);
+      round.moved += ShareOfSlots(arrivals);
+      round.reads_in_turn += std::ranges::max(arrivals);
+      round.fresh_moved += ShareOfSlots(Arrivals(layout_, fresh_[layer], fresh));
       fresh_[layer] = fresh;
     }
     ours_ = next;
@@ -116,6 +128,7 @@ void ReportDrift(const ExpertLayout& layout, double step) {
     if (index < 0) continue;
     sum.moved += round.moved;
     sum.fresh_moved += round.fresh_moved;
+    sum.reads_in_turn += round.reads_in_turn;
     sum.cpu_seconds += round.cpu_seconds;
     imbalances[0] += ours / kRounds;
     imbalances[1] += fresh / kRounds;
@@ -123,11 +136,11 @@ void ReportDrift(const ExpertLayout& layout, double step) {
     imbalances[3] += simulation.fresh_imbalance() / kRounds;
   }
   fmt::print(
-      "| {}, {} | {} | {:.1f}% ({:.1f}%) | {:.0f}% | {:.3f} / {:.3f} | {:.3f} / {:.3f} | {:.0f} "
-      "|\n",
+      "| {}, {} | {} | {:.1f}% ({:.1f}%) | {:.0f}% | {:.3f} / {:.3f} | {:.3f} / {:.3f} | {} | "
+      "{:.0f} |\n",
       layout.ranks, layout.nodes, step, 100 * sum.moved / kRounds, 100 * most_moved,
       100 * sum.fresh_moved / kRounds, imbalances[0], imbalances[1], imbalances[2], imbalances[3],
-      1e3 * sum.cpu_seconds / kRounds);
+      sum.reads_in_turn / kRounds, 1e3 * sum.cpu_seconds / kRounds);
 }
 
 void ReportShift(const ExpertLayout& layout) {
@@ -154,7 +167,7 @@ int main() {
   using tandem::scheduler::kLayouts;
   fmt::print(
       "| ranks, nodes | drift | slots moved (most) | by a fresh plan | imbalance, ours / fresh "
-      "| a round later | ms to plan |\n|---|---|---|---|---|---|---|\n");
+      "| a round later | reads in turn | ms to plan |\n|---|---|---|---|---|---|---|---|\n");
   for (const auto& layout : kLayouts) {
     for (const double step : {0.03, 0.1, 0.25}) tandem::scheduler::ReportDrift(layout, step);
   }
