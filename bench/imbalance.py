@@ -13,7 +13,7 @@ sys.path.append(str(ROOT / "tests/e2e"))
 from support.answers import ask, metric
 from support.cluster import FREE_PORTS
 from support.process import Process
-from support.units import workers
+from support.units import unit_metric, workers
 
 # The imbalance is measured over this many steps, and a rebalance begins after each such window.
 WINDOW = 100
@@ -36,11 +36,15 @@ def report(model: Path, ranks: int, redundant: int, windows: int) -> None:
             for _ in range(WINDOW + (window == 1)):
                 ask(http, {"prompt": next(prompts), "max_tokens": 1})
             imbalance = metric(rank_0, "rank_expert_imbalance_ratio")
-            moved = metric(rank_0, "rank_rebalanced_layers_total")
+            moved = unit_metric(up, "prefill", "rebalanced_slots_total")
             rows.append(f"| {window} | {imbalance:.3f} | {moved:.0f} |")
-    print(
-        "| window | busiest rank ÷ mean | layers moved so far |", "|---|---|---|", *rows, sep="\n"
-    )
+        rows += ["", "| source | MB read | GB/s |", "|---|---|---|"]
+        for source in ("peer", "checkpoint"):
+            read = unit_metric(up, "prefill", "rebalance_read_bytes_total", source=source)
+            seconds = unit_metric(up, "prefill", "rebalance_read_seconds_total", source=source)
+            rate = f"{read / seconds / 1e9:.2f}" if seconds else "-"
+            rows.append(f"| {source} | {read / 1e6:.0f} | {rate} |")
+    print("| window | busiest rank ÷ mean | slots moved so far |", "|---|---|---|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -36,6 +36,10 @@ struct Metrics::Series {
         .Register(registry);
   }
   prometheus::Histogram* StepSeconds();
+  void CountExpertReads(const char* source, const engine::ExpertReads& reads) {
+    expert_bytes.Add({{"source", source}}).Increment(static_cast<double>(reads.bytes));
+    expert_seconds.Add({{"source", source}}).Increment(reads.seconds);
+  }
 
   std::string pool;
   prometheus::Registry registry;
@@ -60,6 +64,12 @@ struct Metrics::Series {
   prometheus::Gauge* imbalance =
       Gauge("expert_imbalance_ratio", "The busiest rank's rows over the mean rank's.");
   prometheus::Counter* rebalanced = Counter("rebalanced_layers_total", "Layers placed anew.");
+  prometheus::Counter* rebalanced_slots =
+      Counter("rebalanced_slots_total", "This rank's slots that got another expert.");
+  prometheus::Family<prometheus::Counter>& expert_bytes =
+      Counters("rebalance_read_bytes_total", "Experts read for those slots, by source.");
+  prometheus::Family<prometheus::Counter>& expert_seconds =
+      Counters("rebalance_read_seconds_total", "Time that those reads took, by source.");
   prometheus::Family<prometheus::Counter>& dispatched =
       Counters("dispatched_tokens_total", "Tokens of each layer, by the nodes of their experts.");
   prometheus::Counter* other_nodes =
@@ -94,6 +104,7 @@ Metrics::Metrics(const std::string& pool) : series_(std::make_unique<Series>(poo
   series_->imbalance->Set(1);
   series_->work.mutable_steps()->Resize(cluster::kBatchBuckets, 0);
   for (const char* tier : {"memory", "disk"}) CountCacheHit(tier, 0);
+  for (const char* source : {"peer", "checkpoint"}) series_->CountExpertReads(source, {});
 }
 Metrics::~Metrics() = default;
 
@@ -151,6 +162,11 @@ void Metrics::CountExperts(const engine::ExpertReport& report) {
   };
   series_->imbalance->Set(report.imbalance);
   add(*series_->rebalanced, report.rebalanced_layers);
+  add(*series_->rebalanced_slots, report.rebalanced_slots);
+  if (report.rebalanced_layers > 0) {
+    series_->CountExpertReads("peer", report.from_peers);
+    series_->CountExpertReads("checkpoint", report.from_checkpoint);
+  }
   for (size_t nodes = 1; nodes < report.tokens_by_nodes.size(); ++nodes) {
     add(series_->dispatched.Add({{"nodes", std::to_string(nodes)}}), report.tokens_by_nodes[nodes]);
   }

@@ -10,7 +10,7 @@
 
 namespace tandem::engine {
 
-// Equal on all ranks of a unit, except for `group` and `trace_file`.
+// Equal on all ranks of a unit, except for `group`, `rebalance_source` and `trace_file`.
 struct UnitOptions {
   // Null for a rank that is alone. It must outlive the engine.
   ep::ProcessGroup* group = nullptr;
@@ -23,6 +23,8 @@ struct UnitOptions {
   int redundant_experts = 0;
   // The number of steps between two rebalances. With 0, experts never move.
   int rebalance_steps = 1000;
+  // Where a rank gets its new experts: "peer", "checkpoint", or "auto" for whichever is quicker.
+  std::string rebalance_source = "auto";
   // "auto", "on" or "off".
   std::string overlap = "auto";
   // "fp8", "bf16", or "auto": FP8 between GPUs, and otherwise BF16.
@@ -32,12 +34,27 @@ struct UnitOptions {
   std::filesystem::path trace_file;
 };
 
+// The experts that a rank has read from one source, in bytes as the device keeps them.
+struct ExpertReads {
+  void operator+=(const ExpertReads& more) {
+    bytes += more.bytes;
+    seconds += more.seconds;
+  }
+
+  uint64_t bytes = 0;
+  double seconds = 0;
+};
+
 struct ExpertReport {
   // Over the last steps: the tokens that each layer's busiest rank got, divided by the mean.
   double imbalance = 1;
   // The rest counts what this rank has done since the last report.
   // Layers that have been placed anew.
   uint64_t rebalanced_layers = 0;
+  // This rank's slots that got another expert, and where it read the experts.
+  uint64_t rebalanced_slots = 0;
+  ExpertReads from_peers;
+  ExpertReads from_checkpoint;
   // Tokens dispatched, once for each layer, by the number of nodes that their experts were on.
   std::vector<uint64_t> tokens_by_nodes;
   // How many of those nodes were not this rank's.

@@ -77,8 +77,7 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
   const kernels::RoutingConfig& routing = loader.config().moe()->routing;
   const scheduler::ExpertLayout layout = LayoutOf(options, routing);
   if (!Rebalances(options)) reopen = nullptr;
-  ASSIGN_OR_RETURN(unit->balancer_,
-                   Balancer::Open(loader, layout, group.rank(), std::move(reopen)));
+  ASSIGN_OR_RETURN(unit->balancer_, Balancer::Open(loader, layout, options, std::move(reopen)));
 
   kernels::Device& device = loader.device();
   unit->fp8_ = options.dispatch_dtype == "fp8" ||
@@ -130,8 +129,7 @@ absl::Status Unit::BeginStep(const StepMetadata& unit) {
   }
   const auto state = static_cast<Balancer::State>(unit.balancer_state);
   if (state == Balancer::State::kReady) {
-    RETURN_IF_ERROR(balancer_->Switch());
-    ++report_.rebalanced_layers;
+    RETURN_IF_ERROR(balancer_->Switch(report_));
   } else if (state == Balancer::State::kOver) {
     balancer_->End();
   } else if (state == Balancer::State::kIdle && period > 0 && steps_ - last_rebalance_ >= period) {

@@ -72,6 +72,8 @@ def test_a_unit_of_gpus_gives_the_expected_answers(start, tmp_path, flags):
     else:
         assert "FP8 dispatch over TCP" in up.stderr
         assert unit_metric(up, "decode", "rebalanced_layers_total") > 0
+        assert unit_metric(up, "decode", "rebalance_read_bytes_total", source="peer") > 0
+        assert "will read experts from" not in up.stderr
 
 
 @pytest.mark.parametrize("on_gpu", ["prefill", "decode"])

@@ -11,7 +11,9 @@ from safetensors import deserialize
 from support.answers import ask, ask_at_once, random_request
 from support.checkpoints import write_byte_tokenizer
 from support.cluster import FREE_PORTS
-from support.process import ROOT, only_error, run
+from support.gpu import emulated
+from support.process import ROOT, only_error, run, wait_for
+from support.units import unit_metric
 
 GENERATED = ROOT / "tests/data/generated"
 UNITS = "--prefill-ranks 4 --decode-ranks 2 --redundant-experts 4 --overlap on --rebalance-steps 2"
@@ -61,6 +63,23 @@ def test_units_and_cache_hits_give_the_bits_of_one_rank(start, tmp_path, name, w
     again = ask(http, REQUESTS[-1])
     assert again == alone[-1]
     assert again.cached == 128
+
+
+def test_gpus_send_each_other_experts_with_padded_rows(start, tmp_path):
+    """A GPU pads this model's rows of 96 and of 40 weights to a multiple of 64."""
+    model = servable_copy("granitemoe", tmp_path / "model")
+    flags = "--prefill-ranks 4 --redundant-experts 4 --rebalance-steps 4 --rebalance-source peer"
+    gpu = ("--isa", "sm80", "--kv-memory", "16MiB")
+    up = start("up", "--model", model, *FREE_PORTS, *flags.split(), *gpu, env=emulated("sm80"))
+    requests = [{"prompt": [n] * 8, "max_tokens": 1, "logprobs": 3, "seed": 1} for n in (40, 90)]
+    before = [ask(up.ready["http"], request) for request in requests]
+
+    def moved():
+        assert [ask(up.ready["http"], request) for request in requests] == before
+        return unit_metric(up, "prefill", "rebalanced_slots_total") >= 2
+
+    wait_for(moved, "experts to move")
+    assert "the experts stay where they are" not in up.stderr
 
 
 def rename(tensors, pattern, replacement):

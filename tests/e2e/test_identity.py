@@ -125,7 +125,8 @@ def test_the_system_fingerprint_names_the_model(start_cluster, tiny_v3, copy, tm
 def test_a_unit_answers_the_same_when_its_shards_are_overwritten(start, copy):
     negate_inside_experts(edited := copy("edited"))
     flags = ("--prefill-ranks", 4, "--redundant-experts", 12, "--rebalance-steps", 4)
-    up = start("up", "--model", model := copy("model"), *FREE_PORTS, *flags)
+    only_files = ("--rebalance-source", "checkpoint")
+    up = start("up", "--model", model := copy("model"), *FREE_PORTS, *flags, *only_files)
     request = {"prompt": [300] * 20, "max_tokens": 1, "temperature": 0, "logprobs": 3}
     http, ranks = up.ready["http"], rank_pids(up, "prefill")
     expected = ask(http, request)

@@ -197,6 +197,9 @@ ExpertReport ReportAfterSkewedSteps(const EngineOptions& options,
       ASSERT_EQ(Describe(Score(engine, text, 3)), first);
       const ExpertReport report = engine.TakeExpertReport();
       total.rebalanced_layers += report.rebalanced_layers;
+      total.rebalanced_slots += report.rebalanced_slots;
+      total.from_peers += report.from_peers;
+      total.from_checkpoint += report.from_checkpoint;
       total.imbalance = report.imbalance;
     }
   });
@@ -219,19 +222,55 @@ TEST(Unit, RebalancingEvensTheRanksOutAndChangesNoBit) {
   EXPECT_LT(moved.imbalance, 1.05);
 }
 
+UnitOptions RebalancingFrom(const char* source, int redundant_experts = 12) {
+  return {.redundant_experts = redundant_experts, .rebalance_steps = 4, .rebalance_source = source};
+}
+
+bool HasMovedAnExpert(const ExpertReport& so_far, int step) {
+  return (so_far.rebalanced_layers >= 2 && so_far.rebalanced_slots > 0) || step > 5000;
+}
+
+TEST(Unit, ReadsOnlyTheSlotsThatChangeAndOnlyFromTheGivenSource) {
+  // Three FP8 matrices of one block, each with its scale.
+  constexpr uint64_t kExpertBytes = uint64_t{3} * (128 * 128 + 4);
+  for (const bool from_peers : {false, true}) {
+    const ExpertReport report = ReportAfterSkewedSteps(
+        {.model = kTinyV3, .unit = RebalancingFrom(from_peers ? "peer" : "checkpoint")}, [] {},
+        HasMovedAnExpert);
+    EXPECT_GT(report.rebalanced_slots, 0);
+    EXPECT_EQ(report.from_peers.bytes, from_peers ? report.rebalanced_slots * kExpertBytes : 0);
+    EXPECT_EQ(report.from_checkpoint.bytes,
+              from_peers ? 0 : report.rebalanced_slots * kExpertBytes);
+  }
+}
+
+TEST(Unit, PeersSendExpertsInEachPackedFormat) {
+  const EngineOptions formats[] = {{.model = Generated("granitemoe")},
+                                   {.model = Generated("granitemoe"), .weights = "int8"},
+                                   {.model = Generated("granitemoe-fp8")},
+                                   {.model = Generated("granitemoe-fp8"), .isa = "reference"}};
+  for (EngineOptions options : formats) {
+    options.unit = RebalancingFrom("peer", 4);
+    const ExpertReport report = ReportAfterSkewedSteps(
+        options, [] {},
+        [](auto& so_far, int step) { return so_far.rebalanced_layers >= 2 || step > 5000; });
+    EXPECT_GE(report.rebalanced_layers, 2) << options.model << options.isa << options.weights;
+  }
+}
+
 TEST(Unit, RebalancingReadsStackedExpertsAgain) {
   for (const char* name : {"granitemoe", "granitemoe-fp8"}) {
     const ExpertReport report = ReportAfterSkewedSteps(
-        {.model = Generated(name), .unit = {.redundant_experts = 4, .rebalance_steps = 4}}, [] {},
+        {.model = Generated(name), .unit = RebalancingFrom("checkpoint", 4)}, [] {},
         [](auto& so_far, int step) { return so_far.rebalanced_layers >= 2 || step > 5000; });
     EXPECT_GE(report.rebalanced_layers, 2) << name;
   }
 }
 
-TEST(Unit, KeepsItsExpertsWhenTheCheckpointIsGone) {
+TEST(Unit, KeepsItsExpertsWhenItsOnlySourceIsGone) {
   const ScratchModel model(kTinyV3);
   const ExpertReport report = ReportAfterSkewedSteps(
-      {.model = model.path(), .unit = {.redundant_experts = 12, .rebalance_steps = 4}},
+      {.model = model.path(), .unit = RebalancingFrom("checkpoint")},
       [&] { model.Write("model.safetensors.index.json", ""); },
       [](auto&, int step) { return step > 40; });
   EXPECT_EQ(report.rebalanced_layers, 0);
@@ -259,9 +298,9 @@ TEST(Unit, KeepsItsExpertsWhenTheyWereEdited) {
     const auto edit = [&] {
       for (const char* shard : kV3Shards) EditExperts(model, shard, by_rename);
     };
-    const ExpertReport report = ReportAfterSkewedSteps(
-        {.model = model.path(), .unit = {.redundant_experts = 12, .rebalance_steps = 4}}, edit,
-        [](auto&, int step) { return step > 40; });
+    const ExpertReport report =
+        ReportAfterSkewedSteps({.model = model.path(), .unit = RebalancingFrom("checkpoint")}, edit,
+                               [](auto&, int step) { return step > 40; });
     EXPECT_EQ(report.rebalanced_layers, 0);
   }
 }
@@ -272,7 +311,7 @@ TEST(Unit, RebalancesFromAnEqualCopyOfItsFiles) {
     for (const char* shard : kV3Shards) model.Write(shard, model.Read(shard));
   };
   const ExpertReport report = ReportAfterSkewedSteps(
-      {.model = model.path(), .unit = {.redundant_experts = 12, .rebalance_steps = 4}}, copy,
+      {.model = model.path(), .unit = RebalancingFrom("checkpoint")}, copy,
       [](auto& so_far, int step) { return so_far.rebalanced_layers >= 2 || step > 5000; });
   EXPECT_GE(report.rebalanced_layers, 2);
 }
