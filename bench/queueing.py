@@ -65,7 +65,7 @@ def measure(url: str, document_tokens: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, default=ROOT / "tests/data/tiny-v3")
-    parser.add_argument("--tokens", type=int, default=4000, help="the length of a document")
+    parser.add_argument("--tokens", type=int, default=2000, help="the length of a document")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("binaries", type=Path, nargs="*", default=[ROOT / "build/tandem"])
     args = parser.parse_args()

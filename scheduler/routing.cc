@@ -11,9 +11,9 @@ namespace {
 
 // A prompt queues for up to this many times as long as its cached part would take to compute, since
 // computing that part again also delays later prompts and evicts their pages.
-constexpr double kCacheWeight = 16;
+constexpr double kCacheWeight = 64;
 // The credit that a rank loses for each recent token that it has had beyond the least busy rank.
-constexpr double kFairness = 0.25;
+constexpr double kFairness = 1;
 // One prompt may do best to queue for a hot prefix, while many would do best with a second copy of
 // it. So each token of such queueing counts as this many recent tokens.
 constexpr double kHotPrefixPenalty = 4;
