@@ -5,8 +5,8 @@ pkg_check_modules(toml REQUIRED IMPORTED_TARGET tomlplusplus)
 tandem_library(tools GLOB common/*.cc
   USES tandem_access tandem_text tandem_proto tandem_base PkgConfig::toml)
 
-tandem_library(planner GLOB planner/*.cc
-  USES tandem_tools tandem_engine tandem_kernels tandem_scheduler)
+tandem_library(planner GLOB planner/*.cc planner/simulation/*.cc
+  USES tandem_tools tandem_server tandem_engine tandem_kernels tandem_scheduler)
 
 tandem_library(loadgen GLOB loadgen/*.cc
   USES tandem_tools tandem_json tandem_transport tandem_scheduler PkgConfig::curl PkgConfig::xxhash)

@@ -32,6 +32,9 @@ std::span<const Command> AllCommands() {
       {"plan", "Size the pools for a model, hardware and workload",
        kGeneral | kReport | kPlan | kLayout | kAssumption | kPrices, RunPlan,
        /*takes_question=*/false, CheckPlanFlags},
+      {"rehearse", "Run a trace through a deployment on simulated time",
+       kGeneral | kReport | kRehearsal | kAssumption, RunRehearse, /*takes_question=*/false,
+       CheckRehearsalFlags},
   };
   return kCommands;
 }

@@ -29,6 +29,7 @@ absl::Status RunChat(const Settings& settings);
 absl::Status RunStatus(const Settings& settings);
 absl::Status RunBench(const Settings& settings);
 absl::Status RunPlan(const Settings& settings);
+absl::Status RunRehearse(const Settings& settings);
 absl::Status RunSelfCheck(const Settings& settings);
 absl::Status RunIdentify(const Settings& settings);
 absl::Status RunMigrateCache(const Settings& settings);

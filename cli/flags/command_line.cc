@@ -28,7 +28,7 @@ std::string HelpGroup(const Flag& flag) {
   if (flag.scopes == kRouter) return "Router";
   if ((flag.scopes & (kWorker | kDevice | kMembership)) != 0) return "Workers";
   if (flag.scopes == kLoad) return "Load";
-  if (flag.scopes == kLayout) return "Workers";
+  if ((flag.scopes & kLayout) != 0) return "Workers";
   if (flag.scopes == kAssumption) return "Assumptions (the report shows their defaults)";
   return flag.scopes == kAnswer ? "Answer" : "Options";
 }

@@ -37,6 +37,8 @@ inline constexpr Scopes kPrices = 1 << 15;
 inline constexpr Scopes kTimeouts = 1 << 16;
 // The flags of `migrate-cache`.
 inline constexpr Scopes kMigration = 1 << 17;
+// The flags of `rehearse`, which also takes the assumptions and some flags of `plan`.
+inline constexpr Scopes kRehearsal = 1 << 18;
 
 // A flag with this `value` is a secret, and never appears on a child process's command line.
 inline constexpr std::string_view kSecretValue = "SECRET[,...]";

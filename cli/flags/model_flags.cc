@@ -30,7 +30,7 @@ std::vector<Flag> ModelFlags(const Settings& defaults) {
       {"model", kModel, "MODEL",
        fmt::format("Checkpoint folder or Hugging Face name ({})", defaults.model),
        TANDEM_SET(model, ParsePath(text))},
-      {"revision", kModel | kPlan, "REVISION",
+      {"revision", kModel | kPlan | kRehearsal, "REVISION",
        "Branch, tag or commit of a Hugging Face name (main)",
        TANDEM_SET(revision, ParseRevision(text))},
       {"prefix-cache", kWorker, "on|off", "Reuse the KV of shared prompt prefixes (on)",

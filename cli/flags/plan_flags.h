@@ -1,4 +1,4 @@
-// The flags of `tandem plan`.
+// The flags of `tandem plan` and `tandem rehearse`.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,8 @@ namespace tandem::cli {
 
 std::vector<Flag> PlanFlags();
 
-// Refuses flags that contradict each other or would have no effect.
+// These refuse flags that contradict each other or would have no effect.
 absl::Status CheckPlanFlags(const Settings& settings);
+absl::Status CheckRehearsalFlags(const Settings& settings);
 
 }  // namespace tandem::cli

@@ -287,6 +287,7 @@ TEST_F(CommandLine, TheManualNamesEveryFlag) {
   for (const Flag& flag : AllFlags()) {
     const char* page = "docs/running.md";
     if ((flag.scopes & (kBench | kLoad)) != 0) page = "docs/bench.md";
+    if (flag.scopes == kRehearsal) page = "docs/rehearsal.md";
     if ((flag.scopes & (kPlan | kLayout | kAssumption)) != 0) page = "docs/planning.md";
     const std::string manual = ReadFile(page).value();
     EXPECT_THAT(manual, testing::ContainsRegex(fmt::format("`--{}[` ]", flag.name)));

@@ -84,6 +84,7 @@ def test_a_hardware_file_equals_the_hardware_that_it_describes(tmp_path, documen
     (tmp_path / "card.toml").write_bytes(document.encode())
     expected = plan(V3, "--rate", 500)
     expected["hardware"]["name"] = "card"
+    expected["basis"]["hardware rates"]["source"] = "the hardware file"
     assert plan(V3, "--rate", 500, "--hardware", tmp_path / "card.toml") == expected
 
 

@@ -6,10 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "tools/loadgen/distribution.h"
+#include "tools/common/distribution.h"
 #include "tools/loadgen/run.h"
 
 namespace tandem::loadgen {
+
+using tools::Distribution;
+using tools::Sample;
 
 struct FailureCount {
   Failure first;

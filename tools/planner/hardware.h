@@ -43,6 +43,8 @@ std::span<const AssumptionInfo> AllAssumptions();
 
 // Sizes are in bytes. Rates are per second and per device, and a link's rate is for one direction.
 struct Hardware {
+  enum class Source { kDataSheet, kFile, kMeasured };
+
   std::string name;
   bool gpu = true;
   double memory_bytes = 0;
@@ -58,6 +60,8 @@ struct Hardware {
   // Dollars per hour.
   std::optional<double> hour_price;
   Assumptions assume;
+  // Where the sizes and rates come from.
+  Source source = Source::kDataSheet;
 };
 
 // Each default is a published measurement of that one component, or a stated policy. None is

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "base/status.h"
+#include "tools/planner/entries.h"
 #include "tools/planner/hardware.h"
 #include "tools/planner/model.h"
 #include "tools/planner/options.h"
+#include "tools/planner/simulation/load.h"
 
 namespace tandem::planner {
-
-using Notes = std::vector<std::string>;
 
 // Reads only the model's dimensions, so it accepts more architectures than the engine serves.
 absl::StatusOr<ModelShape> ReadModel(const std::filesystem::path& config,
@@ -22,6 +22,12 @@ absl::StatusOr<ModelShape> ReadModel(const std::filesystem::path& config,
 // Applies the price and the assumptions from the flags. Measuring this machine takes a few seconds.
 absl::StatusOr<Hardware> ReadHardware(const Options& options, Notes& notes);
 
-absl::StatusOr<Workload> ReadWorkload(const Options& options, Notes& notes);
+struct GivenWorkload {
+  Workload means;
+  // Empty without --replay.
+  Load trace;
+};
+
+absl::StatusOr<GivenWorkload> ReadWorkload(const Options& options, Notes& notes);
 
 }  // namespace tandem::planner

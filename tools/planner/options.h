@@ -1,4 +1,5 @@
-// The options of `tandem plan`. docs/planning.md explains each flag.
+// The options of `tandem plan` and `tandem rehearse`. docs/planning.md and docs/rehearsal.md
+// explain each flag.
 #pragma once
 
 #include <absl/strings/match.h>
@@ -8,9 +9,21 @@
 #include <string>
 
 #include "tools/planner/goals.h"
+#include "tools/planner/simulation/conditions.h"
 #include "tools/planner/workload.h"
 
 namespace tandem::planner {
+
+struct RehearsalOptions {
+  int prefill_units = 1;
+  int decode_units = 1;
+  std::optional<int> max_context;
+  // At most one of these two and Options::rate is set.
+  std::optional<double> busy;
+  std::optional<double> time_scale;
+  int repeat = 1;
+  std::optional<int> long_tokens;
+};
 
 struct Options {
   // The name of a known GPU, "local", or the path of a hardware file.
@@ -35,6 +48,9 @@ struct Options {
   // These override the values that a trace gives.
   std::optional<double> rate;
   std::optional<double> cache_hit_ratio;
+
+  Conditions conditions;
+  RehearsalOptions rehearsal;
 
   bool local() const { return absl::EqualsIgnoreCase(hardware, "local"); }
 };

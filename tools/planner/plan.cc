@@ -9,22 +9,6 @@ namespace {
 // At this many requests per second, rounding up to whole units no longer matters.
 constexpr double kLargeScale = 1e9;
 
-// Returns an error that says why, if a unit cannot have that many ranks.
-absl::Status CheckRanks(const Setup& setup, int ranks) {
-  const Hardware& hardware = setup.hardware;
-  if (ranks > hardware.ranks_per_node && hardware.network_bandwidth == 0) {
-    return InvalidArgument("{} has no network, and a node holds only {}", hardware.name,
-                           hardware.ranks_per_node);
-  }
-  if (ranks > hardware.ranks_per_node && ranks % hardware.ranks_per_node != 0) {
-    return InvalidArgument("that is not a whole number of nodes of {}", hardware.ranks_per_node);
-  }
-  if (setup.model.moe_layers == 0 && setup.model.heads % ranks != 0) {
-    return InvalidArgument("a model without experts is cut by its {} heads", setup.model.heads);
-  }
-  return absl::OkStatus();
-}
-
 // Returns the unit sizes to try, smallest first.
 std::vector<int> UnitSizes(const Setup& setup, const std::optional<int>& given) {
   if (given) return {*given};
@@ -38,6 +22,12 @@ std::vector<int> UnitSizes(const Setup& setup, const std::optional<int>& given) 
     if (round && CheckRanks(setup, ranks).ok()) sizes.push_back(ranks);
   }
   return sizes;
+}
+
+std::string_view PoolName(const Unit& unit) { return unit.prefill ? "prefill" : "decode"; }
+
+std::string Size(const Unit& unit) {
+  return fmt::format("{} rank{} in a unit", unit.ranks, unit.ranks == 1 ? "" : "s");
 }
 
 // Keeps the best pool seen so far; of two that are about equally good, it keeps the earlier one. It
@@ -64,16 +54,7 @@ class Search {
 
   absl::StatusOr<Pool> Result(const Workload& load, const Goals& goals) const {
     if (best_) return *best_;
-    if (too_slow_) {
-      const bool prefill = too_slow_->unit.prefill;
-      return FailedPrecondition(
-          "{} cannot meet {} {:g}: at best, with {} and one request at a time, {} takes {:.4g} ms, "
-          "bound by {}",
-          PoolName(too_slow_->unit), prefill ? "--ttft-target" : "--tpot-target",
-          prefill ? *goals.ttft : *goals.tpot, Size(too_slow_->unit),
-          prefill ? "the first token" : "a token", too_slow_->latency * 1000,
-          BoundName(too_slow_->bound));
-    }
+    if (too_slow_) return OutOfReach(*too_slow_, goals);
     const auto& [unit, memory, kv_needed] = *out_of_memory_;
     const Hardware& hardware = unit.setup->hardware;
     if (goals.kv_memory && *goals.kv_memory < kv_needed) {
@@ -91,11 +72,6 @@ class Search {
   }
 
  private:
-  static std::string_view PoolName(const Unit& unit) { return unit.prefill ? "prefill" : "decode"; }
-  static std::string Size(const Unit& unit) {
-    return fmt::format("{} rank{} in a unit", unit.ranks, unit.ranks == 1 ? "" : "s");
-  }
-
   std::optional<Pool> best_;
   std::optional<TooSlow> too_slow_;
   std::optional<OutOfMemory> out_of_memory_;
@@ -152,6 +128,31 @@ absl::StatusOr<Plan> PlanAtRate(const Setup& setup, const Workload& load, Goals 
 }
 
 }  // namespace
+
+absl::Status CheckRanks(const Setup& setup, int ranks) {
+  const Hardware& hardware = setup.hardware;
+  if (ranks > hardware.ranks_per_node && hardware.network_bandwidth == 0) {
+    return InvalidArgument("{} has no network, and a node holds only {}", hardware.name,
+                           hardware.ranks_per_node);
+  }
+  if (ranks > hardware.ranks_per_node && ranks % hardware.ranks_per_node != 0) {
+    return InvalidArgument("that is not a whole number of nodes of {}", hardware.ranks_per_node);
+  }
+  if (setup.model.moe_layers == 0 && setup.model.heads % ranks != 0) {
+    return InvalidArgument("a model without experts is cut by its {} heads", setup.model.heads);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutOfReach(const TooSlow& miss, const Goals& goals) {
+  const bool prefill = miss.unit.prefill;
+  return FailedPrecondition(
+      "{} cannot meet {} {:g}: at best, with {} and one request at a time, {} takes {:.4g} ms, "
+      "bound by {}",
+      PoolName(miss.unit), prefill ? "--ttft-target" : "--tpot-target",
+      prefill ? *goals.ttft : *goals.tpot, Size(miss.unit), prefill ? "the first token" : "a token",
+      miss.latency * 1000, BoundName(miss.bound));
+}
 
 absl::StatusOr<Plan> MakePlan(const Setup& setup, const Workload& load, const Goals& goals) {
   for (const auto& [flag, ranks] : {std::pair("--prefill-ranks", goals.prefill_ranks),

@@ -1,17 +1,23 @@
-// The entry point of `tandem plan`. docs/planning.md explains the method and its limits.
+// The entry points of `tandem plan` and `tandem rehearse`. docs/planning.md and docs/rehearsal.md
+// explain the methods and their limits.
 #pragma once
 
 #include <filesystem>
 #include <string>
 
-#include "tools/planner/report.h"
+#include "base/status.h"
+#include "scheduler/money.h"
+#include "tools/planner/entries.h"
+#include "tools/planner/options.h"
 
 namespace tandem::planner {
 
-// Reads the model's `config` file, the workload and the hardware, and searches for the best plan.
-// `model_name` is only shown in the report. Measuring local hardware takes a few seconds.
+// Both read the model's `config` file, the workload and the hardware. `model_name` is only shown in
+// the report. Measuring local hardware takes a few seconds.
 absl::StatusOr<Report> RunPlanner(const Options& options, const scheduler::Prices& prices,
                                   const std::string& model_name,
                                   const std::filesystem::path& config);
+absl::StatusOr<Report> RunRehearsal(const Options& options, const std::string& model_name,
+                                    const std::filesystem::path& config);
 
 }  // namespace tandem::planner

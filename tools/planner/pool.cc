@@ -1,44 +1,13 @@
 #include "tools/planner/pool.h"
 
 #include <cmath>
+#include <limits>
 
 #include "base/token.h"
 #include "scheduler/headroom.h"
 
 namespace tandem::planner {
 namespace {
-
-Memory RankMemory(const Unit& unit, int tokens, const Goals& goals) {
-  Memory memory = unit.MemoryFor(tokens);
-  memory.kv = std::min(memory.kv, goals.kv_memory.value_or(memory.kv));
-  return memory;
-}
-
-bool Misses(double seconds, const std::optional<double>& target_ms) {
-  return target_ms && seconds * 1000 > *target_ms;
-}
-
-double UnitsFor(const Pool& pool, double rate) {
-  const double planned = pool.unit_capacity * pool.unit.setup->hardware.assume.utilization.value;
-  // Rounding must not add a unit to a pool that is just full.
-  return std::ceil(rate / planned * (1 - 1e-12));
-}
-
-// Binary search for the largest number from 1 to `max` that passes, or 1 if none does. All numbers
-// up to some point must pass, and none after it.
-template <typename Test>
-int LargestPassing(int max, Test passes) {
-  int min = 1;
-  while (min < max) {
-    const int middle = (min + max + 1) / 2;
-    if (passes(middle)) {
-      min = middle;
-    } else {
-      max = middle - 1;
-    }
-  }
-  return min;
-}
 
 StepTime PrefillStep(const Unit& unit, double tokens, const Workload& load) {
   const double prompts = tokens / load.computed();
@@ -49,6 +18,16 @@ StepTime PrefillStep(const Unit& unit, double tokens, const Workload& load) {
                          .context = load.prefill_context,
                          .read = std::max(prompts * load.input, load.prefill_context),
                          .transferred = prompts * load.input});
+}
+
+// The time for one prompt if all ranks of the unit share it, with at most `chunk_tokens` each.
+double SpreadSeconds(const Unit& unit, double chunk_tokens, const Workload& load) {
+  const double share = load.computed() / unit.dp_size();
+  if (unit.dp_size() == 1 || share < kPageTokens) return std::numeric_limits<double>::infinity();
+  const double tokens = std::min(chunk_tokens, share);
+  const double context = load.prefill_context;
+  const StepWork work{tokens, 1, context, std::max(context, tokens), tokens, context, context};
+  return TimeStep(unit, work).total * share / tokens;
 }
 
 // The mean wait if all data-parallel replicas share one queue.
@@ -97,6 +76,22 @@ struct DecodeModel {
 
 }  // namespace
 
+Memory RankMemory(const Unit& unit, int tokens, const Goals& goals) {
+  Memory memory = unit.MemoryFor(tokens);
+  memory.kv = std::min(memory.kv, goals.kv_memory.value_or(memory.kv));
+  return memory;
+}
+
+bool Misses(double seconds, const std::optional<double>& target_ms) {
+  return target_ms && seconds * 1000 > *target_ms;
+}
+
+double UnitsFor(const Pool& pool, double rate) {
+  const double planned = pool.unit_capacity * pool.unit.setup->hardware.assume.utilization.value;
+  // Rounding must not add a unit to a pool that is just full.
+  return std::ceil(rate / planned * (1 - 1e-12));
+}
+
 Sizing SizePrefill(const Unit& unit, int chunk_tokens, const Workload& load, const Goals& goals) {
   Pool pool{.unit = unit,
             .batch = chunk_tokens,
@@ -108,7 +103,8 @@ Sizing SizePrefill(const Unit& unit, int chunk_tokens, const Workload& load, con
 
   const double own_tokens = std::min<double>(chunk_tokens, load.computed());
   const StepTime own_step = PrefillStep(unit, own_tokens, load);
-  pool.latency_alone = own_step.total * load.computed() / own_tokens;
+  pool.latency_alone = std::min(own_step.total * load.computed() / own_tokens,
+                                SpreadSeconds(unit, own_tokens, load));
   if (Misses(pool.latency_alone, goals.ttft)) {
     return TooSlow{unit, pool.latency_alone, own_step.bound};
   }

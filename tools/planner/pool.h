@@ -27,6 +27,8 @@ struct Pool {
   // then at the workload's rate.
   double latency_alone = 0;
   double latency = 0;
+  // In a full step, the slowest rank's computing time divided by the mean.
+  double slowest_rank_ratio = 1;
 
   double devices() const { return units * unit.ranks; }
   double capacity() const { return units * unit_capacity; }
@@ -46,6 +48,30 @@ struct TooSlow {
 };
 
 using Sizing = std::variant<Pool, OutOfMemory, TooSlow>;
+
+// A rank's memory, with no more KV than the goals allow.
+Memory RankMemory(const Unit& unit, int tokens, const Goals& goals);
+
+bool Misses(double seconds, const std::optional<double>& target_ms);
+
+// The fewest units that serve `rate` within the planned utilization.
+double UnitsFor(const Pool& pool, double rate);
+
+// Binary search for the largest number from 1 to `max` that passes, or 1 if none does. All numbers
+// up to some point must pass, and none after it.
+template <typename Test>
+int LargestPassing(int max, Test passes) {
+  int min = 1;
+  while (min < max) {
+    const int middle = (min + max + 1) / 2;
+    if (passes(middle)) {
+      min = middle;
+    } else {
+      max = middle - 1;
+    }
+  }
+  return min;
+}
 
 // `load.rate` must be set.
 Sizing SizePrefill(const Unit& unit, int chunk_tokens, const Workload& load, const Goals& goals);

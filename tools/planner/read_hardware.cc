@@ -60,6 +60,7 @@ absl::StatusOr<Hardware> MeasureLocalHardware(const Options& options) {
                  .memory_bytes = static_cast<double>(kernels::AvailableMemory()),
                  .assume = DefaultAssumptions(/*gpu=*/false)};
   ASSIGN_OR_RETURN(local.memory_bandwidth, kernels::cpu::ReadBandwidth(threads));
+  local.source = Hardware::Source::kMeasured;
   local.bf16_flops = kernels::cpu::MultiplyAddPeak(*isa, threads);
   local.fp8_flops = kernels::cpu::MultiplyAddPeak(
       *isa, threads, kernels::WeightFormat::kFp8,
@@ -114,6 +115,7 @@ absl::StatusOr<Hardware> ReadHardwareFile(const std::string& path) {
   absl::StatusOr<Hardware> hardware =
       BaseHardware(base == keys.end() ? tools::TomlKey{.text = "gpu"} : *base);
   if (!hardware.ok()) return Annotate(hardware.status(), base->origin);
+  hardware->source = Hardware::Source::kFile;
   hardware->name = std::filesystem::path(path).filename();
   for (const tools::TomlKey& key : keys)
     RETURN_IF_ERROR(Annotate(SetKey(key, *hardware), key.origin));
@@ -153,7 +155,6 @@ absl::StatusOr<Hardware> ReadHardware(const Options& options, Notes& notes) {
     if (given != options.assumptions.end()) hardware.assume.*info.member = {given->second, "given"};
   }
   if (options.device_hour_price) hardware.hour_price = options.device_hour_price;
-  if (!hardware.hour_price) notes.emplace_back("Give --device-hour-price to see cost and margin.");
   if (hardware.gpu) {
     notes.emplace_back(
         "The default efficiencies are those of the best published kernels, on Hopper. tandem's own "

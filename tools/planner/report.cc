@@ -8,20 +8,6 @@
 namespace tandem::planner {
 namespace {
 
-using Maybe = std::optional<double>;
-
-// The text report shows the value divided by `unit`.
-Entry Number(const char* key, const char* label, Maybe value, double unit = 1) {
-  if (!value) return {key, {}, label, "-"};
-  return {key, *value, label, tools::FormatNumber(*value / unit)};
-}
-
-Entry Text(const char* key, const char* label, std::string_view text) {
-  return {key, std::string(text), label, std::string(text)};
-}
-
-Maybe If(bool known, double value) { return known ? Maybe(value) : std::nullopt; }
-
 Entries ModelEntries(const std::string& name, const Setup& setup) {
   const ModelShape& model = setup.model;
   return {
@@ -136,6 +122,7 @@ Entries PoolEntries(const Pool& pool, const Workload& load, const Options& optio
       Number("step_arithmetic_ms", "  waiting for arithmetic", pool.step.compute * 1000),
       Number("step_memory_ms", "  waiting for memory", pool.step.memory * 1000),
       Number("step_network_ms", "  on the links, hidden or not", pool.step.network * 1000),
+      Number("slowest_rank_ratio", "  its slowest rank / its mean rank", pool.slowest_rank_ratio),
       Text("step_bound", "  bound by", BoundName(pool.step.bound)),
       Number("all_to_all_exchange_us", "all-to-all rule: an exchange, microseconds",
              rule ? Maybe(rule->all_to_all_seconds * 1e6) : std::nullopt),
@@ -165,7 +152,39 @@ Entries MoneyEntries(const scheduler::Prices& prices, const Plan& plan) {
   };
 }
 
+std::vector<Basis> BasisOf(const Options& options, const Setup& setup) {
+  constexpr const char* kHardwareSources[] = {"NVIDIA's data sheet", "the hardware file",
+                                              "this machine, just now"};
+  const Hardware::Source source = setup.hardware.source;
+  std::vector<Basis> basis = {
+      {"model sizes", "exact", "config.json"},
+      options.replay.empty()
+          ? Basis{"requests", "assumed", "log-normal lengths, and Poisson arrivals"}
+          : Basis{"requests", "measured", "the trace, with its times scaled to the rate"},
+      {"hardware rates", source == Hardware::Source::kMeasured ? "measured" : "assumed",
+       kHardwareSources[static_cast<int>(source)]},
+      {"efficiencies", "assumed", "the table of assumptions; none was measured in this run"}};
+  if (setup.model.moe_layers > 0) {
+    basis.push_back(
+        {"expert loads", "assumed",
+         fmt::format("log-normal, with --expert-spread {:g} and --expert-drift {:g}",
+                     options.conditions.expert_spread, options.conditions.expert_drift)});
+  }
+  basis.push_back({"times and throughput", "simulated",
+                   "tandem's own router, scheduler and balancer, with a roofline for each rank"});
+  return basis;
+}
+
 }  // namespace
+
+Report BeginReport(const Options& options, const std::string& model_name, const Setup& setup,
+                   Notes notes) {
+  return {.inputs = {{"MODEL", {{"model", "VALUE", ModelEntries(model_name, setup)}}},
+                     {"HARDWARE", {{"hardware", "VALUE", HardwareEntries(setup.hardware)}}}},
+          .basis = BasisOf(options, setup),
+          .assumptions = setup.hardware.assume,
+          .notes = std::move(notes)};
+}
 
 Report MakeReport(const Options& options, const scheduler::Prices& prices,
                   const std::string& model_name, const Setup& setup, const Plan& plan,
@@ -187,14 +206,19 @@ Report MakeReport(const Options& options, const scheduler::Prices& prices,
   if (options.goals.kv_memory > std::min(plan.prefill.memory.kv, plan.decode.memory.kv)) {
     notes.emplace_back("A rank has less room than --kv-memory. Its flags name what fits.");
   }
-  return {.model = ModelEntries(model_name, setup),
-          .hardware = HardwareEntries(setup.hardware),
-          .workload = WorkloadEntries(plan.load),
-          .prefill = PoolEntries(plan.prefill, plan.load, options),
-          .decode = PoolEntries(plan.decode, plan.load, options),
-          .money = MoneyEntries(prices, plan),
-          .assumptions = setup.hardware.assume,
-          .notes = std::move(notes)};
+  Report report = BeginReport(options, model_name, setup, std::move(notes));
+  report.inputs.push_back({"WORKLOAD", {{"workload", "VALUE", WorkloadEntries(plan.load)}}});
+  report.results = {{"POOL",
+                     {{"prefill", "PREFILL", PoolEntries(plan.prefill, plan.load, options)},
+                      {"decode", "DECODE", PoolEntries(plan.decode, plan.load, options)}}},
+                    {"MONEY", {{"money", "VALUE", MoneyEntries(prices, plan)}}}};
+  for (const Pool* pool : {&plan.prefill, &plan.decode}) {
+    const std::string flags = WorkerFlags(*pool, options);
+    if (flags.empty()) continue;
+    report.lines.push_back(
+        fmt::format("Flags of tandem {}: {}", pool->unit.prefill ? "prefill" : "decode", flags));
+  }
+  return report;
 }
 
 }  // namespace tandem::planner

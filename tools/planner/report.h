@@ -1,43 +1,21 @@
-// Turns a plan into one list of figures, from which both the text and the JSON report are made.
+// The report of a plan, and the parts that a rehearsal's report has in common with it.
 #pragma once
 
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "scheduler/money.h"
-#include "tools/planner/inputs.h"
+#include "tools/planner/entries.h"
+#include "tools/planner/options.h"
 #include "tools/planner/plan.h"
 
 namespace tandem::planner {
 
-struct Entry {
-  // The JSON key and value. std::monostate stands for an unknown value.
-  std::string key;
-  std::variant<std::monostate, double, std::string> value;
-  // The row in the text report. An entry without a label appears only in JSON.
-  std::string label;
-  std::string text;
-};
-
-using Entries = std::vector<Entry>;
-
-struct Report {
-  Entries model;
-  Entries hardware;
-  Entries workload;
-  // These two have the same keys in the same order.
-  Entries prefill;
-  Entries decode;
-  Entries money;
-  Assumptions assumptions;
-  Notes notes;
-};
+// Begins a report with the model, the hardware, the assumptions and the basis of all figures.
+Report BeginReport(const Options& options, const std::string& model_name, const Setup& setup,
+                   Notes notes);
 
 Report MakeReport(const Options& options, const scheduler::Prices& prices,
                   const std::string& model_name, const Setup& setup, const Plan& plan, Notes notes);
-
-std::string ReportAsJson(const Report& report);
-std::string ReportAsText(const Report& report);
 
 }  // namespace tandem::planner

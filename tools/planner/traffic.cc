@@ -5,36 +5,25 @@
 namespace tandem::planner {
 namespace {
 
-// The bytes that one rank sends for one token in one layer, within its node and to other nodes.
-struct LinkBytes {
-  double in_node = 0;
-  double across = 0;
-};
-
 // The expected number of `places` that get at least one of `draws` uniform random draws.
 double ExpectedDistinct(double places, int draws) {
   return places * (1 - std::pow(1 - 1 / places, draws));
 }
 
-// Dispatch sends a token's hidden state once to each rank that has one of its experts. Combine
-// sends each expert's output straight back.
-LinkBytes AllToAllBytes(const Unit& unit) {
-  const ModelShape& model = unit.setup->model;
-  // FP8 has a scale of 4 bytes for each 128 values.
-  const double token_bytes = model.hidden_size * (unit.setup->fp8_dispatch ? 1 + 4.0 / 128 : 2);
-  const double outputs = 2.0 * model.hidden_size * model.top_k;
-  const double ranks = unit.ranks;
-  const double near = unit.ranks_in_node();
-  const double dispatched = ExpectedDistinct(ranks, model.top_k) * token_bytes;
-  if (!unit.prefill) {
-    return {(dispatched + outputs) * (near - 1) / ranks,
-            (dispatched + outputs) * (ranks - near) / ranks};
+// The expected number of nodes that hold one of a token's expert groups, if each node holds equally
+// many whole groups.
+double NodesOfGroups(int nodes, int groups, int chosen) {
+  double missed = 1;
+  for (int i = 0; i < chosen; ++i) {
+    missed *= std::max(0.0, (groups - 1.0 * groups / nodes - i) / (groups - i));
   }
-  // In prefill, a token crosses the network once for each node and is forwarded within the node.
-  double nodes = ExpectedDistinct(unit.nodes(), model.top_k);
-  if (model.expert_groups % unit.nodes() == 0) nodes = std::min<double>(nodes, model.topk_groups);
-  return {dispatched * (near - 1) / near + outputs * (near - 1) / ranks,
-          (nodes * token_bytes + outputs) * (ranks - near) / ranks};
+  return nodes * (1 - missed);
+}
+
+double LinkSeconds(const Hardware& hardware, const LinkBytes& bytes) {
+  const double in_node = bytes.in_node > 0 ? bytes.in_node / hardware.node_bandwidth : 0;
+  const double across = bytes.across > 0 ? bytes.across / hardware.network_bandwidth : 0;
+  return std::max(in_node, across) / hardware.assume.network.value;
 }
 
 // A hierarchical all-reduce: a ring within each node, then rings of the shards across the nodes.
@@ -47,12 +36,44 @@ LinkBytes AllReduceBytes(const Unit& unit) {
 
 }  // namespace
 
+LinkBytes AllToAllBytes(const Unit& unit) {
+  const ModelShape& model = unit.setup->model;
+  // FP8 has a scale of 4 bytes for each 128 values.
+  const double token_bytes = model.hidden_size * (unit.setup->fp8_dispatch ? 1 + 4.0 / 128 : 2);
+  const double output_bytes = 2.0 * model.hidden_size;
+  const double outputs = output_bytes * model.top_k;
+  const double ranks = unit.ranks;
+  const double near = unit.ranks_in_node();
+  const double far_share = (ranks - near) / ranks;
+  // A token goes once to each rank that has one of its experts.
+  const double dispatched = ExpectedDistinct(ranks, model.top_k) * token_bytes;
+  if (!unit.prefill) {
+    return {(dispatched + outputs) * (near - 1) / ranks, (dispatched + outputs) * far_share};
+  }
+  // In prefill, it crosses the network once for each node and is forwarded within the node. Its
+  // record also has a header, and the ids and weights of its experts.
+  const double record_bytes = token_bytes + 16 + 12 * model.top_k;
+  if (model.expert_groups % unit.nodes() != 0) {
+    return {dispatched * (near - 1) / near + outputs * (near - 1) / ranks,
+            (ExpectedDistinct(unit.nodes(), model.top_k) * record_bytes + outputs) * far_share};
+  }
+  // With whole groups on each node, the outputs are summed there, and one row for each group
+  // crosses back.
+  const int groups = std::min(model.topk_groups, model.top_k);
+  const double nodes = NodesOfGroups(unit.nodes(), model.expert_groups, groups);
+  return {(dispatched + outputs) * (near - 1) / near,
+          (nodes * record_bytes + groups * output_bytes) * far_share};
+}
+
 double LayerCommunicationSeconds(const Unit& unit, double tokens) {
-  const Hardware& hardware = unit.setup->hardware;
-  const LinkBytes bytes = unit.expert_parallel() ? AllToAllBytes(unit) : AllReduceBytes(unit);
-  const double in_node = bytes.in_node > 0 ? bytes.in_node / hardware.node_bandwidth : 0;
-  const double across = bytes.across > 0 ? bytes.across / hardware.network_bandwidth : 0;
-  return tokens * std::max(in_node, across) / hardware.assume.network.value;
+  return tokens * LinkSeconds(unit.setup->hardware,
+                              unit.expert_parallel() ? AllToAllBytes(unit) : AllReduceBytes(unit));
+}
+
+double ContextExchangeSeconds(const Unit& unit, double tokens) {
+  const double part = tokens * unit.KvBytes() / unit.ranks;
+  return LinkSeconds(unit.setup->hardware, {part * (unit.ranks_in_node() - 1),
+                                            part * (unit.ranks - unit.ranks_in_node())});
 }
 
 double KvTransferSeconds(const Unit& unit, double tokens) {

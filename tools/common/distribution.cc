@@ -1,9 +1,9 @@
-#include "tools/loadgen/distribution.h"
+#include "tools/common/distribution.h"
 
 #include <algorithm>
 #include <cmath>
 
-namespace tandem::loadgen {
+namespace tandem::tools {
 
 Distribution::Distribution(std::vector<Sample> samples) {
   std::ranges::sort(samples, {}, &Sample::value);
@@ -29,4 +29,4 @@ double Distribution::AtRank(double rank) const {
   return values_[std::min(index, values_.size() - 1)];
 }
 
-}  // namespace tandem::loadgen
+}  // namespace tandem::tools

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-namespace tandem::loadgen {
+namespace tandem::tools {
 
 struct Sample {
   double value = 0;
@@ -32,4 +32,4 @@ class Distribution {
   double mean_ = 0;
 };
 
-}  // namespace tandem::loadgen
+}  // namespace tandem::tools
