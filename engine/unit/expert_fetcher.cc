@@ -114,7 +114,7 @@ absl::Status ExpertFetcher::Fetch(const Request& request, const kernels::Mlp& ta
   const ReadSource first = chooser_.Next();
   const bool was_failing = chooser_.failing(first);
   const absl::Status status = read(first);
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   if (const absl::Status other = read(OtherThan(first)); !other.ok()) {
     return Unavailable("{}; {}", Message(status), Message(other));
   }

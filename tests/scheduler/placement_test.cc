@@ -221,9 +221,8 @@ TEST(Rebalance, ComesCloseToAFreshPlanThenRestsAndThenFollowsADrift) {
   for (const auto& [ranks, nodes] : {std::pair(32, 1), {32, 4}, {144, 1}}) {
     SCOPED_TRACE(testing::Message() << ranks << " ranks, " << nodes << " nodes");
     const ExpertLayout layout{256, 8, ranks, nodes, 288 / ranks};
-    std::vector<Loads> loads;
-    for (int layer = 0; layer < 8; ++layer)
-      loads.push_back(ShuffledZipf(0.3 + 0.1 * layer, random));
+    std::vector<Loads> loads(8);
+    for (int layer = 0; layer < 8; ++layer) loads[layer] = ShuffledZipf(0.3 + 0.1 * layer, random);
     std::vector placements(loads.size(), EvenPlacement(layout));
     for (int round = 0; round < 8; ++round) CheckedRound(layout, placements, loads);
     EXPECT_LT(RatioToEplb(layout, placements, loads), 1.02);
