@@ -8,9 +8,12 @@
 
 #include "engine/config/read_layers.h"
 #include "engine/kv_budget.h"
+#include "engine/memory_check.h"
 #include "engine/model_identity.h"
 #include "engine/mtp_drafter.h"
 #include "engine/sharing.h"
+#include "engine/unit/prefill_unit.h"
+#include "kernels/host/machine.h"
 
 namespace tandem::engine {
 namespace {
@@ -72,6 +75,34 @@ uint64_t StoredBytes(const Weights& weights, const ModelConfig& config, size_t l
   return weights.Bytes("") - routed + routed / moe->routing.num_experts * local_experts;
 }
 
+// What the memory plan and the prefill scheduler go by.
+struct SizedRank {
+  ModelShape model;
+  RankSettings rank;
+};
+
+absl::StatusOr<SizedRank> SizeRank(const EngineOptions& options, const ModelConfig& config,
+                                   const Weights& weights, int ranks, bool on_gpu) {
+  ASSIGN_OR_RETURN(const kernels::KvDtype kv_dtype, ChooseKvDtype(config, options.kv_dtype));
+  SizedRank sized{ModelShape::Of(config),
+                  {.max_step_tokens = options.max_step_tokens,
+                   .mtp = options.mtp && MtpWeights::AreIn(weights, config),
+                   .on_gpu = on_gpu,
+                   .fp8_kv = kv_dtype == kernels::KvDtype::kFp8,
+                   .kv_memory = options.kv_memory,
+                   .ranks = ranks,
+                   .unit = options.unit}};
+  if (options.weights == "int8") sized.model.weight_bytes = 1;
+  return sized;
+}
+
+absl::Status CheckRoom(const EngineOptions& options, const SizedRank& sized, uint64_t free) {
+  const bool shares = options.share_weights && !sized.rank.on_gpu;
+  return CheckMemory(
+      sized.model, sized.rank, options.max_sequences,
+      {static_cast<double>(free), shares ? static_cast<double>(kernels::SharedMemoryInUse()) : 0});
+}
+
 class DeviceEngine final : public Engine {
  public:
   absl::Status Open(const EngineOptions& options);
@@ -100,6 +131,12 @@ class DeviceEngine final : public Engine {
                         const std::string& name);
   absl::StatusOr<LoadedWeights> LoadWeights(const EngineOptions& options, WeightLoader& loader,
                                             bool with_mtp) const;
+  // Sets `info_.prefill`, and opens the exchange of context if prompts can be spread.
+  absl::Status SetUpPrefill(const EngineOptions& options, const SizedRank& sized,
+                            const CacheLayout& layout);
+  // Allocates all but the weights and the KV cache.
+  absl::Status OpenRunner(const EngineOptions& options, WeightLoader& loader,
+                          const Weights& weights, LoadedWeights loaded);
 
   // Members are destroyed from the last to the first, and each may refer to those above it.
   ModelConfig config_;
@@ -109,6 +146,8 @@ class DeviceEngine final : public Engine {
   std::deque<LayerExperts> experts_;
   // Null for a rank that is alone, unless its options need the all-to-all dispatcher.
   std::unique_ptr<Unit> unit_;
+  // Null for a rank that spreads no prompts.
+  std::unique_ptr<ContextExchange> context_exchange_;
   std::unique_ptr<KvCache> kv_;
   std::unique_ptr<ModelRunner> runner_;
   std::unique_ptr<Drafter> drafter_;
@@ -185,6 +224,47 @@ absl::StatusOr<DeviceEngine::LoadedWeights> DeviceEngine::LoadWeights(const Engi
   return loaded;
 }
 
+absl::Status DeviceEngine::SetUpPrefill(const EngineOptions& options, const SizedRank& sized,
+                                        const CacheLayout& layout) {
+  const int cores = options.threads > 0 ? options.threads : kernels::UsableCores();
+  info_.prefill = PrefillUnitOf(sized.model, sized.rank, cores);
+  if (sized.rank.ranks == 1 || !options.unit.by_node) return absl::OkStatus();
+  // All ranks must make the same plans, but they may differ in --threads and --kv-memory.
+  ep::ProcessGroup& group = *options.unit.group;
+  ASSIGN_OR_RETURN(const std::vector<int> all_cores, ep::AllGather(group, cores));
+  info_.prefill = PrefillUnitOf(sized.model, sized.rank, std::ranges::min(all_cores));
+  int& pages = info_.prefill.exchange_pages;
+  ASSIGN_OR_RETURN(const std::vector<int> all_pages, ep::AllGather(group, pages));
+  const size_t block_bytes = layout[0].block_bytes();
+  const auto is_alike = [&](const CacheGroup& each) { return each.block_bytes() == block_bytes; };
+  pages = std::ranges::all_of(layout.groups(), is_alike) ? std::ranges::min(all_pages) : 0;
+  if (pages == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(context_exchange_, ContextExchange::Open(*device_, *options.unit.group,
+                                                            {RanksOf(options.unit), pages,
+                                                             static_cast<int>(block_bytes)}));
+  return absl::OkStatus();
+}
+
+absl::Status DeviceEngine::OpenRunner(const EngineOptions& options, WeightLoader& loader,
+                                      const Weights& weights, LoadedWeights loaded) {
+  const ModelRunner::Options runner{
+      .max_step_tokens = options.max_step_tokens,
+      .keep_hidden_states = loaded.mtp.has_value(),
+      .scratch_columns =
+          std::max(loaded.model.scratch_columns(),
+                   loaded.mtp ? MtpDrafter::ScratchColumns(*loaded.mtp, config_.hidden_size) : 0),
+      .context_exchange = context_exchange_.get()};
+  if (Unit::IsNeeded(options.unit, config_) && !experts_.empty()) {
+    ASSIGN_OR_RETURN(
+        unit_, Unit::Open(options.unit, loader, options.max_step_tokens, runner.scratch_bytes(),
+                          Reopener(options, config_, weights)));
+  }
+  ASSIGN_OR_RETURN(
+      runner_, ModelRunner::Open(*device_, config_, std::move(loaded.model), unit_.get(), runner));
+  if (loaded.mtp) drafter_ = std::make_unique<MtpDrafter>(*std::move(loaded.mtp), *runner_);
+  return absl::OkStatus();
+}
+
 absl::Status DeviceEngine::Open(const EngineOptions& options) {
   ASSIGN_OR_RETURN(IdentifiedConfig model, ReadIdentifiedConfig(options.model));
   config_ = std::move(model.config);
@@ -199,11 +279,15 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
   }
 
   ASSIGN_OR_RETURN(LoadPlan plan, PlanLoad(options, kv_dtype));
+  ASSIGN_OR_RETURN(const SizedRank sized, SizeRank(options, config_, *weights,
+                                                   RanksOf(options.unit), device_->info().is_gpu));
+  const uint64_t free = device_->memory().Usage().free;
+  RETURN_IF_ERROR(CheckRoom(options, sized, free));
+
   ASSIGN_OR_RETURN(const std::string name, IdentifyWeights(options, *weights));
   if (options.share_weights && device_->info().has_packed_formats) ShareWeights(name, plan);
   WeightLoader loader(config_, *weights, *device_, std::move(plan), experts_);
-  const bool with_mtp = options.mtp && MtpWeights::AreIn(*weights, config_);
-  const uint64_t free = device_->memory().Usage().free;
+  const bool with_mtp = sized.rank.mtp;
   absl::StatusOr<LoadedWeights> loaded = LoadWeights(options, loader, with_mtp);
   if (absl::IsResourceExhausted(loaded.status()) && !options.random_weights) {
     const uint64_t needed = StoredBytes(*weights, config_, loader.plan().local_experts.size());
@@ -213,23 +297,12 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
   }
   RETURN_IF_ERROR(loaded.status());
 
-  if (Unit::IsNeeded(options.unit, config_) && !experts_.empty()) {
-    ASSIGN_OR_RETURN(unit_, Unit::Open(options.unit, loader, options.max_step_tokens,
-                                       Reopener(options, config_, *weights)));
-  }
-  const ModelRunner::Options runner{
-      .max_step_tokens = options.max_step_tokens,
-      .keep_hidden_states = with_mtp,
-      .scratch_columns = std::max(loaded->model.scratch_columns(),
-                                  with_mtp ? loaded->mtp->layer.scratch_columns() : 0)};
-  ASSIGN_OR_RETURN(
-      runner_, ModelRunner::Open(*device_, config_, std::move(loaded->model), unit_.get(), runner));
-  if (with_mtp) {
-    ASSIGN_OR_RETURN(drafter_, MtpDrafter::Open(*std::move(loaded->mtp), *runner_));
-  }
-  ASSIGN_OR_RETURN(
-      kv_, AllocateKvCache(options, config_, CacheLayout(config_.CacheGroups(kv_dtype, with_mtp)),
-                           *device_));
+  const uint64_t held = device_->memory().Usage().held;
+  CacheLayout layout(config_.CacheGroups(kv_dtype, with_mtp));
+  RETURN_IF_ERROR(SetUpPrefill(options, sized, layout));
+  RETURN_IF_ERROR(OpenRunner(options, loader, *weights, *std::move(loaded)));
+  info_.buffer_bytes = device_->memory().Usage().held - held;
+  ASSIGN_OR_RETURN(kv_, AllocateKvCache(options, config_, std::move(layout), *device_));
   runner_->SetKvCache(*kv_);
 
   info_.weight_bytes = loader.bytes();
@@ -237,6 +310,17 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
 }
 
 }  // namespace
+
+absl::Status Engine::CheckFits(const EngineOptions& options, int ranks) {
+  ASSIGN_OR_RETURN(const IdentifiedConfig model, ReadIdentifiedConfig(options.model));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Weights> weights, OpenWeights(options, model.config));
+  const bool on_gpu = kernels::WantsGpu(options.device, options.isa);
+  const uint64_t free = on_gpu ? kernels::GpuMemoryBytes() : kernels::AvailableMemory();
+  // Load says why there is no GPU.
+  if (on_gpu && free == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const SizedRank sized, SizeRank(options, model.config, *weights, ranks, on_gpu));
+  return CheckRoom(options, sized, free);
+}
 
 absl::StatusOr<Identity> Engine::Identify(const EngineOptions& options) {
   ASSIGN_OR_RETURN(const IdentifiedCheckpoint model,

@@ -75,6 +75,10 @@ struct ModelInfo {
   int vocab_size = 0;
   int max_positions = 0;
   uint64_t weight_bytes = 0;
+  // What it has allocated at its start beside the weights and the KV cache.
+  uint64_t buffer_bytes = 0;
+  // For scheduling its unit's prefill steps. It is equal on all ranks, and has no free pages.
+  scheduler::PrefillUnit prefill;
   ModelIdentity identity;
   // Equal for two engines that read the configuration alike and have the same --weights, with or
   // without MTP. It covers only samples of the weights.
@@ -98,6 +102,10 @@ class Engine {
  public:
   // The error names the file, tensor, setting or flag that is at fault.
   static absl::StatusOr<std::unique_ptr<Engine>> Load(const EngineOptions& options);
+
+  // Refuses a rank of a unit of `ranks` that cannot fit its device, as Load does. It reads no
+  // weights, and does not open a GPU, of which it therefore counts all memory as free.
+  static absl::Status CheckFits(const EngineOptions& options, int ranks);
 
   // Like Load, it hashes the weights unless their digests are known, which can take minutes.
   static absl::StatusOr<Identity> Identify(const EngineOptions& options);

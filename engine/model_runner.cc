@@ -8,13 +8,12 @@
 namespace tandem::engine {
 namespace {
 
-int TokensInFirstMicroBatch(const StepInput& input) {
-  std::vector<scheduler::TokenRun> runs;
-  runs.reserve(input.sequences.size());
-  for (const SequenceInput& sequence : input.sequences) {
-    runs.push_back({sequence.start, static_cast<int>(sequence.tokens.size())});
-  }
-  return scheduler::FirstMicroBatchTokens(runs);
+// The chunks of a step with context parallelism that one rank computes.
+std::vector<scheduler::PrefillChunk> ChunksOf(const SpreadStep& step, int rank) {
+  std::vector<scheduler::PrefillChunk> chunks;
+  std::ranges::copy_if(step.plan.chunks, std::back_inserter(chunks),
+                       [&](const auto& chunk) { return chunk.rank == rank; });
+  return chunks;
 }
 
 }  // namespace
@@ -38,8 +37,11 @@ absl::Status ModelRunner::Allocate(const ModelConfig& config) {
   ASSIGN_OR_RETURN(
       logits_,
       AllocateTensor(device_, std::min(tokens, device_.info().max_sample_rows), config.vocab_size));
-  ASSIGN_OR_RETURN(const TensorView scratch,
-                   AllocateTensor(device_, tokens, options_.scratch_columns));
+  ASSIGN_OR_RETURN(
+      const std::span<std::byte> memory,
+      unit_ != nullptr ? unit_->scratch() : device_.memory().Allocate(options_.scratch_bytes()));
+  const TensorView scratch{reinterpret_cast<float*>(memory.data()), tokens,
+                           options_.scratch_columns, options_.scratch_columns};
   for (int i = 0; i < count; ++i) {
     ASSIGN_OR_RETURN(
         micro_batches_[i].activations,
@@ -75,7 +77,24 @@ StepMetadata ModelRunner::Describe(const StepInput& input) const {
   }
   if (unit_ != nullptr) own.last_timed = unit_->last_timed();
   own.max_rank_tokens = own.tokens;
+  if (input.spread != nullptr) own.micro_batches = input.spread->plan.micro_batches;
   return own;
+}
+
+int ModelRunner::Split(const StepInput& input) const {
+  if (input.spread != nullptr) {
+    int tokens = 0;
+    for (const auto& chunk : ChunksOf(*input.spread, options_.context_exchange->rank())) {
+      if (chunk.micro_batch == 0) tokens += chunk.tokens;
+    }
+    return tokens;
+  }
+  std::vector<scheduler::TokenRun> runs;
+  runs.reserve(input.sequences.size());
+  for (const SequenceInput& sequence : input.sequences) {
+    runs.push_back({sequence.start, static_cast<int>(sequence.tokens.size())});
+  }
+  return scheduler::FirstMicroBatchTokens(runs);
 }
 
 absl::StatusOr<std::unique_ptr<StepHandle>> ModelRunner::Launch(const StepInput& input,
@@ -83,13 +102,17 @@ absl::StatusOr<std::unique_ptr<StepHandle>> ModelRunner::Launch(const StepInput&
   RETURN_IF_ERROR(CheckStep(input.sequences, static_cast<int>(last_sampled_.size()), limits_));
   if (unit_ != nullptr) RETURN_IF_ERROR(unit_->BeginStep(unit));
   const int micro_batches = unit_ != nullptr ? unit_->micro_batches() : 1;
-  StepRecord& record = last_step_.emplace(StepRecord{
-      .unit = unit,
-      .split = micro_batches > 1 ? TokensInFirstMicroBatch(input) : options_.max_step_tokens,
-      .second_at = options_.max_step_tokens});
+  ContextExchange* const context = options_.context_exchange;
+  TANDEM_CHECK(input.spread == nullptr ||
+               (context != nullptr && micro_batches == input.spread->plan.micro_batches));
+  if (context != nullptr) RETURN_IF_ERROR(context->BeginStep(input, options_.keep_hidden_states));
+  StepRecord& record = last_step_.emplace(
+      StepRecord{.unit = unit,
+                 .split = micro_batches > 1 ? Split(input) : options_.max_step_tokens,
+                 .second_at = options_.max_step_tokens});
   Samples samples = BuildMicroBatches(input, record);
 
-  auto step = std::make_unique<PendingStep>(device_.stream(), unit_, samples.rows.size());
+  auto step = std::make_unique<PendingStep>(device_.stream(), unit_, context, samples.rows.size());
   if (unit.tokens > 0) RETURN_IF_ERROR(Forward(input, unit, micro_batches));
   ASSIGN_OR_RETURN(const int32_t* sampled,
                    Sample(samples.rows, samples.requests, step->results(), sampled_ids_,
@@ -107,17 +130,31 @@ ModelRunner::Samples ModelRunner::BuildMicroBatches(const StepInput& input, Step
   }
   Samples samples;
   int first_token = 0;
+  const ContextExchange* const context = options_.context_exchange;
+  std::vector<scheduler::PrefillChunk> chunks;
+  if (input.spread != nullptr) chunks = ChunksOf(*input.spread, context->rank());
+  TANDEM_CHECK(input.spread == nullptr || chunks.size() == input.sequences.size());
   for (const SequenceInput& sequence : input.sequences) {
     const auto count = static_cast<int>(sequence.tokens.size());
-    record.sequences.push_back({first_token, count, sequence.start, sequence.state_slot});
+    const scheduler::PrefillChunk* chunk =
+        chunks.empty() ? nullptr : &chunks[record.sequences.size()];
+    const bool guest =
+        chunk != nullptr && input.spread->prompts[chunk->prompt].owner != chunk->rank;
+    record.sequences.push_back(
+        {first_token, count, sequence.start, sequence.state_slot, sequence.first_page, guest});
     auto request = sequence.samples.begin();
 
     // Adds the sequence's tokens from `begin` to `end`. The micro-batch's output starts at
     // `first_row`.
     const auto add = [&](MicroBatch& micro, int first_row, int begin, int end) {
       if (begin == end) return;
-      micro.batch.Add(sequence.start + begin, end - begin, sequence.prompt_length,
-                      sequence.block_table, sequence.state_slot);
+      if (guest) {
+        micro.batch.AddGuest(sequence.start, count, sequence.block_table,
+                             context->ContextStart(chunk->micro_batch, chunk->prompt));
+      } else {
+        micro.batch.Add(sequence.start + begin, end - begin, sequence.prompt_length,
+                        sequence.block_table, sequence.state_slot);
+      }
       for (int i = begin; i < end; ++i) {
         const size_t samples_before = samples.rows.size();
         for (; request != sequence.samples.end() && request->position == sequence.start + i + 1;
@@ -150,6 +187,7 @@ absl::Status ModelRunner::Forward(const StepInput& input, const StepMetadata& un
     MicroBatch& micro = micro_batches_[i];
     ASSIGN_OR_RETURN(const ForwardContext prepared, Prepare(micro.batch, i));
     ForwardContext& context = contexts[i].emplace(prepared);
+    if (input.spread != nullptr) context.context_exchange = options_.context_exchange;
     // A group is written once the last micro-batch has passed its layer.
     if (i == micro_batches - 1 && input.on_cache_written) {
       context.on_cache_written = &input.on_cache_written;
@@ -186,7 +224,8 @@ absl::StatusOr<ForwardContext> ModelRunner::Prepare(ForwardBatch& batch, int mic
       .dispatcher = unit_ != nullptr ? &unit_->dispatcher() : local_dispatcher_.get(),
       .micro_batch = micro_batch,
       .activations = micro_batches_[micro_batch].activations,
-      .attention = uploaded.attention};
+      .attention = uploaded.attention,
+      .guests = uploaded.guests};
   model_.SetPositions(context, uploaded.positions);
   return context;
 }

@@ -34,6 +34,10 @@ class ModelRunner {
     // A drafter reads the hidden state of every token, and the sampler only those of a few.
     bool keep_hidden_states = false;
     int scratch_columns = 0;
+    // Null for a rank that spreads no prompts. It must outlive the runner.
+    ContextExchange* context_exchange = nullptr;
+
+    size_t scratch_bytes() const { return sizeof(float) * max_step_tokens * scratch_columns; }
   };
 
   // Allocates the activations. The device and the unit, which may be null, must outlive the runner.
@@ -52,6 +56,8 @@ class ModelRunner {
   kernels::Device& device() const { return device_; }
   const Model& model() const { return model_; }
   Unit* unit() const { return unit_; }
+  ContextExchange* context_exchange() const { return options_.context_exchange; }
+  const KvCache& kv() const { return *kv_; }
   const StepLimits& limits() const { return limits_; }
   // Unset before the first step. A drafter resets it when it overwrites the hidden states.
   std::optional<StepRecord>& last_step() { return last_step_; }
@@ -88,6 +94,8 @@ class ModelRunner {
       : device_(device), model_(std::move(model)), unit_(unit), options_(options) {}
 
   absl::Status Allocate(const ModelConfig& config);
+  // How many of the step's tokens the first of two micro-batches takes.
+  int Split(const StepInput& input) const;
   // Fills the micro-batches and the record's sequences.
   Samples BuildMicroBatches(const StepInput& input, StepRecord& record);
   absl::Status Forward(const StepInput& input, const StepMetadata& unit, int micro_batches);

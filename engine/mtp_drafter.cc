@@ -30,13 +30,6 @@ absl::StatusOr<MtpWeights> MtpWeights::Load(WeightLoader& loader) {
   return mtp;
 }
 
-absl::StatusOr<std::unique_ptr<Drafter>> MtpDrafter::Open(MtpWeights weights, ModelRunner& runner) {
-  ASSIGN_OR_RETURN(const TensorView concatenated,
-                   kernels::AllocateTensor(runner.device(), runner.limits().tokens,
-                                           2 * runner.hidden_states().cols));
-  return std::unique_ptr<Drafter>(new MtpDrafter(std::move(weights), runner, concatenated));
-}
-
 absl::StatusOr<std::unique_ptr<StepHandle>> MtpDrafter::Propose(
     std::span<const DraftRequest> requests) {
   if (!runner_.last_step()) return FailedPrecondition("a proposal must follow a step");
@@ -48,8 +41,13 @@ absl::StatusOr<std::unique_ptr<StepHandle>> MtpDrafter::Propose(
 
   size_t total = 0;
   for (const DraftRequest& request : requests) total += request.drafts;
-  auto handle = std::make_unique<PendingStep>(runner_.device().stream(), unit, total);
+  ContextExchange* const context = runner_.context_exchange();
+  auto handle = std::make_unique<PendingStep>(runner_.device().stream(), unit, context, total);
   ASSIGN_OR_RETURN(std::vector<Drafting> drafting, CatchUp(requests, step));
+  const CacheLayout& layout = runner_.kv().layout();
+  for (int group = layout.target_groups(); context != nullptr && group < layout.size(); ++group) {
+    context->Gather(runner_.kv().GroupBase(group));
+  }
 
   // The results come draft by draft, and are returned sequence by sequence.
   std::vector<int> order;
@@ -89,7 +87,12 @@ absl::StatusOr<std::vector<MtpDrafter::Drafting>> MtpDrafter::CatchUp(
     const SteppedSequence& stepped = step.sequences[request.sequence];
     const std::span<const Token> next = request.tokens.subspan(stepped.start + 1);
     const auto kept = static_cast<int>(next.size());
-    batch_.Add(stepped.start, kept, kNoPrompt, request.block_table, stepped.state_slot);
+    if (stepped.guest) {
+      // It only writes its KV, and so needs no context.
+      batch_.AddGuest(stepped.start, kept, request.block_table, 0);
+    } else {
+      batch_.Add(stepped.start, kept, kNoPrompt, request.block_table, stepped.state_slot);
+    }
     next_ids_.insert(next_ids_.end(), next.begin(), next.end());
     for (int i = 0; i < kept; ++i) hidden_rows_.push_back(step.RowOf(stepped.first_token + i));
     if (request.drafts > 0)
@@ -114,7 +117,7 @@ absl::Status MtpDrafter::ProjectInput(const int32_t* drafted) {
   if (drafted != nullptr) device.elementwise().ResolveTokenIds(token_ids, drafted);
   const auto tokens = static_cast<int>(rows.size());
   const TensorView x = runner_.activations().normed.First(tokens);
-  const TensorView both = concatenated_.First(tokens);
+  const auto [both] = runner_.activations().scratch.Split(tokens, std::array{2 * x.cols});
 
   runner_.model().Embed(device, token_ids, x);
   weights_.enorm(device, x, both.Columns(0, x.cols));

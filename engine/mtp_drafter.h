@@ -26,8 +26,14 @@ struct MtpWeights {
 
 class MtpDrafter final : public Drafter {
  public:
+  // The runner's scratch memory must have this many values for each token.
+  static int ScratchColumns(const MtpWeights& weights, int hidden_size) {
+    return std::max(weights.layer.scratch_columns(), Scratch::ColumnsFor({{2 * hidden_size}}));
+  }
+
   // The runner must keep all hidden states, and outlive the drafter.
-  static absl::StatusOr<std::unique_ptr<Drafter>> Open(MtpWeights weights, ModelRunner& runner);
+  MtpDrafter(MtpWeights weights, ModelRunner& runner)
+      : weights_(std::move(weights)), runner_(runner) {}
 
   int lookahead_tokens() const override { return 1; }
   // Each draft but the last is the input of one more position.
@@ -46,9 +52,6 @@ class MtpDrafter final : public Drafter {
     int state_slot;
   };
 
-  MtpDrafter(MtpWeights weights, ModelRunner& runner, TensorView concatenated)
-      : weights_(std::move(weights)), runner_(runner), concatenated_(concatenated) {}
-
   // Makes the layer's input from `hidden_rows_` and `next_ids_`, whose placeholders are in
   // `drafted`.
   absl::Status ProjectInput(const int32_t* drafted);
@@ -61,8 +64,6 @@ class MtpDrafter final : public Drafter {
 
   const MtpWeights weights_;
   ModelRunner& runner_;
-  // [max_step_tokens, 2 × hidden_size]: an embedding and a hidden state, side by side.
-  const TensorView concatenated_;
   ForwardBatch batch_;
   DeviceVector<int32_t> hidden_rows_;
   DeviceVector<int32_t> next_ids_;

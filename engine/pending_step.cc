@@ -15,6 +15,7 @@ const absl::Status& PendingStep::Finish() {
   if (!outcome_) {
     outcome_ = stream_.Wait(*end_);
     if (outcome_->ok() && unit_ != nullptr) outcome_ = unit_->CollectStep();
+    if (outcome_->ok() && context_ != nullptr) outcome_ = context_->status();
   }
   return *outcome_;
 }

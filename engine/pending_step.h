@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/step.h"
+#include "engine/unit/context_exchange.h"
 #include "engine/unit/unit.h"
 #include "kernels/stream.h"
 
@@ -14,9 +15,9 @@ namespace tandem::engine {
 // owns the memory that the sampler's results arrive in.
 class PendingStep final : public StepHandle {
  public:
-  // `unit` may be null.
-  PendingStep(kernels::Stream& stream, Unit* unit, size_t results)
-      : stream_(stream), unit_(unit), results_(results) {}
+  // `unit` and `context` may be null.
+  PendingStep(kernels::Stream& stream, Unit* unit, const ContextExchange* context, size_t results)
+      : stream_(stream), unit_(unit), context_(context), results_(results) {}
   ~PendingStep() override;
 
   std::span<Sampled> results() { return results_; }
@@ -33,6 +34,7 @@ class PendingStep final : public StepHandle {
 
   kernels::Stream& stream_;
   Unit* const unit_;
+  const ContextExchange* const context_;
   std::vector<Sampled> results_;
   std::vector<int> order_;
   std::optional<kernels::Event> end_;

@@ -12,6 +12,7 @@
 #include "engine/page_pool.h"
 #include "engine/token_counts.h"
 #include "kernels/sampling.h"
+#include "scheduler/prefill_step.h"
 
 namespace tandem::engine {
 
@@ -40,6 +41,25 @@ struct SequenceInput {
   // The sequence's own counts, or null. With them, the history of its first sample with penalties
   // must be the start of all its later histories, in this step and in those to come.
   TokenCounts* token_counts = nullptr;
+  // `block_table` leaves out this many leading pages. Only a chunk of another rank's prompt does,
+  // since its context comes from that rank.
+  int first_page = 0;
+};
+
+// A prompt of a step with context parallelism.
+struct SpreadPrompt {
+  // The rank that holds its pages. After the step, it has the KV of all chunks.
+  int owner = 0;
+  // Only read on that rank: pages for all of the step's chunks.
+  std::span<const PageId> block_table;
+};
+
+// A step in which ranks compute chunks of other ranks' prompts. It is the same on all ranks.
+struct SpreadStep {
+  // A rank's chunks are its StepInput::sequences, in the same order.
+  scheduler::PrefillStep plan;
+  // By PrefillChunk::prompt.
+  std::vector<SpreadPrompt> prompts;
 };
 
 // Called once all work but the sampler's has been given to the device, with the sample requests in
@@ -58,6 +78,8 @@ struct StepInput {
   // Called by Engine::Launch if the step has samples. Afterwards the engine reads neither the
   // sequences' tokens nor their block tables. May be empty.
   BeforeSampling before_sampling;
+  // Null unless a prompt is spread over the unit. It must keep to ModelInfo::prefill.
+  const SpreadStep* spread = nullptr;
 };
 
 // A decode step that has finished, and how long it took.

@@ -46,7 +46,8 @@ absl::Status CheckStep(std::span<const SequenceInput> sequences, int previous_sa
     const int64_t end = sequence.start + std::ssize(sequence.tokens);
     RETURN_IF_ERROR(
         CheckTokens(sequence.tokens.subspan(sequence.previous_sample >= 0 ? 1 : 0), limits));
-    RETURN_IF_ERROR(CheckPages(sequence.block_table, end, limits));
+    RETURN_IF_ERROR(
+        CheckPages(sequence.block_table, end - int64_t{sequence.first_page} * kPageTokens, limits));
     int min_position = sequence.start + 1;
     for (const SampleRequest& request : sequence.samples) {
       if (request.position < min_position || request.position > end) {
@@ -82,8 +83,9 @@ absl::Status CheckDrafts(const Drafter& drafter, std::span<const DraftRequest> r
                              max_drafts);
     }
     RETURN_IF_ERROR(CheckTokens(request.tokens.last(kept), limits));
-    RETURN_IF_ERROR(CheckPages(request.block_table,
-                               step.start + kept + drafter.ExtraPositions(request.drafts), limits));
+    const int64_t end = step.start + kept + drafter.ExtraPositions(request.drafts);
+    RETURN_IF_ERROR(
+        CheckPages(request.block_table, end - int64_t{step.first_page} * kPageTokens, limits));
     RETURN_IF_ERROR(CheckSampling(request.sampling, limits));
   }
   return absl::OkStatus();

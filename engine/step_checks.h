@@ -17,6 +17,9 @@ struct SteppedSequence {
   int tokens = 0;
   int start = 0;
   int state_slot = 0;
+  // As in SequenceInput, and whether it is a chunk of another rank's prompt.
+  int first_page = 0;
+  bool guest = false;
 };
 
 // `previous_samples` is the number of tokens that the step before has sampled.

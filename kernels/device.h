@@ -64,6 +64,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const std::string& device,
 bool WantsGpu(const std::string& device, const std::string& isa);
 // Returns 0 if there is no driver.
 int CountGpus();
+// The size of the GPU that UseGpu has chosen, which it does not open. 0 if there is none.
+uint64_t GpuMemoryBytes();
 // Makes the process use this GPU, modulo their number, instead of the first. Call it before opening
 // any device.
 void UseGpu(int index);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 
 namespace tandem::kernels {
 
@@ -23,6 +24,11 @@ struct RoutingConfig {
   bool normalize = true;
   // Multiplies the weights after that.
   float routed_scaling_factor = 1;
+
+  // The groups by which experts' outputs are summed, and by which experts are placed on nodes. A
+  // model whose routing has no groups gets up to eight.
+  int sum_groups() const { return num_groups > 1 ? num_groups : std::gcd(num_experts, 8); }
+  int experts_per_sum_group() const { return num_experts / sum_groups(); }
 };
 
 }  // namespace tandem::kernels

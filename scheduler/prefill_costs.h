@@ -4,6 +4,9 @@
 
 namespace tandem::scheduler {
 
+// The rate at which one core of a CPU is taken to attend, in FLOPs a second.
+inline constexpr double kCoreFlops = 60e9;
+
 // What reading a prompt takes, summed over all layers.
 struct PrefillWork {
   // For each token: the FLOPs of the routed experts, and those of all other GEMMs.
@@ -21,7 +24,8 @@ struct PrefillWork {
 
 // Times, in units of one FLOP of attention. Only their ratios matter.
 struct PrefillCosts {
-  static PrefillCosts Estimate(const PrefillWork& work, bool on_gpu);
+  // `cores` are a rank's, and are not read for a GPU.
+  static PrefillCosts Estimate(const PrefillWork& work, bool on_gpu, int cores = 16);
 
   // The time that its own rank takes for `tokens` tokens from position `start` on.
   double Chunk(int start, int tokens) const { return context * start + Tokens(start, tokens); }

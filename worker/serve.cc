@@ -159,6 +159,8 @@ absl::Status Serve(const WorkerOptions& options, const ServiceSpec& spec) {
 
   std::unique_ptr<Membership> unit;
   if (options.ranks > 1) {
+    // To join, a rank hashes its weights, which can take minutes.
+    RETURN_IF_ERROR(CheckFits(OptionsOfRank(options, spec.pool, nullptr), spec.max_step_tokens));
     ASSIGN_OR_RETURN(unit, Membership::Join(options, pool));
   }
   return ServeRank(OptionsOfRank(options, spec.pool, unit.get()), spec,

@@ -24,6 +24,14 @@ absl::Status CheckKernels(const engine::EngineOptions& options) {
   return absl::OkStatus();
 }
 
+engine::EngineOptions EngineSettings(const WorkerOptions& options, int max_step_tokens) {
+  engine::EngineOptions settings = options.engine;
+  settings.max_step_tokens = max_step_tokens;
+  settings.max_sequences = options.max_batch;
+  settings.mtp = options.mtp != 0;
+  return settings;
+}
+
 // Logs a line every two seconds.
 std::function<void(double)> LoadingLog() {
   return [since_line = Stopwatch()](double share) mutable {
@@ -67,13 +75,14 @@ absl::Status WarmUp(engine::Engine& engine, const engine::EngineOptions& options
 
 }  // namespace
 
+absl::Status CheckFits(const WorkerOptions& options, int max_step_tokens) {
+  return engine::Engine::CheckFits(EngineSettings(options, max_step_tokens), options.ranks);
+}
+
 absl::StatusOr<std::unique_ptr<engine::Engine>> StartEngine(const WorkerOptions& options,
                                                             int max_step_tokens) {
   const Stopwatch stopwatch;
-  engine::EngineOptions settings = options.engine;
-  settings.max_step_tokens = max_step_tokens;
-  settings.max_sequences = options.max_batch;
-  settings.mtp = options.mtp != 0;
+  engine::EngineOptions settings = EngineSettings(options, max_step_tokens);
   if (!settings.progress) settings.progress = LoadingLog();
 
   RETURN_IF_ERROR(CheckKernels(settings));

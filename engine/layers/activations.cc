@@ -16,6 +16,7 @@ absl::StatusOr<Activations> Activations::Allocate(kernels::Device& device,
   }
   if (const MoeConfig* moe = config.moe()) {
     const int top_k = moe->routing.top_k;
+    made.topk.experts_per_group = moe->routing.experts_per_sum_group();
     ASSIGN_OR_RETURN(made.router_logits, AllocateTensor(device, tokens, moe->routing.num_experts));
     ASSIGN_OR_RETURN(made.topk.topk_ids, AllocateTensor<int32_t>(device, tokens, top_k));
     ASSIGN_OR_RETURN(made.topk.topk_weights, AllocateTensor(device, tokens, top_k));

@@ -45,8 +45,9 @@ class Gqa final : public Attention {
     device.attention().StoreKv(context.attention, k, v, cache_.In(context.kv));
     context.CacheWritten(cache_.group);
 
-    device.attention().PagedAttention(context.attention, q, cache_.In(context.kv),
-                                      config_.softmax_scale, attended);
+    context.ForEachAttention(cache_, [&](const auto& batch, const kernels::KvLayer& pages) {
+      device.attention().PagedAttention(batch, q, pages, config_.softmax_scale, attended);
+    });
     // o_proj is linear, so its input is scaled in place of its output. Its bias was scaled at load.
     if (config_.output_scale != 1) device.elementwise().Scale(attended, config_.output_scale);
     device.linear().Linear(attended, {{o_proj_.AddTo(out)}});

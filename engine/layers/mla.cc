@@ -53,8 +53,9 @@ class Mla final : public Attention {
       device.linear().Linear(q_latent, {{q_b_proj_.To(q)}});
     }
     Rope(context, config_.qk_nope_head_dim, q);
-    device.attention().MlaAttention(context.attention, q, kv_b_proj_, cache_.In(context.kv),
-                                    config_.softmax_scale, attended);
+    context.ForEachAttention(cache_, [&](const auto& batch, const kernels::KvLayer& pages) {
+      device.attention().MlaAttention(batch, q, kv_b_proj_, pages, config_.softmax_scale, attended);
+    });
     device.linear().Linear(attended, {{o_proj_.AddTo(out)}});
   }
 

@@ -61,6 +61,13 @@ class Moe final : public Mlp {
     context.TraceStage("shared");
     if (shared_experts_ && x.rows > 0) device.linear().AddMlp(x, *shared_experts_, out);
     dispatcher.WaitCombine(micro_batch, out);
+
+    // These rounds do not pause, since the other micro-batch must not overtake this one.
+    while (dispatcher.StartNextRound(micro_batch)) {
+      device.moe().RunExperts(experts_->local, dispatcher.WaitDispatch(micro_batch));
+      dispatcher.StartCombine(micro_batch);
+      dispatcher.WaitCombine(micro_batch, out);
+    }
   }
 
  private:

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct UnitOptions {
   std::string overlap = "auto";
   // "fp8", "bf16", or "auto": FP8 between GPUs, and otherwise BF16.
   std::string dispatch_dtype = "auto";
+  // As ep::AllToAllOptions::ample_bytes. Unset: what suits the pool.
+  std::optional<uint64_t> ample_exchange_bytes;
   // Whether the ranks time their stages, and where rank 0 writes the trace.
   bool tracing = false;
   std::filesystem::path trace_file;
@@ -62,6 +65,8 @@ struct ExpertReport {
   // Tokens sent to other ranks, forwarded ones included.
   uint64_t rows_within_node = 0;
   uint64_t rows_across_nodes = 0;
+  // Rounds of a dispatch beyond its first, for tokens that did not fit the buffers.
+  uint64_t extra_rounds = 0;
   // How long the device had nothing to compute while it waited for a dispatch or a combine.
   double exposed_seconds = 0;
   // Steps that ran as one micro-batch, and as two.

@@ -10,38 +10,18 @@ namespace {
 // The imbalance is measured over this many steps, or over the steps between rebalances if fewer.
 constexpr int kMaxMeasuredSteps = 100;
 
-int Ranks(const UnitOptions& options) {
-  return options.group != nullptr ? options.group->size() : 1;
-}
 int Rank(const UnitOptions& options) {
   return options.group != nullptr ? options.group->rank() : 0;
-}
-
-int RanksPerNode(const UnitOptions& options) {
-  const int given = options.ranks_per_node;
-  return given == 0 ? Ranks(options) : std::min(given, Ranks(options));
-}
-
-scheduler::ExpertLayout LayoutOf(const UnitOptions& options,
-                                 const kernels::RoutingConfig& routing) {
-  const int ranks = Ranks(options);
-  const int slots = kernels::CeilDiv(routing.num_experts + options.redundant_experts, ranks);
-  const int nodes = options.by_node ? ranks / RanksPerNode(options) : 1;
-  // A rank can hold only its node's experts, and needs none of them twice.
-  const int reach =
-      routing.num_groups % nodes == 0 ? routing.num_experts / nodes : routing.num_experts;
-  return {routing.num_experts, routing.num_groups, ranks, nodes, std::min(slots, reach)};
 }
 
 }  // namespace
 
 bool Unit::IsNeeded(const UnitOptions& options, const ModelConfig& config) {
-  return config.moe() != nullptr && (Ranks(options) > 1 || options.dispatch_dtype == "fp8" ||
-                                     options.overlap == "on" || options.tracing);
+  return config.moe() != nullptr && NeedsAllToAll(options, RanksOf(options));
 }
 
 bool Unit::Rebalances(const UnitOptions& options) {
-  return options.rebalance_steps > 0 && Ranks(options) > 1;
+  return options.rebalance_steps > 0 && RanksOf(options) > 1;
 }
 
 absl::StatusOr<std::vector<int>> Unit::InitialExperts(const UnitOptions& options,
@@ -50,19 +30,22 @@ absl::StatusOr<std::vector<int>> Unit::InitialExperts(const UnitOptions& options
     if (options.tracing) return InvalidArgument("--trace needs a model with experts");
     return std::vector<int>();
   }
-  TANDEM_CHECK(!options.by_node || Ranks(options) % RanksPerNode(options) == 0);
+  const int ranks = RanksOf(options);
+  const int per_node = std::min(options.ranks_per_node, ranks);
+  TANDEM_CHECK(!options.by_node || per_node == 0 || ranks % per_node == 0);
   if (IsNeeded(options, config) && config.hidden_size % 8 != 0) {
     return Unimplemented("expert parallelism needs a hidden_size that is a multiple of 8, not {}",
                          config.hidden_size);
   }
-  const scheduler::ExpertLayout layout = LayoutOf(options, config.moe()->routing);
+  const scheduler::ExpertLayout layout = ExpertLayoutOf(options, ranks, config.moe()->routing);
   const scheduler::Placement placement = EvenPlacement(layout);
   const auto first = placement.begin() + ptrdiff_t{Rank(options)} * layout.slots_per_rank;
   return std::vector(first, first + layout.slots_per_rank);
 }
 
 absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, WeightLoader& loader,
-                                                 int max_step_tokens, Balancer::Reopen reopen) {
+                                                 int max_step_tokens, size_t scratch_bytes,
+                                                 Balancer::Reopen reopen) {
   std::unique_ptr<Unit> unit(new Unit(options));
   if (unit->group_ == nullptr) {
     ASSIGN_OR_RETURN(unit->own_group_, ep::TcpProcessGroup::Listen(0, 1, ""));
@@ -75,23 +58,22 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
     unit->trace_ = *std::move(trace);
   }
   const kernels::RoutingConfig& routing = loader.config().moe()->routing;
-  const scheduler::ExpertLayout layout = LayoutOf(options, routing);
+  const scheduler::ExpertLayout layout = ExpertLayoutOf(options, group.size(), routing);
   if (!Rebalances(options)) reopen = nullptr;
   ASSIGN_OR_RETURN(unit->balancer_, Balancer::Open(loader, layout, options, std::move(reopen)));
 
   kernels::Device& device = loader.device();
-  unit->fp8_ = options.dispatch_dtype == "fp8" ||
-               (options.dispatch_dtype == "auto" && device.info().is_gpu && group.size() > 1);
   unit->received_.resize(loader.experts().size());
-  const ep::AllToAllOptions all_to_all{
-      .shape = {max_step_tokens, loader.config().hidden_size, routing.top_k, layout.slots_per_rank},
-      .moe_layers = static_cast<int>(loader.experts().size()),
-      .micro_batches = unit->max_micro_batches(),
-      .ranks_per_node = RanksPerNode(options),
-      .by_node = options.by_node,
-      .fp8 = unit->fp8_};
+  const ep::AllToAllOptions exchange = ExchangeOptionsOf(
+      options, group.size(),
+      {routing, loader.config().hidden_size, static_cast<int>(loader.experts().size())},
+      max_step_tokens, device.info().is_gpu);
+  unit->fp8_ = exchange.fp8;
+  const size_t workspace =
+      ep::ExchangeLayout::For(exchange, group.rank(), group.size()).workspace_bytes();
+  ASSIGN_OR_RETURN(unit->scratch_, device.memory().Allocate(std::max(scratch_bytes, workspace)));
   ASSIGN_OR_RETURN(unit->dispatcher_,
-                   ep::AllToAllDispatcher::Open(device, group, all_to_all,
+                   ep::AllToAllDispatcher::Open(device, group, exchange, unit->scratch_,
                                                 unit->trace_ ? &*unit->trace_ : nullptr));
   RETURN_IF_ERROR(unit->dispatcher_->WarmUp(loader.experts().front().local));
   const int routed = PrimaryExperts(layout, group.rank());
@@ -115,11 +97,11 @@ int Unit::ChooseMicroBatches(const StepMetadata& unit) {
 
 void Unit::BeginDrafts(const StepMetadata& unit) {
   overlap_.BeginUntimed();
-  dispatcher_->BeginStep(unit.sequences);
+  dispatcher_->BeginStep(unit.sequences, std::min(unit.sequences, unit.max_rank_tokens));
 }
 
 absl::Status Unit::BeginStep(const StepMetadata& unit) {
-  dispatcher_->BeginStep(unit.tokens);
+  dispatcher_->BeginStep(unit.tokens, unit.max_rank_tokens);
   micro_batches_ = ChooseMicroBatches(unit);
   ++(micro_batches_ > 1 ? report_.split_steps : report_.unsplit_steps);
   if (group_->size() == 1) return absl::OkStatus();
@@ -150,6 +132,7 @@ absl::Status Unit::CollectStep() {
   report_.other_nodes += stats.other_nodes;
   report_.rows_within_node += stats.rows_within_node;
   report_.rows_across_nodes += stats.rows_across_nodes;
+  report_.extra_rounds += stats.extra_rounds;
   report_.exposed_seconds += stats.exposed_seconds;
   return absl::OkStatus();
 }

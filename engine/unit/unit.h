@@ -5,7 +5,7 @@
 
 #include "engine/step.h"
 #include "engine/unit/balancer.h"
-#include "engine/unit/options.h"
+#include "engine/unit/layout.h"
 #include "engine/unit/overlap_chooser.h"
 #include "transport/ep/all_to_all_dispatcher.h"
 
@@ -22,15 +22,15 @@ class Unit {
   // The experts that this rank loads of each layer.
   static absl::StatusOr<std::vector<int>> InitialExperts(const UnitOptions& options,
                                                          const ModelConfig& config);
-  // The loader's device and experts must outlive the unit.
+  // The loader's device and experts must outlive the unit. `scratch_bytes` is for scratch().
   static absl::StatusOr<std::unique_ptr<Unit>> Open(const UnitOptions& options,
                                                     WeightLoader& loader, int max_step_tokens,
-                                                    Balancer::Reopen reopen);
+                                                    size_t scratch_bytes, Balancer::Reopen reopen);
 
   ep::TokenDispatcher& dispatcher() { return *dispatcher_; }
-  int max_micro_batches() const {
-    return options_.overlap == "on" || (options_.overlap == "auto" && group_->size() > 1) ? 2 : 1;
-  }
+  // Memory for the layers' intermediate tensors. The experts work in it too.
+  std::span<std::byte> scratch() const { return scratch_; }
+  int max_micro_batches() const { return MaxMicroBatches(options_, group_->size()); }
   bool dispatches_fp8() const { return fp8_; }
   bool tracing() const { return trace_.has_value(); }
   // Such as "rank 3 of 32, with 8 routed experts and 1 redundant; FP8 dispatch over NCCL".
@@ -67,6 +67,7 @@ class Unit {
   int micro_batches_ = 1;
   bool fp8_ = false;
   std::string description_;
+  std::span<std::byte> scratch_;
   std::optional<ep::Trace> trace_;
   std::unique_ptr<Balancer> balancer_;
   std::unique_ptr<ep::AllToAllDispatcher> dispatcher_;

@@ -72,7 +72,7 @@ Output RunMoe(Device& device, const Shape& shape) {
     ASSIGN_OR_RETURN(expert, inputs.RandomMlp(shape.format, shape.size_k, shape.size_n));
   }
   ASSIGN_OR_RETURN(TensorView logits, inputs.RandomTensor(shape.tokens, kRouting.num_experts));
-  TopK topk;
+  TopK topk{.experts_per_group = kRouting.experts_per_sum_group()};
   ASSIGN_OR_RETURN(topk.topk_ids, AllocateTensor<int32_t>(device, shape.tokens, kRouting.top_k));
   ASSIGN_OR_RETURN(topk.topk_weights, AllocateTensor(device, shape.tokens, kRouting.top_k));
   ASSIGN_OR_RETURN(topk.output_rows, AllocateTensor<int32_t>(device, shape.tokens, kRouting.top_k));
@@ -85,7 +85,7 @@ Output RunMoe(Device& device, const Shape& shape) {
     logits = logits.Slice(in.rows, logits.rows - in.rows);
     device.moe().SortByExpert(in, topk, sorted);
     device.moe().RunExperts(experts, sorted);
-    device.moe().AddExpertOutputs(sorted.tokens, topk, out);
+    device.moe().AddExpertOutputs({sorted.tokens}, topk, out);
   });
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/cuda/open.h"
 
 int tandem::kernels::CountGpus() { return 0; }
+uint64_t tandem::kernels::GpuMemoryBytes() { return 0; }
 void tandem::kernels::UseGpu(int /*index*/) {}
 
 namespace tandem::kernels::cuda {

@@ -5,6 +5,7 @@
 
 #include "kernels/logit_edits.h"
 #include "kernels/sampler.h"
+#include "kernels/scratch_limits.h"
 
 namespace tandem::kernels {
 namespace {
@@ -30,7 +31,7 @@ HostDevice::HostDevice(const std::string& isa, int threads, bool has_packed_form
                 fmt::format("cpu {}, {} thread{}", isa, threads, threads == 1 ? "" : "s"),
             .arithmetic = "cpu " + isa,
             // Enough that the LM head is bound by arithmetic. More would only take memory.
-            .max_sample_rows = 48,
+            .max_sample_rows = kCpuSampleRows,
             .has_packed_formats = has_packed_formats},
       pool_(threads) {}
 
@@ -66,6 +67,11 @@ void HostDevice::ResolveTokenIds(std::span<int32_t> token_ids, const int32_t* sa
 void HostDevice::Gather(TensorView in, const int32_t* indices, TensorView out) {
   pool_.ForEach(out.rows, out.cols,
                 [&](int row) { std::copy_n(in[indices[row]], out.cols, out[row]); });
+}
+
+void HostDevice::CopyBlocks(const std::byte* from, std::byte* to, std::span<const BlockCopy> blocks,
+                            int bytes) {
+  for (const BlockCopy& block : blocks) std::copy_n(from + block.from, bytes, to + block.to);
 }
 
 void HostDevice::Scale(TensorView tensor, float factor) {

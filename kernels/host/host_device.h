@@ -33,6 +33,8 @@ class HostDevice : public Device,
 
   void ResolveTokenIds(std::span<int32_t> token_ids, const int32_t* sampled) final;
   void Gather(TensorView in, const int32_t* indices, TensorView out) final;
+  void CopyBlocks(const std::byte* from, std::byte* to, std::span<const BlockCopy> blocks,
+                  int bytes) final;
   void Scale(TensorView tensor, float factor) final;
   void ComputeCosSin(const int32_t* positions, const float* inv_freq, float mscale,
                      TensorView cos_sin_cache) final;
@@ -50,19 +52,23 @@ class HostDevice : public Device,
   void SelectExperts(TensorView router_logits, const float* correction_bias,
                      const RoutingConfig& config, const TopK& topk) final;
   void SortByExpert(TensorView in, const TopK& topk, const ExpertBatch& sorted) final;
-  void AddExpertOutputs(Bf16TensorView outputs, const TopK& topk, TensorView out) final;
+  void AddExpertOutputs(const ExpertOutputs& outputs, const TopK& topk, TensorView out) final;
 
   // In dispatch.cc.
   void PackTokens(const DispatchFormat& format, TensorView in, const TopK& topk,
                   const ExpertMap& map, const PeerBuffers& packed, uint32_t* node_counts) final;
+  void TakeRound(const DispatchFormat& format, const RoundLimits& limits, bool first_round,
+                 const PeerBuffers& packed) final;
   void ForwardTokens(const DispatchFormat& format, const PeerBuffers& from,
                      const int32_t* peer_of_rank, const PeerBuffers& send, uint32_t* sent) final;
   void UnpackTokens(const DispatchFormat& format, const PeerBuffers& recv,
-                    const ExpertBatch& sorted, TokenSource* sources, uint32_t* received) final;
+                    const ExpertBatch& sorted, TokenSource* sources, uint32_t* received,
+                    int32_t* more) final;
   void PackOutputs(const DispatchFormat& format, const ExpertBatch& sorted,
                    const TokenSource* sources, const PeerBuffers& send) final;
-  void UnpackOutputs(const DispatchFormat& format, const PeerBuffers& recv, const TopK& topk,
-                     Bf16TensorView outputs) final;
+  void IndexOutputs(const PeerBuffers& recv, int32_t* table) final;
+  void SumGroups(const DispatchFormat& format, const PeerBuffers& forwarded, Bf16TensorView outputs,
+                 const int32_t* table, const PeerBuffers& send) final;
 
  protected:
   ThreadPool& pool() { return pool_; }

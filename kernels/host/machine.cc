@@ -62,4 +62,6 @@ uint64_t AvailableMemory() {
   return available;
 }
 
+uint64_t SharedMemoryInUse() { return NumberAfter("/proc/meminfo", "Shmem:") * 1024; }
+
 }  // namespace tandem::kernels

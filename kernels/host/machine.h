@@ -12,5 +12,7 @@ int UsableCores();
 // In bytes.
 uint64_t TotalMemory();
 uint64_t AvailableMemory();
+// What the machine's shared memory files hold, such as the weights of other workers.
+uint64_t SharedMemoryInUse();
 
 }  // namespace tandem::kernels

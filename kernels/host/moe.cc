@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/host/group_sum.h"
 #include "kernels/host/host_device.h"
 #include "kernels/numbers.h"
 
@@ -98,15 +99,31 @@ void HostDevice::SortByExpert(TensorView in, const TopK& topk, const ExpertBatch
   });
 }
 
-void HostDevice::AddExpertOutputs(Bf16TensorView outputs, const TopK& topk, TensorView out) {
+void HostDevice::AddExpertOutputs(const ExpertOutputs& outputs, const TopK& topk, TensorView out) {
   const int top_k = topk.topk_ids.cols;
-  const int width = out.cols;
-  pool_.ForEach(out.rows, int64_t{top_k} * width, [&](int row) {
-    float* sum = out[row];
+  const int first_row = outputs.round != nullptr ? outputs.round->first : 0;
+  const int end_row = outputs.round != nullptr ? outputs.round->end : out.rows;
+  const auto group_of = [&](int expert) { return expert / topk.experts_per_group; };
+  pool_.ForEach(end_row - first_row, int64_t{top_k} * out.cols, [&](int index) {
+    const int row = first_row + index;
+    const int32_t* experts = topk.topk_ids[row];
+    thread_local std::vector<WeightedOutput> group;
     for (int k = 0; k < top_k; ++k) {
-      const uint16_t* output = outputs[topk.output_rows[row][k]];
-      const float weight = topk.topk_weights[row][k];
-      for (int i = 0; i < width; ++i) sum[i] += weight * Bf16ToFloat(output[i]);
+      if (!IsFirst(experts, k, group_of)) continue;
+      group.clear();
+      for (int j = k; j < top_k; ++j) {
+        if (group_of(experts[j]) != group_of(experts[k])) continue;
+        const int output_row = topk.output_rows[row][outputs.summed ? k : j];
+        group.push_back({topk.topk_weights[row][j], outputs.rows[output_row]});
+      }
+      const bool needs_rounding = group.size() > 1 && !outputs.summed;
+      if (group.size() > 1 && outputs.summed) group = {{1, group[0].values}};
+      SumGroup(group, out.cols, [needs_rounding, total = out[row]](int first, auto sums) {
+        if (needs_rounding) {
+          for (float& sum : sums) sum = Bf16ToFloat(FloatToBf16(sum));
+        }
+        for (size_t i = 0; i < sums.size(); ++i) total[first + i] += sums[i];
+      });
     }
   });
 }

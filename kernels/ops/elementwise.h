@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/block_copy.h"
 #include "kernels/weight_format.h"
 
 namespace tandem::kernels {
@@ -31,6 +32,11 @@ class ElementwiseOps {
 
   // out[i] = in[indices[i]].
   virtual void Gather(TensorView in, const int32_t* indices, TensorView out) = 0;
+
+  // Copies blocks of `bytes` bytes, which is a multiple of 16. None overlap. On a CPU, another
+  // thread may call this while the device works. On a GPU, it may be called within a fork.
+  virtual void CopyBlocks(const std::byte* from, std::byte* to, std::span<const BlockCopy> blocks,
+                          int bytes) = 0;
 
   // tensor *= factor.
   virtual void Scale(TensorView tensor, float factor) = 0;

@@ -139,8 +139,7 @@ TEST_P(GpuStream, DispatchesTwoOutstandingStepsAndCountsThemApart) {
   const auto reference = MakeReferenceDevice(1);
   const auto device = Open();
   const ep::MoeLayer layer(*device, 0, 1);
-  const auto dispatcher =
-      ep::AllToAllDispatcher::Open(*device, *group, ep::MoeLayer::Options(), nullptr).value();
+  const auto dispatcher = ep::OpenDispatcher(*device, *group, ep::MoeLayer::Options());
   const std::vector<std::vector<ep::MoeLayer::Batch>> steps = {
       {layer.Route(4, 1), layer.Route(3, 2)}, {layer.Route(0, 3), layer.Route(9, 4)}};
   std::vector<Event> done;

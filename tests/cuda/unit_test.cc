@@ -1,8 +1,9 @@
-// The all-to-all of a unit of one rank. On a real GPU it goes through NCCL if it can; test_cuda.py
-// has several.
+// The all-to-all of a unit with one GPU. If that is the only rank, a real GPU uses NCCL if it can.
+// test_cuda.py has units of several GPUs.
 #include "tests/cuda/support.h"
 #include "tests/engine/support/driver.h"
 #include "tests/engine/support/scratch_model.h"
+#include "tests/ep/seeded_exchange.h"
 
 namespace tandem::engine {
 namespace {
@@ -32,6 +33,15 @@ TEST_P(GpuUnit, ASplitStepIsOneGraphAndAgreesWithTheCpu) {
     EXPECT_LT(error.value(), 0.05) << dtype;
     EXPECT_EQ(gpu->TakeExpertReport().tokens_by_nodes, cpu->TakeExpertReport().tokens_by_nodes);
   }
+}
+
+// The other ranks are CPUs, so the records that a GPU writes and reads must be theirs too.
+TEST_P(GpuUnit, TakesRoundsAndSumsGroupsBesideOtherRanks) {
+  int overflowing = 0;
+  for (uint32_t seed = 0; seed < 16; ++seed) {
+    overflowing += ep::CheckSeededExchange(seed, Open().get()) > 0 ? 1 : 0;
+  }
+  EXPECT_GT(overflowing, 4);
 }
 
 INSTANTIATE_TEST_SUITE_P(, GpuUnit, testing::Values("sm80"), kernels::cuda::TierName);

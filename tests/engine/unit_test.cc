@@ -7,6 +7,7 @@
 #include "tests/engine/support/driver.h"
 #include "tests/engine/support/scratch_model.h"
 #include "tests/engine/support/unit_driver.h"
+#include "tests/ep/metered_group.h"
 
 namespace tandem::engine {
 namespace {
@@ -102,6 +103,20 @@ TEST(Unit, DecodeTriesBothWaysInStepOnAllRanksAndChangesNoBit) {
   for (int rank = 0; rank < 2; ++rank) EXPECT_EQ(results[rank], work(rank, *alone)) << rank;
 }
 
+// One token over and over sends all rows to a few experts.
+TEST(Unit, TakesMoreRoundsWhenTheRoutingOverflows) {
+  const Text text{std::vector<Token>(400, 300), 400};
+  const Lines expected = Describe(Score(*LoadPoisoned({.model = kTinyV3}), text, 3));
+  for (const bool by_node : {false, true}) {
+    const UnitOptions unit{.ranks_per_node = 2, .by_node = by_node, .ample_exchange_bytes = 0};
+    RunUnit(8, {.model = kTinyV3, .unit = unit}, [&](int rank, Engine& engine) {
+      if (rank % 3 != 0) return;
+      EXPECT_EQ(Describe(Score(engine, text, 3)), expected);
+      EXPECT_GT(engine.TakeExpertReport().extra_rounds, 0);
+    });
+  }
+}
+
 TEST(Unit, ServesEachFamily) {
   for (const char* name : {"v2-lite", "kimi-k2", "qwen3", "granitemoe", "granitemoe-fp8",
                            "qwen3-moe", "qwen3-moe-fp8", "qwen3-moe-mixed"}) {
@@ -139,38 +154,10 @@ TEST(Unit, ARankLoadsOnlyItsOwnExperts) {
   });
 }
 
-// Counts what leaves a rank.
-class MeteredGroup final : public ep::ProcessGroup {
- public:
-  MeteredGroup(ep::ProcessGroup& group, std::atomic<size_t>& bytes)
-      : group_(group), bytes_(bytes) {}
-  int rank() const override { return group_.rank(); }
-  int size() const override { return group_.size(); }
-  std::string host() const override { return group_.host(); }
-  void SetTimeout(std::chrono::milliseconds timeout) override { group_.SetTimeout(timeout); }
-  absl::Status AllGatherBytes(std::span<const std::byte> own, std::span<std::byte> all) override {
-    return group_.AllGatherBytes(own, all);
-  }
-  absl::StatusOr<std::vector<std::string>> AllGatherParts(std::string_view own) override {
-    return group_.AllGatherParts(own);
-  }
-  absl::Status AllToAll(const ep::AllToAllBuffers& buffers, ep::Channel channel) override {
-    for (int peer = 0; peer < buffers.send.peers; ++peer) {
-      if (buffers.RankOf(peer) == rank()) continue;
-      bytes_ += buffers.send.BytesFor(RecordCount(buffers.send, peer));
-    }
-    return group_.AllToAll(buffers, channel);
-  }
-
- private:
-  ep::ProcessGroup& group_;
-  std::atomic<size_t>& bytes_;
-};
-
 TEST(Unit, SendsLittleMoreThanThePayloadAt32TokensForEachRank) {
   constexpr int kRanks = 16;
   std::atomic<size_t> bytes = 0;
-  std::deque<MeteredGroup> groups;
+  std::deque<ep::MeteredGroup> groups;
   const auto step = [](int rank, Engine& engine) {
     std::mt19937 random(rank);
     Score(engine, RandomText(random, 1024, 32, 0), 1);

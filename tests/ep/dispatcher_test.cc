@@ -31,7 +31,7 @@ TEST(AllToAllDispatcher, GivesTheSameBitsAsOneRank) {
       AllToAllOptions options = MoeLayer::Options();
       options.ranks_per_node = 2;
       options.by_node = by_node;
-      const auto dispatcher = AllToAllDispatcher::Open(device, group, options, nullptr).value();
+      const auto dispatcher = OpenDispatcher(device, group, options);
       // Rank 0 has no tokens in the first micro-batch.
       const int rank = group.rank();
       const std::vector batches = {layer.Route(3 * rank, rank), layer.Route(5, 10 + rank)};
@@ -47,8 +47,7 @@ TEST(AllToAllDispatcher, CountsAndTracesTwoOutstandingStepsApart) {
   const std::string file = fmt::format("{}ep-trace-{}.json", testing::TempDir(), getpid());
   OnEachRankOfUnit(2, [&](ProcessGroup& group, kernels::Device& device, const MoeLayer& layer) {
     Trace trace = Trace::Open(group, file).value();
-    const auto dispatcher =
-        AllToAllDispatcher::Open(device, group, MoeLayer::Options(), &trace).value();
+    const auto dispatcher = OpenDispatcher(device, group, MoeLayer::Options(), &trace);
     for (const int tokens : {4, 7}) layer.QueueStep(*dispatcher, {layer.Route(tokens, 1)});
     for (const int tokens : {4, 7}) {
       const DispatchStats stats = dispatcher->CollectStep().value();
@@ -78,8 +77,7 @@ TEST(AllToAllDispatcher, EndsTheStepAndNamesARankThatIsLost) {
   groups[1].reset();
   const auto device = kernels::MakeReferenceDevice(1);
   const MoeLayer layer(*device, 0, 2);
-  const auto dispatcher =
-      AllToAllDispatcher::Open(*device, *groups[0], MoeLayer::Options(), nullptr).value();
+  const auto dispatcher = OpenDispatcher(*device, *groups[0], MoeLayer::Options());
   layer.QueueStep(*dispatcher, {layer.Route(3, 1)});
   EXPECT_THAT(std::string(Message(dispatcher->CollectStep().status())),
               testing::StartsWith("lost rank 1: "));

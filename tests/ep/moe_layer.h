@@ -1,12 +1,24 @@
 // One rank's part of a small, seeded MoE layer, for testing dispatchers.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "kernels/check/inputs.h"
 #include "transport/ep/all_to_all_dispatcher.h"
 
 namespace tandem::ep {
+
+// Opens a dispatcher with a workspace of its own.
+inline std::unique_ptr<AllToAllDispatcher> OpenDispatcher(kernels::Device& device,
+                                                          ProcessGroup& group,
+                                                          const AllToAllOptions& options,
+                                                          Trace* trace = nullptr) {
+  const auto layout = ExchangeLayout::For(options, group.rank(), group.size());
+  return AllToAllDispatcher::Open(device, group, options,
+                                  device.memory().Allocate(layout.workspace_bytes()).value(), trace)
+      .value();
+}
 
 // Every rank has two experts of its own and a replica of expert 0. The router is Qwen3-MoE's.
 class MoeLayer {
@@ -44,7 +56,8 @@ class MoeLayer {
                       inputs.RandomTensor(tokens, kHiddenSize).value(),
                       {kernels::AllocateTensor<int32_t>(device_, tokens, kTopK).value(),
                        kernels::AllocateTensor(device_, tokens, kTopK).value(),
-                       kernels::AllocateTensor<int32_t>(device_, tokens, kTopK).value()}};
+                       kernels::AllocateTensor<int32_t>(device_, tokens, kTopK).value(),
+                       kernels::RoutingConfig{num_experts()}.experts_per_sum_group()}};
     device_.moe().SelectExperts(
         inputs.RandomTensor(tokens, num_experts()).value(), nullptr,
         {.num_experts = num_experts(), .top_k = kTopK, .scoring = kernels::ScoringFunc::kSoftmax},
@@ -71,7 +84,7 @@ class MoeLayer {
   // Queues one step of MoE layer 1, with the all-to-alls of the micro-batches overlapping.
   void QueueStep(AllToAllDispatcher& dispatcher, const std::vector<Batch>& batches) const {
     const auto count = static_cast<int>(batches.size());
-    dispatcher.BeginStep(kMaxTokens * num_experts() / 2);
+    dispatcher.BeginStep(kMaxTokens * num_experts() / 2, kMaxTokens);
     for (int i = 0; i < count; ++i) {
       dispatcher.StartDispatch(i, 1, batches[i].in, batches[i].topk, map_);
     }

@@ -9,9 +9,9 @@
 #include "base/status.h"
 #include "tools/planner/entries.h"
 #include "tools/planner/hardware.h"
-#include "tools/planner/model.h"
 #include "tools/planner/options.h"
 #include "tools/planner/simulation/load.h"
+#include "tools/planner/unit.h"
 
 namespace tandem::planner {
 

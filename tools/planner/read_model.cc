@@ -9,58 +9,6 @@
 namespace tandem::planner {
 namespace {
 
-void SetAttention(const engine::GqaConfig& gqa, ModelShape& shape) {
-  shape.heads = gqa.num_heads;
-  shape.kv_heads = gqa.num_kv_heads;
-  shape.qk_nope_dim = shape.v_dim = gqa.head_dim;
-}
-
-void SetAttention(const engine::MlaConfig& mla, ModelShape& shape) {
-  shape.heads = mla.num_heads;
-  shape.kv_heads = 1;
-  shape.qk_nope_dim = mla.qk_nope_head_dim;
-  shape.v_dim = mla.v_head_dim;
-  shape.kv_lora_rank = mla.kv_lora_rank;
-  shape.rope_dim = mla.qk_rope_head_dim;
-  shape.q_lora_rank = mla.q_lora_rank;
-}
-
-void SetMlp(const engine::MlpConfig& mlp, ModelShape& shape) {
-  shape.intermediate_size = mlp.intermediate_size;
-}
-
-void SetMlp(const engine::MoeConfig& moe, ModelShape& shape) {
-  ++shape.moe_layers;
-  shape.experts = moe.routing.num_experts;
-  shape.top_k = moe.routing.top_k;
-  shape.expert_groups = moe.routing.num_groups;
-  shape.topk_groups = moe.routing.topk_groups;
-  shape.moe_intermediate_size = moe.intermediate_size;
-  shape.shared_intermediate_size = moe.shared_intermediate_size;
-}
-
-CacheSize CacheSizeOf(const engine::ModelConfig& model, kernels::KvDtype dtype) {
-  const CacheLayout layout(model.CacheGroups(dtype, /*with_mtp=*/false));
-  const double rows = 1.0 * kPageTokens * static_cast<double>(model.layers.size());
-  return {static_cast<double>(layout.page_bytes()) / rows,
-          static_cast<double>(layout.state_bytes())};
-}
-
-ModelShape ShapeOf(const engine::ModelConfig& model) {
-  ModelShape shape{.vocab_size = model.vocab_size,
-                   .hidden_size = model.hidden_size,
-                   .layers = static_cast<int>(model.layers.size()),
-                   .tied_embeddings = model.tie_word_embeddings,
-                   .mtp = model.mtp.has_value(),
-                   .bf16_cache = CacheSizeOf(model, kernels::KvDtype::kBf16),
-                   .fp8_cache = CacheSizeOf(model, kernels::KvDtype::kFp8)};
-  for (const engine::LayerConfig& layer : model.layers) {
-    std::visit([&](const auto& kind) { SetAttention(kind, shape); }, layer.attention);
-    std::visit([&](const auto& kind) { SetMlp(kind, shape); }, layer.mlp);
-  }
-  return shape;
-}
-
 int ReadWeightBytes(const engine::ConfigReader& json, const std::string& weights) {
   if (weights != "stored") return weights == "bf16" ? 2 : 1;
   if (const auto quantization = json.Section("quantization_config"); !quantization.empty()) {
@@ -90,7 +38,7 @@ absl::StatusOr<ModelShape> ReadModel(const std::filesystem::path& config,
                           "intermediate_size"}) {
     json.Int(key, 0, 1, engine::kMaxWidth);
   }
-  ModelShape shape = ShapeOf(model);
+  ModelShape shape = ModelShape::Of(model);
   shape.max_positions = json.Has("max_position_embeddings") ? model.max_positions : 0;
   shape.weight_bytes = ReadWeightBytes(json, weights);
   if (std::ranges::count(UnservedFamilies(), model.model_type, &engine::Family::model_type) > 0) {

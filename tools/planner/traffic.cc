@@ -53,14 +53,18 @@ LinkBytes AllToAllBytes(const Unit& unit) {
   // In prefill, it crosses the network once for each node and is forwarded within the node. Its
   // record also has a header, and the ids and weights of its experts.
   const double record_bytes = token_bytes + 16 + 12 * model.top_k;
-  if (model.expert_groups % unit.nodes() != 0) {
+  const int all_groups = model.routing().sum_groups();
+  if (all_groups % unit.nodes() != 0) {
     return {dispatched * (near - 1) / near + outputs * (near - 1) / ranks,
             (ExpectedDistinct(unit.nodes(), model.top_k) * record_bytes + outputs) * far_share};
   }
   // With whole groups on each node, the outputs are summed there, and one row for each group
   // crosses back.
-  const int groups = std::min(model.topk_groups, model.top_k);
-  const double nodes = NodesOfGroups(unit.nodes(), model.expert_groups, groups);
+  const bool limited = model.topk_groups < model.expert_groups;
+  const int best_groups = std::min(model.topk_groups, model.top_k);
+  const double groups = limited ? best_groups : ExpectedDistinct(all_groups, model.top_k);
+  const double nodes = limited ? NodesOfGroups(unit.nodes(), all_groups, best_groups)
+                               : ExpectedDistinct(unit.nodes(), model.top_k);
   return {(dispatched + outputs) * (near - 1) / near,
           (nodes * record_bytes + groups * output_bytes) * far_share};
 }

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 
+#include "engine/memory_plan.h"
 #include "tools/planner/hardware.h"
-#include "tools/planner/model.h"
 
 namespace tandem::planner {
+
+using engine::Linears;
+using engine::ModelShape;
 
 // The settings that both pools have in common.
 struct Setup {
@@ -50,6 +53,8 @@ struct Unit {
   double KvBytes() const;
   // What one sequence needs beside its pages.
   double StateBytes() const { return setup->model.Cache(setup->fp8_kv).sequence_bytes; }
+  // How the engine would run it, with at most `tokens` tokens in a rank's step.
+  engine::RankSettings SettingsFor(int tokens) const;
   // A rank's memory when a step has at most `tokens` tokens in each replica.
   Memory MemoryFor(int tokens) const;
 };

@@ -1,6 +1,7 @@
 // All-to-alls that run alongside a device's other work, ordered by its stream.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,14 +11,14 @@
 
 namespace tandem::ep {
 
-// One all-to-all of a dispatch or a combine. The pointers are in device memory.
+// One all-to-all, such as a dispatch or a combine.
 struct AllToAllOp {
   AllToAllBuffers buffers;
-  // If it has data, the send buffers are first filled from these tokens by MoeOps::ForwardTokens,
-  // which also takes the two pointers below.
-  kernels::PeerBuffers forward_from;
-  const int32_t* peer_of_rank = nullptr;
-  uint32_t* sent = nullptr;
+  // Operations with the same number share the memory of their send buffers, so each must be over
+  // before the next one's are filled.
+  int send_area = 0;
+  // If set, it queues the operations that fill the send buffers. On a CPU, another thread calls it.
+  std::function<void()> fill;
 };
 
 // It owns or allocates the buffers of its operations. Not thread-safe.
@@ -27,7 +28,7 @@ class AllToAll {
   struct Setup {
     kernels::Device& device;
     ProcessGroup& group;
-    const kernels::DispatchFormat& format;
+    Channel channel;
     // Their send buffers have a shape. Opening gives memory to these and to the receive buffers.
     std::span<AllToAllOp> ops;
   };
@@ -50,27 +51,16 @@ class AllToAll {
   virtual void Start(int micro_batch, std::span<const AllToAllOp> ops, int64_t* times) = 0;
   // Makes the device wait for them, and adds how long that took to a counter in device memory.
   virtual void Wait(int micro_batch, uint32_t* waited_microseconds) = 0;
+  // Runs operations as the device's next work. A user calls either this or the two above.
+  virtual void Run(std::span<const AllToAllOp> ops) = 0;
 
   // Sets `*time`, in host memory, to Trace::Now() at the moment that the device gets here.
   virtual void StoreTime(int64_t* time) = 0;
 };
 
 // The memory that the operations' buffers need.
-inline size_t BufferBytes(std::span<const AllToAllOp> ops) {
-  size_t bytes = 0;
-  for (const AllToAllOp& op : ops) bytes += 2 * op.buffers.send.bytes();
-  return bytes;
-}
-
+size_t BufferBytes(std::span<const AllToAllOp> ops);
 // Gives the buffers their parts of that memory.
-inline void AssignBuffers(std::span<AllToAllOp> ops, std::byte* memory) {
-  for (AllToAllOp& op : ops) {
-    AllToAllBuffers& buffers = op.buffers;
-    buffers.recv = buffers.send;
-    buffers.send.data = memory;
-    buffers.recv.data = memory + buffers.send.bytes();
-    memory += 2 * buffers.send.bytes();
-  }
-}
+void AssignBuffers(std::span<AllToAllOp> ops, std::byte* memory);
 
 }  // namespace tandem::ep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <deque>
 #include <limits>
 #include <utility>
 
@@ -18,16 +19,18 @@ class Dispatcher final : public AllToAllDispatcher {
              Trace* trace)
       : device_(device),
         group_(group),
-        options_(options),
-        format_{group.rank(),        options.ranks_per_node,    options.shape.local_experts,
-                options.shape.top_k, options.shape.hidden_size, options.fp8},
+        moe_layers_(options.moe_layers),
+        layout_(ExchangeLayout::For(options, group.rank(), group.size())),
         trace_(trace) {}
 
-  absl::Status Allocate();
+  absl::Status Allocate(std::span<std::byte> workspace);
 
   std::string backend() const override { return all_to_all_->backend(); }
   absl::Status WarmUp(std::span<const kernels::Mlp> experts) override;
-  void BeginStep(int unit_tokens) override { unit_tokens_ = unit_tokens; }
+  void BeginStep(int unit_tokens, int max_rank_tokens) override {
+    unit_tokens_ = unit_tokens;
+    may_overflow_ = max_rank_tokens > layout_.safe_tokens;
+  }
   void EndStep() override;
   absl::StatusOr<DispatchStats> CollectStep() override;
 
@@ -36,117 +39,124 @@ class Dispatcher final : public AllToAllDispatcher {
   kernels::ExpertBatch WaitDispatch(int micro_batch) override;
   void StartCombine(int micro_batch) override;
   void WaitCombine(int micro_batch, kernels::TensorView out) override;
+  bool StartNextRound(int micro_batch) override;
   void TraceStage(int micro_batch, const char* stage) override;
 
  private:
   struct MicroBatch {
     // This rank's own tokens, as records.
     kernels::PeerBuffers packed;
-    // One all-to-all, or one across nodes and then one within the node.
     std::span<AllToAllOp> dispatch;
-    AllToAllOp* combine = nullptr;
+    std::span<AllToAllOp> combine;
+    // [max_tokens, top_k]: where the outputs for its own tokens are.
+    int32_t* output_rows = nullptr;
     // Of the layer that is under way.
     int layer = 0;
     kernels::TopK topk;
+    // Whether another round is needed. It is known once `more_known` has been waited for.
+    int32_t more = 0;
+    kernels::Event more_known;
   };
 
-  absl::StatusOr<std::vector<AllToAllOp>> PlanDispatch();
+  absl::Status Connect(MicroBatch& batch);
+  void StartRound(int micro_batch, bool first_round);
   void StartAllToAll(const char* name, int micro_batch, std::span<const AllToAllOp> ops);
   void WaitAllToAll(int micro_batch, const char* next_stage);
-
-  // The most experts that one token can have on one rank.
-  int MaxLocalChoices() const { return std::min(format_.top_k, format_.experts_per_rank); }
 
   // The counters are, in order: PackTokens' node counts, the microseconds waited, the rows received
   // in each layer, and the tokens sent to each peer of each dispatch operation.
   int WaitedIndex() const { return format_.top_k + 1; }
   int ReceivedIndex(int layer) const { return WaitedIndex() + 1 + layer; }
-  int SentIndex() const { return ReceivedIndex(options_.moe_layers); }
+  int SentIndex() const { return ReceivedIndex(moe_layers_); }
+  int SentIndex(size_t op) const {
+    return SentIndex() + (op == 0 ? 0 : layout_.dispatch[0].send.peers);
+  }
 
   kernels::Device& device_;
   ProcessGroup& group_;
-  const AllToAllOptions options_;
-  const kernels::DispatchFormat format_;
+  const int moe_layers_;
+  const ExchangeLayout layout_;
+  const kernels::DispatchFormat& format_ = layout_.format;
   Trace* const trace_;
   DeviceCounters counters_;
   std::vector<AllToAllOp> ops_;
   std::array<MicroBatch, kMaxMicroBatches> micro_batches_;
-  // The micro-batches share these two, which are in use only from WaitDispatch to StartCombine.
+  // The micro-batches share these three, which are in use only from WaitDispatch to StartCombine.
   kernels::ExpertBatch sorted_;
   std::span<kernels::TokenSource> sources_;
-  // [max_tokens × top_k, hidden_size]. It is in use only within WaitCombine.
-  kernels::Bf16TensorView outputs_;
+  std::span<int32_t> more_;
   int unit_tokens_ = 0;
+  bool may_overflow_ = false;
+  // Of the step that is being queued, and then of those that have ended but are not yet collected.
+  std::deque<uint64_t> extra_rounds_{0};
   std::unique_ptr<AllToAll> all_to_all_;
 };
 
-// The buffers have room for the worst case, so no routing can overflow them.
-absl::StatusOr<std::vector<AllToAllOp>> Dispatcher::PlanDispatch() {
-  const int ranks = group_.size();
-  const int tokens = options_.shape.max_tokens;
-  const int nodes = options_.by_node ? ranks / options_.ranks_per_node : 1;
-  const int node_size = ranks / nodes;
-  const int own_node = format_.rank / node_size;
-  std::vector<AllToAllOp> ops;
-  int sent_index = SentIndex();
-  const auto add = [&](const AllToAllBuffers& buffers, auto peer_of) -> absl::Status {
-    std::vector<int32_t> peers(ranks);
-    for (int rank = 0; rank < ranks; ++rank) peers[rank] = peer_of(rank);
-    ASSIGN_OR_RETURN(const auto table, kernels::CopyToDevice<int32_t>(device_, peers));
-    ops.push_back(
-        {.buffers = buffers, .peer_of_rank = table.data(), .sent = counters_.At(sent_index)});
-    sent_index += buffers.send.peers;
-    return absl::OkStatus();
-  };
-  if (nodes > 1) {
-    RETURN_IF_ERROR(add({.send = {nodes, tokens, format_.token_bytes()},
-                         .first_rank = format_.rank % node_size,
-                         .rank_step = node_size},
-                        [&](int rank) { return rank / node_size; }));
+absl::Status Dispatcher::Allocate(std::span<std::byte> workspace) {
+  // Rows of outputs are numbered in units of 16 bytes.
+  if (layout_.workspace_bytes() / 16 > std::numeric_limits<int>::max() / 2) {
+    return ResourceExhausted("a rank's experts may get {} rows, which is too many",
+                             layout_.max_rows());
   }
-  if (node_size > 1 || nodes == 1) {
-    RETURN_IF_ERROR(
-        add({.send = {node_size, nodes * tokens, format_.token_bytes()},
-             .first_rank = own_node * node_size},
-            [&](int rank) { return rank / node_size == own_node ? rank % node_size : -1; }));
-  }
-  return ops;
-}
-
-absl::Status Dispatcher::Allocate() {
-  const int ranks = group_.size();
-  const int tokens = options_.shape.max_tokens;
-  const int64_t max_rows = int64_t{ranks} * tokens * MaxLocalChoices();
-  if (max_rows > std::numeric_limits<int>::max() / 2) {
-    return ResourceExhausted("a rank's experts may get {} rows, which is too many", max_rows);
-  }
-  ASSIGN_OR_RETURN(counters_, DeviceCounters::Allocate(device_, SentIndex() + ranks + 1));
-  ASSIGN_OR_RETURN(sorted_.tokens, kernels::AllocateTensor<uint16_t>(
-                                       device_, static_cast<int>(max_rows), format_.hidden_size));
+  TANDEM_CHECK(workspace.size() >= layout_.workspace_bytes());
+  sorted_.tokens = {reinterpret_cast<uint16_t*>(workspace.data()),
+                    static_cast<int>(layout_.max_rows()), format_.hidden_size, format_.hidden_size};
+  ASSIGN_OR_RETURN(counters_, DeviceCounters::Allocate(device_, SentIndex() + group_.size() + 1));
   ASSIGN_OR_RETURN(sorted_.offsets,
                    kernels::AllocateArray<int32_t>(device_, format_.experts_per_rank + 1));
-  ASSIGN_OR_RETURN(sources_, kernels::AllocateArray<kernels::TokenSource>(device_, max_rows));
-  ASSIGN_OR_RETURN(outputs_, kernels::AllocateTensor<uint16_t>(device_, tokens * format_.top_k,
-                                                               format_.hidden_size));
+  ASSIGN_OR_RETURN(sources_,
+                   kernels::AllocateArray<kernels::TokenSource>(device_, layout_.max_rows()));
+  ASSIGN_OR_RETURN(more_, kernels::CopyToDevice<int32_t>(device_, std::array{0}));
 
-  ASSIGN_OR_RETURN(const std::vector<AllToAllOp> dispatch, PlanDispatch());
-  for (int index = 0; index < options_.micro_batches; ++index) {
-    ops_.insert(ops_.end(), dispatch.begin(), dispatch.end());
-    ops_.push_back({{.send = {ranks, tokens * MaxLocalChoices(), format_.output_bytes()}}});
-  }
-  const AllToAll::Setup setup{device_, group_, format_, ops_};
+  ops_ = layout_.Ops();
+  const AllToAll::Setup setup{device_, group_, Channel::kExperts, ops_};
   ASSIGN_OR_RETURN(all_to_all_, device_.info().is_gpu ? AllToAll::OpenOnGpu(setup)
                                                       : AllToAll::OpenOnHost(setup));
-  for (int index = 0; index < options_.micro_batches; ++index) {
+  const size_t count = ops_.size() / layout_.micro_batches;
+  for (int index = 0; index < layout_.micro_batches; ++index) {
     MicroBatch& batch = micro_batches_[index];
-    batch.packed = {1, tokens, format_.token_bytes()};
-    ASSIGN_OR_RETURN(const auto memory, device_.memory().Allocate(batch.packed.bytes()));
-    batch.packed.data = memory.data();
-    batch.dispatch = std::span(ops_).subspan(index * (dispatch.size() + 1), dispatch.size());
-    batch.combine = batch.dispatch.data() + dispatch.size();
-    kernels::PeerBuffers from = batch.packed;
-    for (AllToAllOp& op : batch.dispatch) op.forward_from = std::exchange(from, op.buffers.recv);
+    const std::span<AllToAllOp> ops = std::span(ops_).subspan(index * count, count);
+    batch.dispatch = ops.first(layout_.dispatch.size());
+    batch.combine = ops.last(layout_.combine.size());
+    RETURN_IF_ERROR(Connect(batch));
   }
+  return absl::OkStatus();
+}
+
+// Makes each all-to-all take its records from the one before it.
+absl::Status Dispatcher::Connect(MicroBatch& batch) {
+  ASSIGN_OR_RETURN(const auto memory, device_.memory().Allocate(layout_.packed.bytes()));
+  batch.packed = layout_.packed;
+  batch.packed.data = memory.data();
+  kernels::MoeOps& moe = device_.moe();
+  kernels::PeerBuffers from = batch.packed;
+  for (size_t i = 0; i < batch.dispatch.size(); ++i) {
+    const AllToAllBuffers& buffers = batch.dispatch[i].buffers;
+    // Across the nodes, a peer stands for all ranks of its node.
+    std::vector<int32_t> peers(group_.size(), -1);
+    for (int peer = 0; peer < buffers.send.peers; ++peer) {
+      const int rank = buffers.RankOf(peer);
+      std::fill_n(&peers[rank - rank % buffers.rank_step], buffers.rank_step, peer);
+    }
+    ASSIGN_OR_RETURN(const auto peer_of_rank, kernels::CopyToDevice<int32_t>(device_, peers));
+    batch.dispatch[i].fill = [&, from, peer_of_rank, sent = counters_.At(SentIndex(i))] {
+      moe.ForwardTokens(format_, from, peer_of_rank.data(), buffers.send, sent);
+    };
+    from = buffers.recv;
+  }
+
+  // After a rank is lost, entries stay unset. They must still point into the buffers.
+  const std::vector<int32_t> zeros(layout_.output_table_entries() + layout_.sum_table_entries());
+  ASSIGN_OR_RETURN(const auto tables, kernels::CopyToDevice<int32_t>(device_, zeros));
+  batch.output_rows = tables.data();
+  if (!format_.sum_on_node) return absl::OkStatus();
+  const std::span<int32_t> table = tables.last(layout_.sum_table_entries());
+  batch.combine[1].fill = [&, table] {
+    const kernels::PeerBuffers& outputs = batch.combine[0].buffers.recv;
+    moe.IndexOutputs(outputs, table.data());
+    moe.SumGroups(format_, batch.dispatch[0].buffers.recv, OutputsIn(outputs, format_.hidden_size),
+                  table.data(), batch.combine[1].buffers.send);
+  };
   return absl::OkStatus();
 }
 
@@ -178,56 +188,85 @@ void Dispatcher::StartDispatch(int micro_batch, int layer, kernels::TensorView h
   MicroBatch& batch = micro_batches_[micro_batch];
   batch.layer = layer;
   batch.topk = topk;
+  batch.topk.output_rows = {batch.output_rows, hidden_states.rows, format_.top_k, format_.top_k};
   device_.moe().PackTokens(format_, hidden_states, topk, map, batch.packed, counters_.At(0));
+  StartRound(micro_batch, /*first_round=*/true);
+}
+
+void Dispatcher::StartRound(int micro_batch, bool first_round) {
+  const MicroBatch& batch = micro_batches_[micro_batch];
+  if (may_overflow_) device_.moe().TakeRound(format_, layout_.limits, first_round, batch.packed);
   StartAllToAll("dispatch", micro_batch, batch.dispatch);
 }
 
-kernels::ExpertBatch Dispatcher::WaitDispatch(int micro_batch) {
+bool Dispatcher::StartNextRound(int micro_batch) {
   const MicroBatch& batch = micro_batches_[micro_batch];
+  // The event is long past, and the device has this round's work left, so it does not fall idle.
+  if (!may_overflow_ || !device_.stream().Wait(batch.more_known).ok() || batch.more == 0) {
+    return false;
+  }
+  ++extra_rounds_.back();
+  StartRound(micro_batch, /*first_round=*/false);
+  return true;
+}
+
+kernels::ExpertBatch Dispatcher::WaitDispatch(int micro_batch) {
+  MicroBatch& batch = micro_batches_[micro_batch];
   WaitAllToAll(micro_batch, "experts");
   // A GPU sizes its grids by this bound, which has few values so that CUDA graphs are reused.
-  const auto bound = std::bit_ceil(static_cast<unsigned>(unit_tokens_)) * MaxLocalChoices();
+  const int64_t bound =
+      int64_t{std::bit_ceil(static_cast<unsigned>(unit_tokens_))} * layout_.max_local_choices();
   kernels::ExpertBatch sorted = sorted_;
-  sorted.tokens.rows = std::min(sorted.tokens.rows, static_cast<int>(bound));
+  sorted.tokens.rows = static_cast<int>(std::min(layout_.max_rows(), bound));
   device_.moe().UnpackTokens(format_, batch.dispatch.back().buffers.recv, sorted, sources_.data(),
-                             counters_.At(ReceivedIndex(batch.layer)));
+                             counters_.At(ReceivedIndex(batch.layer)), more_.data());
+  if (may_overflow_) {
+    device_.stream().Download(more_.data(), std::as_writable_bytes(std::span(&batch.more, 1)));
+    batch.more_known = device_.stream().Record();
+  }
   return sorted;
 }
 
 void Dispatcher::StartCombine(int micro_batch) {
-  const AllToAllOp& op = *micro_batches_[micro_batch].combine;
-  device_.moe().PackOutputs(format_, sorted_, sources_.data(), op.buffers.send);
-  StartAllToAll("combine", micro_batch, {&op, 1});
+  const MicroBatch& batch = micro_batches_[micro_batch];
+  device_.moe().PackOutputs(format_, sorted_, sources_.data(), batch.combine[0].buffers.send);
+  StartAllToAll("combine", micro_batch, batch.combine);
 }
 
 void Dispatcher::WaitCombine(int micro_batch, kernels::TensorView out) {
   const MicroBatch& batch = micro_batches_[micro_batch];
   WaitAllToAll(micro_batch, "add");
-  device_.moe().UnpackOutputs(format_, batch.combine->buffers.recv, batch.topk, outputs_);
-  device_.moe().AddExpertOutputs(outputs_, batch.topk, out);
+  const kernels::PeerBuffers& recv = batch.combine.back().buffers.recv;
+  device_.moe().IndexOutputs(recv, batch.output_rows);
+  device_.moe().AddExpertOutputs(
+      {OutputsIn(recv, format_.hidden_size), format_.sum_on_node,
+       reinterpret_cast<const kernels::BufferHeader*>(batch.packed.Header(0))},
+      batch.topk, out);
 }
 
 void Dispatcher::EndStep() {
   if (int64_t* time = trace_ != nullptr ? trace_->EndStep() : nullptr) all_to_all_->StoreTime(time);
   counters_.QueueDownload();
+  extra_rounds_.push_back(0);
 }
 
 absl::StatusOr<DispatchStats> Dispatcher::CollectStep() {
   const std::vector<uint32_t> counts = counters_.TakeIncrements();
+  DispatchStats stats{.extra_rounds = extra_rounds_.front()};
+  extra_rounds_.pop_front();
   RETURN_IF_ERROR(all_to_all_->status());
-  DispatchStats stats;
   stats.tokens_by_nodes.assign(counts.begin(), counts.begin() + WaitedIndex());
   stats.other_nodes = std::exchange(stats.tokens_by_nodes[0], 0);
   stats.exposed_seconds = counts[WaitedIndex()] * 1e-6;
   stats.received.assign(counts.begin() + ReceivedIndex(0), counts.begin() + SentIndex());
   // The micro-batches add to the same counters.
-  for (const AllToAllOp& op : micro_batches_[0].dispatch) {
-    for (int peer = 0; peer < op.buffers.send.peers; ++peer) {
-      const int rank = op.buffers.RankOf(peer);
+  for (size_t op = 0; op < layout_.dispatch.size(); ++op) {
+    const AllToAllBuffers& buffers = layout_.dispatch[op];
+    for (int peer = 0; peer < buffers.send.peers; ++peer) {
+      const int rank = buffers.RankOf(peer);
       if (rank == format_.rank) continue;
-      const bool within = rank / format_.ranks_per_node == format_.rank / format_.ranks_per_node;
-      (within ? stats.rows_within_node : stats.rows_across_nodes) +=
-          counts[op.sent - counters_.At(0) + peer];
+      const bool within = rank / format_.ranks_per_node == format_.own_node();
+      (within ? stats.rows_within_node : stats.rows_across_nodes) += counts[SentIndex(op) + peer];
     }
   }
   if (trace_ != nullptr) RETURN_IF_ERROR(trace_->WriteStep());
@@ -237,10 +276,11 @@ absl::StatusOr<DispatchStats> Dispatcher::CollectStep() {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<AllToAllDispatcher>> AllToAllDispatcher::Open(
-    kernels::Device& device, ProcessGroup& group, const AllToAllOptions& options, Trace* trace) {
+    kernels::Device& device, ProcessGroup& group, const AllToAllOptions& options,
+    std::span<std::byte> workspace, Trace* trace) {
   auto dispatcher = std::make_unique<Dispatcher>(device, group, options, trace);
   RETURN_IF_ERROR(
-      Annotate(dispatcher->Allocate(),
+      Annotate(dispatcher->Allocate(workspace),
                fmt::format("the exchange for steps of {} tokens", options.shape.max_tokens)));
   return dispatcher;
 }

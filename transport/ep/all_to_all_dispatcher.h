@@ -7,26 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "transport/ep/process_group.h"
-#include "transport/ep/token_dispatcher.h"
+#include "transport/ep/exchange_layout.h"
 #include "transport/ep/trace.h"
 
 namespace tandem::ep {
-
-// Equal on all ranks.
-struct AllToAllOptions {
-  // Its hidden_size is a multiple of 8.
-  MoeShape shape;
-  int moe_layers = 0;
-  // At most kMaxMicroBatches.
-  int micro_batches = 1;
-  int ranks_per_node = 1;
-  // Whether a token crosses to another node only once, to the rank with its own local index, which
-  // forwards it within the node. `ranks_per_node` then divides the number of ranks.
-  bool by_node = false;
-  // Whether tokens are dispatched in FP8 instead of BF16.
-  bool fp8 = false;
-};
 
 // What this rank did in one step.
 struct DispatchStats {
@@ -37,14 +21,16 @@ struct DispatchStats {
   // Tokens sent to other ranks, forwarded ones included.
   uint64_t rows_within_node = 0;
   uint64_t rows_across_nodes = 0;
+  // Rounds beyond the first of each dispatch.
+  uint64_t extra_rounds = 0;
   // [moe_layers]: the rows that this rank's experts computed.
   std::vector<uint64_t> received;
   // How long the device had nothing to compute while it waited for a dispatch or a combine.
   double exposed_seconds = 0;
 };
 
-// A token goes once to each rank that has one of its experts, and each output comes straight back.
-// All ranks make the same calls, with or without tokens of their own. A step is:
+// A token goes once to each rank that has one of its experts; see ExchangeLayout for the way there
+// and back. All ranks make the same calls, with or without tokens of their own. A step is:
 //
 //   BeginStep(...);  the layers;  EndStep();  event = stream.Record();
 //   ... the next step may be queued here ...
@@ -53,9 +39,12 @@ class AllToAllDispatcher : public TokenDispatcher {
  public:
   // All ranks call it together. The device, the group and the trace must outlive the result.
   // `trace` may be null. GPUs use NCCL, or with a warning TCP.
+  //   workspace: ExchangeLayout::workspace_bytes of device memory. It is in use only from
+  //              WaitDispatch to StartCombine, so the caller may use it at other times.
   static absl::StatusOr<std::unique_ptr<AllToAllDispatcher>> Open(kernels::Device& device,
                                                                   ProcessGroup& group,
                                                                   const AllToAllOptions& options,
+                                                                  std::span<std::byte> workspace,
                                                                   Trace* trace);
 
   // Such as "TCP" or "NCCL".
@@ -65,9 +54,9 @@ class AllToAllDispatcher : public TokenDispatcher {
   // sized. It waits for the device.
   virtual absl::Status WarmUp(std::span<const kernels::Mlp> experts) = 0;
 
-  // `unit_tokens` bounds the tokens of each dispatch that follows, summed over all ranks. It may be
-  // called again within a step.
-  virtual void BeginStep(int unit_tokens) = 0;
+  // These bound the tokens of each dispatch that follows: their sum over all ranks, and the most on
+  // any one rank. It may be called again within a step.
+  virtual void BeginStep(int unit_tokens, int max_rank_tokens) = 0;
   // Queues the download of the counters. It does not wait.
   virtual void EndStep() = 0;
   // Reports on the oldest step that was ended and not yet collected, and writes its trace. Call it

@@ -41,6 +41,11 @@ class HostAllToAll final : public AllToAll {
     *waited_microseconds += static_cast<uint32_t>(std::llround(stopwatch.seconds() * 1e6));
   }
 
+  void Run(std::span<const AllToAllOp> ops) override {
+    const std::lock_guard lock(mutex_);
+    for (const AllToAllOp& op : ops) RunOp(op, status_);
+  }
+
   void StoreTime(int64_t* time) override { *time = Trace::Now(); }
 
  private:
@@ -52,11 +57,8 @@ class HostAllToAll final : public AllToAll {
 
   // After an error, nothing more is received, and the step runs to its end on empty buffers.
   void RunOp(const AllToAllOp& op, absl::Status& status) const {
-    if (op.forward_from.data != nullptr) {
-      setup_.device.moe().ForwardTokens(setup_.format, op.forward_from, op.peer_of_rank,
-                                        op.buffers.send, op.sent);
-    }
-    if (status.ok()) status = setup_.group.AllToAll(op.buffers);
+    if (op.fill) op.fill();
+    if (status.ok()) status = setup_.group.AllToAll(op.buffers, setup_.channel);
     if (!status.ok()) Clear(op.buffers.recv);
   }
 
@@ -88,8 +90,9 @@ class HostAllToAll final : public AllToAll {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<AllToAll>> AllToAll::OpenOnHost(const Setup& setup) {
+  // Most steps write only the beginning of each buffer.
   ASSIGN_OR_RETURN(const std::span<std::byte> memory,
-                   setup.device.memory().Allocate(BufferBytes(setup.ops)));
+                   setup.device.memory().AllocateSparse(BufferBytes(setup.ops)));
   AssignBuffers(setup.ops, memory.data());
   return std::make_unique<HostAllToAll>(setup);
 }

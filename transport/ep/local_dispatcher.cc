@@ -20,7 +20,7 @@ class LocalDispatcher final : public TokenDispatcher {
 
   void StartCombine(int /*micro_batch*/) override {}
   void WaitCombine(int /*micro_batch*/, kernels::TensorView out) override {
-    moe_.AddExpertOutputs(sorted_.tokens, topk_, out);
+    moe_.AddExpertOutputs({sorted_.tokens}, topk_, out);
   }
 
  private:

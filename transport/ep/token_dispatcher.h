@@ -17,6 +17,10 @@ struct MoeShape {
   int top_k = 0;
   // The physical experts on this rank, in each layer.
   int local_experts = 0;
+  // RoutingConfig::sum_groups, the experts in each, and how many of them a token usually has.
+  int groups = 1;
+  int experts_per_group = 1;
+  double groups_per_token = 1;
 };
 
 // An MoE layer makes these calls, for each micro-batch:
@@ -26,11 +30,14 @@ struct MoeShape {
 //   StartCombine(micro_batch);
 //   WaitCombine(micro_batch, out);
 //
+// Then it repeats the last three for as long as StartNextRound returns true.
+//
 // Other work may come between a start and its wait, but nothing of another micro-batch between
 // WaitDispatch and StartCombine. The waits are the stream's: on a GPU the host does not block.
 //
-// A token is rounded alike wherever its expert is, outputs come back in BF16, and the token's own
-// rank weighs and adds them. So results do not depend on where the experts are. Not thread-safe.
+// A token is rounded alike wherever its expert is, and its outputs are summed in one order wherever
+// that is done. So results depend neither on where the experts are nor on the number of rounds. Not
+// thread-safe.
 class TokenDispatcher {
  public:
   virtual ~TokenDispatcher() = default;
@@ -46,6 +53,11 @@ class TokenDispatcher {
   // Adds each token's weighted expert outputs to `out`.
   //   out: [tokens, hidden_size]
   virtual void WaitCombine(int micro_batch, kernels::TensorView out) = 0;
+
+  // If some rank's tokens did not all fit the buffers, it starts the dispatch of the next ones and
+  // returns true. All ranks get the same answer. The host waits for that answer, but only in steps
+  // that are large enough to overflow.
+  virtual bool StartNextRound(int /*micro_batch*/) { return false; }
 
   // Names what the device does next, if a trace is being written. `stage` is a string literal.
   virtual void TraceStage(int /*micro_batch*/, const char* /*stage*/) {}

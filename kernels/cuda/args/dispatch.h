@@ -8,9 +8,11 @@
 
 namespace tandem::kernels::cuda {
 
-// One block.
+// Empties `buffers`, and passes on whether any of `from` has more. `from` may have no peers. One
+// block.
 struct ClearBuffersArgs {
   PeerBuffers buffers;
+  PeerBuffers from;
 };
 inline constexpr Kernel<ClearBuffersArgs> kClearBuffers{"ClearBuffers", 32};
 
@@ -27,11 +29,23 @@ struct PackTokensArgs {
   DispatchFormat format;
   View<float> in;
   View<int32_t> topk_ids;
+  View<float> topk_weights;
   ExpertMap map;
   PeerBuffers packed;
   uint32_t* node_counts;
 };
 inline constexpr Kernel<PackTokensArgs> kPackTokens{"PackTokens", 128};
+
+// One block, with TakeRoundSharedBytes of shared memory.
+struct TakeRoundArgs {
+  DispatchFormat format;
+  RoundLimits limits;
+  bool first_round;
+  PeerBuffers packed;
+};
+inline constexpr Kernel<TakeRoundArgs> kTakeRound{"TakeRound", 512};
+// Two counters for each rank.
+constexpr int TakeRoundSharedBytes(int ranks) { return 8 * ranks; }
 
 struct ForwardTokensArgs {
   int blocks;
@@ -50,6 +64,7 @@ struct CountTokensArgs {
   PeerBuffers in;
   int32_t* offsets;
   uint32_t* received;
+  int32_t* more;
 };
 inline constexpr Kernel<CountTokensArgs> kCountTokens{"CountTokens", 512};
 
@@ -73,12 +88,22 @@ struct PackOutputsArgs {
 };
 inline constexpr Kernel<PackOutputsArgs> kPackOutputs{"PackOutputs", 128};
 
-struct UnpackOutputsArgs {
+// A thread for each record.
+struct IndexOutputsArgs {
   int blocks;
   PeerBuffers in;
-  View<int32_t> output_rows;
-  View<uint16_t> outputs;
+  int32_t* table;
 };
-inline constexpr Kernel<UnpackOutputsArgs> kUnpackOutputs{"UnpackOutputs", 128};
+inline constexpr Kernel<IndexOutputsArgs> kIndexOutputs{"IndexOutputs", 128};
+
+struct SumGroupsArgs {
+  int blocks;
+  DispatchFormat format;
+  PeerBuffers forwarded;
+  View<uint16_t> outputs;
+  const int32_t* table;
+  PeerBuffers out;
+};
+inline constexpr Kernel<SumGroupsArgs> kSumGroups{"SumGroups", 128};
 
 }  // namespace tandem::kernels::cuda

@@ -1,6 +1,7 @@
 // Elementwise kernels. Most give each row one thread block.
 #pragma once
 
+#include "kernels/block_copy.h"
 #include "kernels/cuda/args/kernel.h"
 #include "kernels/weight_format.h"
 
@@ -39,6 +40,15 @@ struct GatherArgs {
   View<float> out;
 };
 inline constexpr Kernel<GatherArgs> kGather{"Gather"};
+
+// A thread block for each block of bytes.
+struct CopyBlocksArgs {
+  const std::byte* from;
+  std::byte* to;
+  const BlockCopy* blocks;
+  int bytes;
+};
+inline constexpr Kernel<CopyBlocksArgs> kCopyBlocks{"CopyBlocks"};
 
 struct ScaleArgs {
   Count count;

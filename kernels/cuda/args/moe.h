@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/args/kernel.h"
+#include "kernels/dispatch_format.h"
 #include "kernels/routing.h"
 
 namespace tandem::kernels::cuda {
@@ -35,11 +36,17 @@ struct ScatterArgs {
 };
 inline constexpr Kernel<ScatterArgs> kScatter{"Scatter"};
 
+// As MoeOps::AddExpertOutputs. A block for each row, with three words of shared memory for each of
+// the top k.
 struct CombineArgs {
   Count count;
   View<uint16_t> outputs;
-  View<int32_t> output_rows;
+  bool summed;
+  const BufferHeader* round;
+  View<int32_t> topk_ids;
   View<float> topk_weights;
+  View<int32_t> output_rows;
+  int experts_per_group;
   View<float> out;
 };
 inline constexpr Kernel<CombineArgs> kCombine{"Combine"};

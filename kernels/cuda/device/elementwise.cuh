@@ -38,6 +38,13 @@ TANDEM_KERNEL(Gather) {
   for (int i = Thread(); i < p.out.cols; i += Threads()) p.out[BlockX()][i] = in[i];
 }
 
+TANDEM_KERNEL(CopyBlocks) {
+  const BlockCopy block = p.blocks[BlockX()];
+  for (int at = 16 * Thread(); at < p.bytes; at += 16 * Threads()) {
+    Store(p.to + block.to + at, Load<FourWords>(p.from + block.from + at));
+  }
+}
+
 TANDEM_KERNEL(Scale) {
   if (BlockX() >= *p.count) return;
   for (int i = Thread(); i < p.tensor.cols; i += Threads()) p.tensor[BlockX()][i] *= p.factor;

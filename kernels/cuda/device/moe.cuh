@@ -113,14 +113,50 @@ TANDEM_KERNEL(Scatter) {
   }
 }
 
+// Lists the token's outputs in shared memory, group by group. Each has three words: its row, its
+// weight, and for the last of a group the group's size. A row of -1 has nothing to add.
+TANDEM_DEVICE void ListOutputs(const CombineArgs& p) {
+  const int top_k = p.topk_ids.cols;
+  const int32_t* experts = p.topk_ids[BlockX()];
+  const auto leader_of = [&](int k) {
+    int leader = 0;
+    while (experts[leader] / p.experts_per_group != experts[k] / p.experts_per_group) ++leader;
+    return leader;
+  };
+  for (int k = Thread(); k < top_k; k += Threads()) {
+    const int leader = leader_of(k);
+    int place = 0;
+    int size = 0;
+    bool is_last = true;
+    for (int j = 0; j < top_k; ++j) {
+      const int other = leader_of(j);
+      if (other < leader || (other == leader && j < k)) ++place;
+      if (other == leader) ++size;
+      if (other == leader && j > k) is_last = false;
+    }
+    StoreShared(12 * place, p.summed && k != leader ? -1 : p.output_rows[BlockX()][k]);
+    StoreShared(12 * place + 4, p.summed && size > 1 ? 1.0F : p.topk_weights[BlockX()][k]);
+    StoreShared(12 * place + 8, is_last ? size : 0);
+  }
+  SyncBlock();
+}
+
 TANDEM_KERNEL(Combine) {
   if (BlockX() >= *p.count) return;
+  if (p.round != nullptr && (BlockX() < p.round->first || BlockX() >= p.round->end)) return;
+  ListOutputs(p);
   for (int i = Thread(); i < p.out.cols; i += Threads()) {
-    float sum = p.out[BlockX()][i];
-    for (int k = 0; k < p.output_rows.cols; ++k) {
-      sum += p.topk_weights[BlockX()][k] * FromBf16(p.outputs[p.output_rows[BlockX()][k]][i]);
+    float total = p.out[BlockX()][i];
+    float group = 0;
+    for (int k = 0; k < p.topk_ids.cols; ++k) {
+      const int row = LoadShared<int>(12 * k);
+      if (row >= 0) group += LoadShared<float>(12 * k + 4) * FromBf16(p.outputs[row][i]);
+      const int size = LoadShared<int>(12 * k + 8);
+      if (size == 0) continue;
+      total += size > 1 ? FromBf16(ToBf16(group)) : group;
+      group = 0;
     }
-    p.out[BlockX()][i] = sum;
+    p.out[BlockX()][i] = total;
   }
 }
 

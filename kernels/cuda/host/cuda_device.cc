@@ -16,7 +16,7 @@ DeviceInfo DescribeGpu(const Gpu& gpu, const Features& features) {
           // GPUs promise no bits, so all of them count as one arithmetic.
           .arithmetic = "cuda",
           .is_gpu = true,
-          .max_sample_rows = 512,
+          .max_sample_rows = kGpuSampleRows,
           .keeps_f32_weights = false};
 }
 

@@ -17,6 +17,7 @@
 
 #include "kernels/cuda/host/command_list.h"
 #include "kernels/cuda/host/write_fences.h"
+#include "kernels/scratch_limits.h"
 #include "kernels/stream.h"
 
 namespace tandem::kernels::cuda {
@@ -163,7 +164,7 @@ class Scratch {
   template <typename T>
   T* Get(CudaStream& stream, size_t count) {
     if (sizeof(T) * count > bytes_ || memory_ == nullptr) {
-      bytes_ = sizeof(T) * (count + count / 4);
+      bytes_ = sizeof(T) * count + std::min(sizeof(T) * (count / 4), kGpuScratchSlackBytes);
       stream.Retire(std::exchange(memory_, stream.ValueOf(stream.gpu().Allocate(bytes_))));
     }
     return reinterpret_cast<T*>(memory_.get());

@@ -19,7 +19,7 @@ namespace tandem::kernels::cuda {
   F(cuStreamCreateWithPriority) F(cuStreamDestroy) F(cuStreamSynchronize) F(cuStreamWaitEvent)     \
   F(cuEventCreate) F(cuEventDestroy) F(cuEventRecord) F(cuEventSynchronize)                        \
   F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) F(cuGraphLaunch)    \
-  F(cuGraphDestroy) F(cuGraphExecDestroy)
+  F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuDeviceTotalMem)
 // clang-format on
 
 struct Driver {

@@ -26,6 +26,12 @@ class CudaElementwise final : public ElementwiseOps {
     stream_.LaunchPerRow(kGather, out.rows, ViewOf(in), indices, ViewOf(out));
   }
 
+  void CopyBlocks(const std::byte* from, std::byte* to, std::span<const BlockCopy> blocks,
+                  int bytes) override {
+    stream_.Launch(kCopyBlocks, {static_cast<int>(blocks.size())},
+                   {from, to, blocks.data(), bytes});
+  }
+
   void Scale(TensorView tensor, float factor) override {
     stream_.LaunchPerRow(kScale, tensor.rows, ViewOf(tensor), factor);
   }

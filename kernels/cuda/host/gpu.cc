@@ -42,9 +42,14 @@ absl::StatusOr<GpuProperties> GpuProperties::Read() {
   }
   char bus_address[32] = {};
   driver->cuDeviceGetPCIBusId(bus_address, sizeof(bus_address), device);
-  return GpuProperties{
-      name, 10 * major + minor, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-      attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN), bus_address};
+  size_t memory_bytes = 0;
+  RETURN_IF_ERROR(driver->Check(driver->cuDeviceTotalMem(&memory_bytes, device), "the GPU's size"));
+  return GpuProperties{name,
+                       10 * major + minor,
+                       attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                       attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                       bus_address,
+                       memory_bytes};
 }
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open(const void* image) {

@@ -30,6 +30,7 @@ struct GpuProperties {
   // For one block.
   int shared_bytes = 0;
   std::string bus_address;
+  size_t memory_bytes = 0;
 
   // Of the chosen GPU. Fails if there is none, or if it is too old.
   static absl::StatusOr<GpuProperties> Read();

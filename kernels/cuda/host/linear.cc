@@ -119,6 +119,15 @@ void CudaLinear::DenseGemm(Input& in, const Matrix& matrix, Values out, const fl
 }
 
 void CudaLinear::Linear(TensorView in, std::span<const Projection> projections) {
+  if (in.rows > kGpuGemmRows) {
+    for (int first = 0; first < in.rows; first += kGpuGemmRows) {
+      const int rows = std::min(kGpuGemmRows, in.rows - first);
+      std::vector<Projection> slab(projections.begin(), projections.end());
+      for (Projection& p : slab) p.out = p.out.Slice(first, rows);
+      Linear(in.Slice(first, rows), slab);
+    }
+    return;
+  }
   Input input{ValuesOf(in), in.cols, in.rows};
   for (const Projection& p : projections) {
     if (p.weights.format != WeightFormat::kF32) {
@@ -145,6 +154,10 @@ CudaLinear::Input CudaLinear::SwiGlu(const Input& in, int width, RunGemm run_gem
 }
 
 void CudaLinear::AddMlp(TensorView in, const Mlp& mlp, TensorView out) {
+  for (; in.rows > kGpuGemmRows; in = in.Slice(kGpuGemmRows, in.rows - kGpuGemmRows)) {
+    AddMlp(in.First(kGpuGemmRows), mlp, out.First(kGpuGemmRows));
+    out = out.Slice(kGpuGemmRows, out.rows - kGpuGemmRows);
+  }
   Input input{ValuesOf(in), in.cols, in.rows};
   Input hidden = SwiGlu(input, mlp.up.rows, [&](Matrix Mlp::*matrix, Values to) {
     DenseGemm(input, mlp.*matrix, to, nullptr, /*add=*/false, /*padded_out=*/true);

@@ -5,8 +5,8 @@
 namespace tandem::kernels::cuda {
 namespace {
 
-// Long contexts are expanded for a few heads at a time, within this much memory.
-constexpr size_t kMaxExpandedBytes = size_t{256} << 20;
+// A token with its drafts is never longer.
+constexpr int kMaxDecodeTokens = 16;
 
 }  // namespace
 
@@ -22,8 +22,31 @@ void MlaRunner::Run(const MlaCall& call) {
     decodes_.push_back({s.query_start + rows, s.query_len - rows, s.context_len + rows,
                         s.prompt_length, s.block_table_start});
   }
-  if (!decodes_.empty()) RunAbsorbed(call, decodes_);
+  const auto is_long = [](const SequenceInfo& s) { return s.query_len > kMaxDecodeTokens; };
+  if (!prefills_.empty() || std::ranges::any_of(decodes_, is_long)) {
+    RunAbsorbedInWindows(call);
+  } else if (!decodes_.empty()) {
+    RunAbsorbed(call, decodes_);
+  }
   if (!prefills_.empty()) RunExpanded(call, prefills_);
+}
+
+void MlaRunner::RunAbsorbedInWindows(const MlaCall& call) {
+  for (int first = 0; first < call.queries.rows; first += kGpuAbsorbedRows) {
+    const int rows = std::min(kGpuAbsorbedRows, call.queries.rows - first);
+    std::vector<SequenceInfo> within;
+    for (const SequenceInfo& s : decodes_) {
+      const int begin = std::max(s.query_start, first);
+      const int end = std::min(s.query_start + s.query_len, first + rows);
+      if (begin >= end) continue;
+      within.push_back({begin - first, end - begin, s.context_len + begin - s.query_start,
+                        s.prompt_length, s.block_table_start});
+    }
+    if (within.empty()) continue;
+    RunAbsorbed({call.batch, call.queries.Slice(first, rows), call.heads, call.kv, call.scale,
+                 call.out.Slice(first, rows)},
+                within);
+  }
 }
 
 Values MlaRunner::HeadScratch(Scratch& memory, int rows, int heads, int width) {
@@ -82,7 +105,7 @@ void MlaRunner::RunExpanded(const MlaCall& call, std::span<SequenceInfo> sequenc
   const HeadLayout layout{RoundUp(query_dim, 16), call.heads[0].w_uv.rows};
   const int head_bytes = static_cast<int>(sizeof(uint16_t) * layout.elements());
   const size_t bytes_per_head = static_cast<size_t>(pages) * head_bytes;
-  const size_t at_once = std::bit_floor(std::max<size_t>(1, kMaxExpandedBytes / bytes_per_head));
+  const size_t at_once = std::bit_floor(std::max<size_t>(1, kGpuExpandedBytes / bytes_per_head));
   for (size_t first = 0; first < call.heads.size(); first += at_once) {
     const auto heads = call.heads.subspan(first, std::min(at_once, call.heads.size() - first));
     const auto count = static_cast<int>(heads.size());

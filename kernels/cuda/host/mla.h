@@ -19,6 +19,9 @@ class MlaRunner {
   // the key and the value of every head. It writes all rows of the output, but only those of
   // `sequences` are meaningful.
   void RunAbsorbed(const MlaCall& call, std::span<const SequenceInfo> sequences);
+  // Runs `decodes_` so, a few rows at a time. A resumed answer is read like a prompt, and would
+  // otherwise take scratch memory for all rows of a prefill step.
+  void RunAbsorbedInWindows(const MlaCall& call);
   // The form for prefill: each head computes its own keys and values from the latents.
   void RunExpanded(const MlaCall& call, std::span<SequenceInfo> sequences);
 

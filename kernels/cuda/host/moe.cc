@@ -27,9 +27,11 @@ void CudaMoe::RunExperts(std::span<const Mlp> experts, const ExpertBatch& sorted
   linear_.RunExperts(experts, sorted);
 }
 
-void CudaMoe::AddExpertOutputs(Bf16TensorView outputs, const TopK& topk, TensorView out) {
-  stream_.LaunchPerRow(kCombine, out.rows, ViewOf(outputs), ViewOf(topk.output_rows),
-                       ViewOf(topk.topk_weights), ViewOf(out));
+void CudaMoe::AddExpertOutputs(const ExpertOutputs& outputs, const TopK& topk, TensorView out) {
+  stream_.Launch(kCombine, {.x = Bucket(out.rows), .shared_bytes = 12 * topk.topk_ids.cols},
+                 {stream_.CountOf(out.rows), ViewOf(outputs.rows), outputs.summed, outputs.round,
+                  ViewOf(topk.topk_ids), ViewOf(topk.topk_weights), ViewOf(topk.output_rows),
+                  topk.experts_per_group, ViewOf(out)});
 }
 
 Grid CudaMoe::GridFor(int peers) const {
@@ -38,22 +40,29 @@ Grid CudaMoe::GridFor(int peers) const {
 
 void CudaMoe::PackTokens(const DispatchFormat& format, TensorView in, const TopK& topk,
                          const ExpertMap& map, const PeerBuffers& packed, uint32_t* node_counts) {
-  stream_.LaunchPerRow(kPackTokens, in.rows, format, ViewOf(in), ViewOf(topk.topk_ids), map, packed,
-                       node_counts);
+  stream_.LaunchPerRow(kPackTokens, in.rows, format, ViewOf(in), ViewOf(topk.topk_ids),
+                       ViewOf(topk.topk_weights), map, packed, node_counts);
+}
+
+void CudaMoe::TakeRound(const DispatchFormat& format, const RoundLimits& limits, bool first_round,
+                        const PeerBuffers& packed) {
+  stream_.Launch(kTakeRound, {.shared_bytes = TakeRoundSharedBytes(limits.ranks)},
+                 {format, limits, first_round, packed});
 }
 
 void CudaMoe::ForwardTokens(const DispatchFormat& format, const PeerBuffers& from,
                             const int32_t* peer_of_rank, const PeerBuffers& send, uint32_t* sent) {
   const Grid grid = GridFor(from.peers);
-  stream_.Launch(kClearBuffers, {}, {send});
+  stream_.Launch(kClearBuffers, {}, {send, from});
   stream_.Launch(kForwardTokens, grid, {grid.x, format, from, peer_of_rank, send, sent});
 }
 
 void CudaMoe::UnpackTokens(const DispatchFormat& format, const PeerBuffers& recv,
-                           const ExpertBatch& sorted, TokenSource* sources, uint32_t* received) {
+                           const ExpertBatch& sorted, TokenSource* sources, uint32_t* received,
+                           int32_t* more) {
   int32_t* offsets = sorted.offsets.data();
   stream_.Launch(kCountTokens, {.shared_bytes = 4 * format.experts_per_rank},
-                 {format, recv, offsets, received});
+                 {format, recv, offsets, received, more});
   const Grid grid = GridFor(recv.peers);
   stream_.Launch(kUnpackTokens, grid,
                  {grid.x, format, recv, offsets, ViewOf(sorted.tokens), sources});
@@ -67,10 +76,16 @@ void CudaMoe::PackOutputs(const DispatchFormat& format, const ExpertBatch& sorte
   stream_.Launch(kPackOutputs, grid, {grid.x, rows, ViewOf(sorted.tokens), sources, send});
 }
 
-void CudaMoe::UnpackOutputs(const DispatchFormat& /*format*/, const PeerBuffers& recv,
-                            const TopK& topk, Bf16TensorView outputs) {
+void CudaMoe::IndexOutputs(const PeerBuffers& recv, int32_t* table) {
   const Grid grid = GridFor(recv.peers);
-  stream_.Launch(kUnpackOutputs, grid, {grid.x, recv, ViewOf(topk.output_rows), ViewOf(outputs)});
+  stream_.Launch(kIndexOutputs, grid, {grid.x, recv, table});
+}
+
+void CudaMoe::SumGroups(const DispatchFormat& format, const PeerBuffers& forwarded,
+                        Bf16TensorView outputs, const int32_t* table, const PeerBuffers& send) {
+  const Grid grid = GridFor(forwarded.peers);
+  stream_.Launch(kClearBuffers, {}, {send});
+  stream_.Launch(kSumGroups, grid, {grid.x, format, forwarded, ViewOf(outputs), table, send});
 }
 
 }  // namespace tandem::kernels::cuda

@@ -10,6 +10,9 @@
 
 int tandem::kernels::CountGpus() { return cuda::Gpu::Count(); }
 void tandem::kernels::UseGpu(int index) { cuda::Gpu::Choose(index); }
+uint64_t tandem::kernels::GpuMemoryBytes() {
+  return cuda::GpuProperties::Read().value_or(cuda::GpuProperties()).memory_bytes;
+}
 
 namespace tandem::kernels::cuda {
 namespace {

@@ -18,6 +18,10 @@ struct Control {
   std::set<std::string> sites;
   // This one does nothing.
   std::string dropped;
+  // Kernels are checked and counted but do not run, so that steps of real size take no time.
+  bool skip_kernels = false;
+  // Is added to the GPU's size, which is TANDEM_EMULATED_MIB, when that is next asked for.
+  uint64_t extra_memory_bytes = 0;
 
   int64_t kernel_launches = 0;
   int64_t graphs_built = 0;
@@ -28,6 +32,8 @@ struct Control {
   int64_t pageable_copies = 0;
   int64_t bytes_to_host = 0;
   int64_t bytes_from_host = 0;
+  // Pinned host memory that has been allocated, whether or not it has been freed since.
+  int64_t pinned_bytes = 0;
 };
 
 extern "C" [[gnu::visibility("default")]] Control* TandemEmulatorControl();

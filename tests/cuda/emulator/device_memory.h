@@ -10,8 +10,9 @@ class DeviceMemory {
  public:
   explicit DeviceMemory(size_t capacity);
 
-  size_t capacity() const { return capacity_; }
-  size_t free() const { return capacity_ - used_; }
+  void SetExtraCapacity(size_t bytes) { extra_ = bytes; }
+  size_t capacity() const { return capacity_ + extra_; }
+  size_t free() const { return capacity() - used_; }
 
   // Null if there is too little. It starts as poison, and has poison on both sides.
   std::byte* Allocate(size_t bytes);
@@ -25,6 +26,7 @@ class DeviceMemory {
 
  private:
   const size_t capacity_;
+  size_t extra_ = 0;
   size_t used_ = 0;
   std::byte* const begin_;
   std::byte* end_;

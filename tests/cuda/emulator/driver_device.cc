@@ -82,8 +82,14 @@ CUresult cuCtxSetCurrent(CUcontext handle) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
+  *bytes = Context::Get().memory.capacity();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return InContext([&](Context& context) {
+    context.memory.SetExtraCapacity(context.control.extra_memory_bytes);
     *free = context.memory.free();
     *total = context.memory.capacity();
     return CUDA_SUCCESS;
@@ -110,6 +116,7 @@ CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
   return InContext([&](Context& context) {
     if (!context.fault.empty()) return CUDA_ERROR_LAUNCH_FAILED;
     *memory = std::malloc(bytes);
+    context.control.pinned_bytes += static_cast<int64_t>(bytes);
     context.pinned[static_cast<std::byte*>(*memory)] = bytes;
     return CUDA_SUCCESS;
   });

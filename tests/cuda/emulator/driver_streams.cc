@@ -163,6 +163,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned x, unsigned y, unsigned z, u
     const auto args = std::make_shared<LaunchArgs>();
     std::memcpy(args->bytes, parameters[0], function.args_bytes);
     context.control.kernel_launches += stream->captured ? 0 : 1;
+    // Small uploads travel by this kernel.
+    if (context.control.skip_kernels && std::string_view(function.name) != "Unstage") {
+      return CUDA_SUCCESS;
+    }
     stream->Add([&context, launch = launch, args]() mutable {
       launch.args = args->bytes;
       tandem::emulator::block.RunGrid(launch, context.control.seed++);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/unit/layout.h"
 #include "scheduler/rebalance.h"
 
 namespace tandem::planner {
@@ -21,9 +22,7 @@ ExpertLoads::ExpertLoads(const Unit& unit, const Conditions& conditions)
   shares_.of_rank.assign(unit.dp_size(), 1);
   if (!unit.expert_parallel()) return;
   const ModelShape& model = unit.setup->model;
-  layout_ = {model.experts, model.expert_groups, unit.ranks, unit.prefill ? unit.nodes() : 1};
-  // A rank can hold only its node's experts.
-  layout_.slots_per_rank = std::min(unit.ExpertsPerRank(), model.experts / Domains(layout_));
+  layout_ = ExpertLayoutOf(unit.SettingsFor(1).unit, unit.ranks, model.routing());
   const std::vector<double> zeros(model.experts);
   layers_.assign(std::min(model.moe_layers, kMaxSimulatedLayers),
                  {zeros, zeros, zeros, scheduler::EvenPlacement(layout_)});

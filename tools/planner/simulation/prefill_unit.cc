@@ -1,8 +1,10 @@
 #include "tools/planner/simulation/prefill_unit.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "engine/unit/prefill_unit.h"
 #include "scheduler/overlap.h"
 #include "scheduler/prefill.h"
 #include "scheduler/routing.h"
@@ -11,21 +13,14 @@
 namespace tandem::planner {
 namespace {
 
-scheduler::PrefillWork PrefillWorkOf(const Unit& unit) {
-  const ModelShape& model = unit.setup->model;
-  const LinkBytes exchanged = unit.expert_parallel() ? AllToAllBytes(unit) : LinkBytes{};
-  return {.routed_flops =
-              2.0 * model.moe_layers * model.top_k * model.Mlp(model.moe_intermediate_size).weights,
-          .token_flops =
-              2 * (model.layers * model.Attention().weights +
-                   (model.layers - model.moe_layers) * model.Mlp(model.intermediate_size).weights +
-                   model.moe_layers * model.RouterAndSharedExperts().weights),
-          .pair_flops = model.layers * model.AttentionFlops(/*prefill=*/true),
-          .expansion_flops = model.layers * model.KvExpansionFlops(),
-          .kv_bytes = unit.KvBytes(),
-          .exchange_bytes =
-              model.moe_layers * (unit.nodes() > 1 ? exchanged.across : exchanged.in_node),
-          .eight_bit_weights = model.weight_bytes == 1};
+scheduler::PrefillUnit SchedulingOf(const PoolLayout& layout) {
+  const Unit& unit = layout.unit;
+  ModelShape model = unit.setup->model;
+  if (model.max_positions == 0) model.max_positions = layout.kv_pages * kPageTokens;
+  engine::RankSettings settings = unit.SettingsFor(layout.batch);
+  if (unit.overlap && layout.auto_overlap) settings.unit.overlap = "auto";
+  const double cores = unit.setup->hardware.bf16_flops / scheduler::kCoreFlops;
+  return PrefillUnitOf(model, settings, static_cast<int>(std::clamp(cores, 1.0, 1024.0)));
 }
 
 engine::PageKey KeyOfTag(PageTag tag) {
@@ -39,18 +34,8 @@ engine::PageKey KeyOfTag(PageTag tag) {
 SimulatedPrefill::SimulatedPrefill(const PoolLayout& layout, const Conditions& conditions,
                                    EventQueue& events, PrefillListener& listener)
     : layout_(layout), events_(events), listener_(listener), experts_(layout.unit, conditions) {
-  using scheduler::Overlap;
-  const Unit& unit = layout.unit;
-  const int replicas = unit.dp_size();
-  const int context = unit.setup->model.max_positions;
-  const int context_pages = context > 0 ? PagesFor(context) : layout.kv_pages;
-  const Overlap overlap = layout.auto_overlap ? Overlap::kAuto : Overlap::kOn;
-  scheduling_ = {
-      .chunk_tokens = layout.batch,
-      .exchange_pages = (context_pages + replicas - 1) / replicas * replicas,
-      .overlap = unit.overlap ? overlap : Overlap::kOff,
-      .costs = scheduler::PrefillCosts::Estimate(PrefillWorkOf(unit), unit.setup->hardware.gpu)};
-  for (int i = 0; i < replicas; ++i) {
+  scheduling_ = SchedulingOf(layout);
+  for (int i = 0; i < layout.unit.dp_size(); ++i) {
     Rank& rank = ranks_.emplace_back(layout.kv_pages);
     rank.pool.OnEvict([&rank](engine::PageId page) {
       rank.lost.push_back(rank.tags[static_cast<size_t>(page)]);

@@ -19,16 +19,24 @@ CudaAllToAll::CudaAllToAll(const Setup& setup)
   for (auto& event : done_) event = stream_.ValueOf(gpu().MakeEvent());
 }
 
+void CudaAllToAll::Queue(std::span<const AllToAllOp> ops) {
+  for (const AllToAllOp& op : ops) {
+    if (op.fill) op.fill();
+    stream_.Call(&op, [this, &op](CUstream stream) { return Enqueue(op, stream); });
+  }
+}
+
+void CudaAllToAll::Run(std::span<const AllToAllOp> ops) { Queue(ops); }
+
+void CudaAllToAll::RunOnCommunicationStream(std::span<const AllToAllOp> ops) {
+  Start(0, ops, nullptr);
+  stream_.Join(done_[0].get());
+}
+
 void CudaAllToAll::Start(int micro_batch, std::span<const AllToAllOp> ops, int64_t* times) {
   stream_.Fork(done_[micro_batch].get(), [&] {
     if (times != nullptr) StoreTime(times);
-    for (const AllToAllOp& op : ops) {
-      if (op.forward_from.data != nullptr) {
-        setup_.device.moe().ForwardTokens(setup_.format, op.forward_from, op.peer_of_rank,
-                                          op.buffers.send, op.sent);
-      }
-      stream_.Call(&op, [this, &op](CUstream stream) { return Enqueue(op, stream); });
-    }
+    Queue(ops);
     if (times != nullptr) StoreTime(times + 1);
   });
 }

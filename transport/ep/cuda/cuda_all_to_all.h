@@ -20,6 +20,7 @@ class CudaAllToAll : public AllToAll {
 
   void Start(int micro_batch, std::span<const AllToAllOp> ops, int64_t* times) final;
   void Wait(int micro_batch, uint32_t* waited_microseconds) final;
+  void Run(std::span<const AllToAllOp> ops) override;
   void StoreTime(int64_t* time) final;
 
  protected:
@@ -29,11 +30,16 @@ class CudaAllToAll : public AllToAll {
   // while others run it.
   virtual absl::Status Enqueue(const AllToAllOp& op, CUstream stream) = 0;
 
+  // Like Run, but in order with the other work of the communication stream.
+  void RunOnCommunicationStream(std::span<const AllToAllOp> ops);
+
   const Setup& setup() const { return setup_; }
   kernels::cuda::CudaStream& cuda_stream() const { return stream_; }
   kernels::cuda::Gpu& gpu() const { return stream_.gpu(); }
 
  private:
+  void Queue(std::span<const AllToAllOp> ops);
+
   const Setup setup_;
   kernels::cuda::CudaStream& stream_;
   std::array<kernels::cuda::Owned<CUevent_st>, kMaxMicroBatches> done_;

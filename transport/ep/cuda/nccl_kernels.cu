@@ -1,5 +1,6 @@
-// No barrier guards the buffers. A micro-batch's dispatch and combine take turns, and each needs a
-// message from every rank, which that rank sends only after it has read the buffers of the other.
+// No barrier guards the receive buffers. A user's all-to-alls take turns, as a micro-batch's
+// dispatch and combine do. Before a rank writes to a peer's buffer again, it has therefore had a
+// message that the peer sent only after reading that buffer.
 #include <nccl_device.h>
 
 #include "transport/ep/cuda/nccl_kernels.h"

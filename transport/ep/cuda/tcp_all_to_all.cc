@@ -20,6 +20,10 @@ class TcpAllToAll final : public CudaAllToAll {
 
   std::string backend() const override { return "TCP, through host memory"; }
 
+  // The driver may run the host functions of all streams on one thread. Two all-to-alls that block
+  // it must then begin in the same order on all ranks, which only one stream ensures.
+  void Run(std::span<const AllToAllOp> ops) override { RunOnCommunicationStream(ops); }
+
   absl::Status status() const override {
     const std::lock_guard lock(mutex_);
     return status_;
@@ -42,7 +46,7 @@ class TcpAllToAll final : public CudaAllToAll {
   static void Run(void* argument) {
     const auto& [self, buffers] = *static_cast<HostCall*>(argument);
     if (!self->status().ok()) return Clear(buffers.recv);
-    const absl::Status status = self->setup().group.AllToAll(buffers);
+    const absl::Status status = self->setup().group.AllToAll(buffers, self->setup().channel);
     const std::lock_guard lock(self->mutex_);
     self->status_ = status;
   }

@@ -2,7 +2,9 @@
 // Norms and biases are too small to count.
 #pragma once
 
-namespace tandem::planner {
+#include "engine/config/model_config.h"
+
+namespace tandem::engine {
 
 // The size of one or more linear layers that every token passes through.
 struct Linears {
@@ -21,6 +23,9 @@ struct CacheSize {
 };
 
 struct ModelShape {
+  // Its weights take one byte each if the checkpoint is FP8, and otherwise two.
+  static ModelShape Of(const ModelConfig& config);
+
   int vocab_size = 0;
   int hidden_size = 0;
   int layers = 0;
@@ -64,6 +69,8 @@ struct ModelShape {
   // The parts of one MoE layer that every rank holds.
   Linears RouterAndSharedExperts() const;
 
+  kernels::RoutingConfig routing() const { return {experts, top_k, expert_groups, topk_groups}; }
+
   double LmHeadWeights() const { return 1.0 * vocab_size * hidden_size; }
   int LmHeadWeightBytes() const { return weight_bytes == 1 ? 2 : weight_bytes; }
 
@@ -78,4 +85,4 @@ struct ModelShape {
   double KvExpansionFlops() const;
 };
 
-}  // namespace tandem::planner
+}  // namespace tandem::engine
