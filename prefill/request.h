@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -30,6 +31,7 @@ struct PrefillRequest : worker::Request {
   int computable() const {
     return disk_load ? 0 : std::max(prefill_length - computed - (sequence.ready() ? 0 : 1), 0);
   }
+  bool ready() const { return admitted() && computable() > 0; }
   // How many pages are final once `tokens` tokens are computed. The next chunk writes to a page
   // that is only partly filled, unless the prompt ends there.
   int FinishedPages(int tokens) const {
@@ -43,6 +45,12 @@ struct PrefillRequest : worker::Request {
 
   // False if only one token is wanted, or once the KV has been sent.
   bool owes_kv = false;
+  // Where its KV goes, once it has a transfer.
+  cluster::KvTarget target;
+  // Its chunks that other ranks have yet to send there.
+  int unsent_chunks = 0;
+  // Only set for a guest, which is one chunk of a prompt of that rank.
+  std::optional<int> owner;
 
   // The tags under which its pages are published to the routers.
   std::vector<PageTag> tags;

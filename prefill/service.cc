@@ -3,12 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "prefill/request.h"
+#include "prefill/step_planner.h"
 #include "prefill/tiered_cache.h"
 #include "scheduler/prefill.h"
-#include "scheduler/prefill_step.h"
 #include "scheduler/routing.h"
 #include "worker/batch.h"
 #include "worker/grammar/manager.h"
@@ -22,7 +23,7 @@ namespace {
 
 using worker::AttemptId;
 
-// Every entry of this service's batches is one of its own requests.
+// Every entry of this service's batches is a PrefillRequest.
 PrefillRequest& RequestOf(const worker::BatchEntry& entry) {
   return static_cast<PrefillRequest&>(*entry.request);
 }
@@ -75,23 +76,20 @@ class PrefillService final : public worker::Service {
       }
     }
     cache_.PublishEvents();
-    std::vector<PrefillRequest*> ready;
-    std::vector<scheduler::ReadyPrompt> prompts;
-    for (int i = 0; i < requests_.size(); ++i) {
-      PrefillRequest* request = &requests_[i];
-      if (!request->admitted() || request->computable() == 0) continue;
-      ready.push_back(request);
-      prompts.push_back({.start = request->computed, .tokens = request->computable()});
-    }
-    const int free_pages = 0;
-    for (const scheduler::PrefillChunk& chunk :
-         scheduler::PlanPrefillStep(prompts, {{&free_pages, 1}, context_.options.chunk_tokens})
-             .chunks) {
-      PrefillRequest& request = *ready[chunk.prompt];
-      request.due_round = round_ + 1;
-      if (!request.begun()) request.id.SendComputing();
-      batch.AddPrefill(request, chunk.tokens);
-    }
+    // Alone, planning cannot fail.
+    if (!planner_.has_unit()) Plan(batch).IgnoreError();
+  }
+
+  bool plans_with_unit() const override { return planner_.has_unit(); }
+  bool has_work_for_unit() const override {
+    return planner_.has_unit() &&
+           (planner_.has_news() || std::ranges::any_of(requests_.view(), &PrefillRequest::ready));
+  }
+  absl::Status ScheduleWithUnit(worker::Batch& batch) override {
+    RETURN_IF_ERROR(Plan(batch));
+    // Guests may have taken cached pages.
+    cache_.PublishEvents();
+    return absl::OkStatus();
   }
 
   // Each group's finished pages go to the link while the next layer is computed.
@@ -106,7 +104,7 @@ class PrefillService final : public worker::Service {
     worker::TokenReport report;
     for (const worker::BatchEntry& entry : batch.entries()) {
       PrefillRequest& request = RequestOf(entry);
-      if (request.ended) continue;
+      if (request.ended || request.owner) continue;
       if (entry.has_nan) {
         cache_.Discard(request);
         continue;
@@ -117,12 +115,13 @@ class PrefillService final : public worker::Service {
     // The KV events go first, since a client's next prompt may come as soon as it has this token.
     cache_.PublishEvents();
     report.Send();
+    planner_.OnStepDone(batch);
     for (const worker::BatchEntry& entry : batch.entries()) {
       const PrefillRequest& request = RequestOf(entry);
       if (request.ended) continue;
       if (entry.has_nan) {
         End(request, worker::NanOutputError());
-      } else {
+      } else if (entry.samples()) {
         EndIfDone(request);
       }
     }
@@ -140,6 +139,16 @@ class PrefillService final : public worker::Service {
   }
 
  private:
+  absl::Status Plan(worker::Batch& batch) {
+    std::vector<PrefillRequest*> ready;
+    for (int i = 0; i < requests_.size(); ++i) {
+      if (requests_.view()[i]->ready()) ready.push_back(&requests_[i]);
+    }
+    RETURN_IF_ERROR(planner_.Plan(ready, batch));
+    for (const worker::BatchEntry& entry : batch.entries()) RequestOf(entry).due_round = round_ + 1;
+    return absl::OkStatus();
+  }
+
   absl::Status Enqueue(const AttemptId& id, const cluster::Prefill& message) {
     if (requests_.Has(id)) return absl::OkStatus();
     ASSIGN_OR_RETURN(auto sequence, worker::Sequence::Read(message.sequence(), message.rank(),
@@ -181,6 +190,7 @@ class PrefillService final : public worker::Service {
     if (target.skip_pages < 0 || target.skip_pages >= pages) {
       return InvalidArgument("cannot skip {} of a prompt's {} pages", target.skip_pages, pages);
     }
+    request->target = message;
     request->transfer =
         sender_->Open(target, worker::TransferBlocks(request->lease, request->prefill_length),
                       /*with_drafter=*/message.mtp() && request->runs_drafter,
@@ -241,25 +251,38 @@ class PrefillService final : public worker::Service {
   void OnSent(const AttemptId& id, const absl::Status& status) {
     PrefillRequest* request = requests_.Find(id);
     if (request == nullptr) return;
-    if (status.ok()) {
-      request->owes_kv = false;
-      return EndIfDone(*request);
-    }
+    request->owes_kv = false;
+    AfterSending(*request, status);
+  }
+
+  // Another rank has sent a chunk. All of a unit's requests come from its leader.
+  void OnChunkSent(uint64_t attempt, const absl::Status& status) {
+    if (requests_.empty()) return;
+    PrefillRequest* request = requests_.Find({requests_.view()[0]->id.router, attempt});
+    if (request == nullptr) return;
+    --request->unsent_chunks;
+    AfterSending(*request, status);
+  }
+
+  void AfterSending(const PrefillRequest& request, const absl::Status& status) {
+    if (status.ok()) return EndIfDone(request);
     if (absl::IsCancelled(status)) {
       // The receiver has withdrawn its pages. Either the router has cancelled the attempt and
       // ignores this, or decode has preempted it, which costs no try whichever worker reports it
       // first.
+      const AttemptId id = request.id;
       Remove(id);
       return id.SendFailed(cluster::Failed::CAUSE_PREEMPTED, Message(status));
     }
-    End(*request, Annotate(status, "cannot send KV"));
+    End(request, Annotate(status, "cannot send KV"));
     context_.metrics.CountFailedTransfer();
     spdlog::warn("cannot send KV: {}", Message(status));
   }
 
   // Either may come first: the KV can leave while the step that wrote it is still in flight.
   void EndIfDone(const PrefillRequest& request) {
-    if (request.has_first_token() && !request.owes_kv) End(request, absl::OkStatus());
+    if (!request.has_first_token() || request.owes_kv || request.unsent_chunks > 0) return;
+    End(request, absl::OkStatus());
   }
 
   // Removes the request, and then tells its router.
@@ -282,6 +305,7 @@ class PrefillService final : public worker::Service {
   engine::PagePool& pool_;
   const std::unique_ptr<transport::KvSender> sender_;
   TieredCache cache_;
+  StepPlanner planner_{context_, *sender_, std::bind_front(&PrefillService::OnChunkSent, this)};
   worker::GrammarManager grammars_{context_.inbox, context_.engine.info().vocab_size};
   // In order of priority, admitted or not.
   worker::RequestList<PrefillRequest, scheduler::Prompt> requests_;

@@ -164,9 +164,10 @@ class Filler {
   }
 
   // Whether these tokens take longer than the context that their chunk must read again. That
-  // matters only if other prompts could use the time.
+  // matters only if other prompts could use the time, and if a longer chunk is allowed at all.
   bool IsWorthAChunk(int prompt, int rank, int tokens) {
-    return !crowded_ || ChunkToExtend(prompt, rank) != nullptr ||
+    return !crowded_ || prompts_.size() == 1 || tokens + kPageTokens > max_tokens_ ||
+           ChunkToExtend(prompt, rank) != nullptr ||
            costs_.Tokens(next_[prompt], tokens) >= costs_.Chunk(next_[prompt], 0);
   }
 

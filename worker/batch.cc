@@ -42,12 +42,19 @@ void SetDraftSampling(Request& request, engine::DraftRequest& draft) {
 void Batch::Clear() {
   entries_.clear();
   has_prefill_ = false;
+  spread_.reset();
   retained_.clear();
 }
 
-void Batch::AddPrefill(Request& request, int tokens) {
+void Batch::SetSpread(engine::SpreadStep step) {
+  spread_ = std::move(step);
+  // A request that ends at one of its entries may have another.
+  RetainRequests();
+}
+
+void Batch::AddPrefill(Request& request, int start, int tokens) {
   if (!request.prefill_time) request.prefill_time.emplace();
-  BatchEntry& entry = entries_.emplace_back(BatchEntry{&request, request.computed, tokens});
+  BatchEntry& entry = entries_.emplace_back(BatchEntry{&request, start, tokens});
   has_prefill_ = true;
   if (!request.wants_prompt_logprobs) return;
   // The logits at each position score the prompt's next token.
@@ -74,6 +81,7 @@ engine::StepInput Batch::Build(bool speculate) {
 
   int max_drafts = 0;
   for (BatchEntry& entry : entries_) {
+    if (entry.tokens == 0) break;
     Request& request = *entry.request;
     Sequence& sequence = request.sequence;
     if (request.runs_drafter && entry.samples() && (speculate || entry.is_prefill())) {
@@ -104,9 +112,11 @@ engine::StepInput Batch::Build(bool speculate) {
         .state_slot = request.lease.state_slot(),
         .previous_sample = token_in_flight ? request.last_sample : -1,
         .token_counts = entry.is_prefill() ? nullptr : &request.token_counts,
+        .first_page = request.first_page,
     });
   }
-  return {.sequences = sequences_, .max_drafts = max_drafts};
+  return {
+      .sequences = sequences_, .max_drafts = max_drafts, .spread = spread_ ? &*spread_ : nullptr};
 }
 
 void Batch::AddSamples(BatchEntry& entry) {
@@ -204,14 +214,15 @@ absl::StatusOr<int> Batch::Propose(engine::Drafter& drafter) {
   for (int i = 0; i < size(); ++i) {
     const BatchEntry& entry = entries_[i];
     Request& request = *entry.request;
-    if (entry.lacks_mask) continue;
+    if (entry.lacks_mask || entry.tokens == 0) continue;
     // A prompt's pages are cached and sent with all of their groups, even if no answer follows.
     if (!request.runs_drafter || (!entry.is_prefill() && request.sequence.finished())) continue;
-    engine::DraftRequest& draft = draft_requests_.emplace_back(engine::DraftRequest{
-        .sequence = i,
-        .tokens = std::span(request.sequence.tokens).first(request.computed + 1),
-        .block_table = request.lease.pages(),
-        .drafts = DraftsThatFit(entry, drafter)});
+    const int kept = entry.samples() ? request.computed : entry.end();
+    engine::DraftRequest& draft = draft_requests_.emplace_back(
+        engine::DraftRequest{.sequence = i,
+                             .tokens = std::span(request.sequence.tokens).first(kept + 1),
+                             .block_table = request.lease.pages(),
+                             .drafts = DraftsThatFit(entry, drafter)});
     if (draft.drafts > 0) SetDraftSampling(request, draft);
   }
   ASSIGN_OR_RETURN(const auto handle, drafter.Propose(draft_requests_));

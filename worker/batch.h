@@ -4,6 +4,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -55,7 +56,13 @@ class Batch {
   void Clear();
 
   // Adds the next `tokens` tokens of the request's prompt. Its pages must hold them.
-  void AddPrefill(Request& request, int tokens);
+  void AddPrefill(Request& request, int tokens) { AddPrefill(request, request.computed, tokens); }
+  // The same from position `start` on, for a prompt of which other ranks compute chunks too. A
+  // request's entries must ascend. One with no tokens says how far those ranks get, and all such
+  // entries come last.
+  void AddPrefill(Request& request, int start, int tokens);
+  // Makes it part of a step with context parallelism. Call it after all entries are added.
+  void SetSpread(engine::SpreadStep step);
   // Adds the request's last token and its drafts. The token may still be in the step in flight. The
   // request's pages must hold NextLength() tokens.
   void AddDecode(Request& request);
@@ -92,6 +99,7 @@ class Batch {
 
   std::vector<BatchEntry> entries_;
   bool has_prefill_ = false;
+  std::optional<engine::SpreadStep> spread_;
   std::vector<std::shared_ptr<Request>> retained_;
 
   std::vector<engine::SequenceInput> sequences_;

@@ -76,6 +76,12 @@ struct Metrics::Series {
       Counter("dispatch_other_nodes_total", "How many of those nodes were not this rank's.");
   prometheus::Family<prometheus::Counter>& rows =
       Counters("dispatch_rows_total", "Tokens' rows sent to other ranks.");
+  prometheus::Counter* extra_rounds =
+      Counter("extra_dispatch_rounds_total", "Rounds for tokens that did not fit the buffers.");
+  prometheus::Family<prometheus::Counter>& spread =
+      Counters("spread_tokens_total", "Tokens computed of other ranks' prompts.");
+  prometheus::Counter* spread_sent = &spread.Add({{"sent_by", "this_rank"}});
+  prometheus::Counter* spread_returned = &spread.Add({{"sent_by", "owner"}});
   prometheus::Counter* exposed =
       Counter("exposed_communication_seconds_total", "Time spent waiting for other ranks' rows.");
   prometheus::Family<prometheus::Counter>& unit_steps =
@@ -175,9 +181,14 @@ void Metrics::CountExperts(const engine::ExpertReport& report) {
   add(series_->rows.Add({{"to", "other_node"}}), report.rows_across_nodes);
   add(series_->unit_steps.Add({{"micro_batches", "1"}}), report.unsplit_steps);
   add(series_->unit_steps.Add({{"micro_batches", "2"}}), report.split_steps);
+  add(*series_->extra_rounds, report.extra_rounds);
   series_->exposed->Increment(report.exposed_seconds);
   const std::lock_guard lock(series_->work_mutex);
   series_->work.set_exposed_seconds(series_->exposed->Value());
+}
+
+void Metrics::CountSpreadTokens(int tokens, bool sends) {
+  (sends ? series_->spread_sent : series_->spread_returned)->Increment(tokens);
 }
 
 void Metrics::CountDrafts(int verified, int accepted) {

@@ -46,6 +46,8 @@ class Metrics {
   // The step computed `tokens` tokens, and added `sampled` tokens to answers.
   void CountStep(int sequences, int tokens, int sampled, double seconds);
   void CountExperts(const engine::ExpertReport& report);
+  // Tokens of another rank's prompt. `sends` says whether this rank sends their KV to decode.
+  void CountSpreadTokens(int tokens, bool sends);
   void CountDrafts(int verified, int accepted);
   // `tier` is "memory" or "disk".
   void CountCacheHit(const char* tier, int tokens);

@@ -86,6 +86,8 @@ struct Request : std::enable_shared_from_this<Request> {
 
   // Its block table and its state slot. Empty until it is admitted.
   engine::PageLease lease;
+  // As SequenceInput::first_page.
+  int first_page = 0;
 };
 
 }  // namespace tandem::worker

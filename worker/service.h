@@ -41,6 +41,13 @@ class Service {
   // called again until the inbox has run a task or a step has finished. `requests_in_flight` is
   // true if a step with requests of this service has been launched and is not yet done.
   virtual void Schedule(Batch& batch, bool requests_in_flight) = 0;
+  // The ranks of a unit may plan their steps together. Schedule then leaves the batch empty. If any
+  // rank has work for the unit, all call ScheduleWithUnit before any request changes. Its error
+  // means that the unit is lost.
+  virtual bool plans_with_unit() const { return false; }
+  virtual bool has_work_for_unit() const { return false; }
+  virtual absl::Status ScheduleWithUnit(Batch& /*batch*/) { return absl::OkStatus(); }
+
   // Called for a batch that has prompt chunks, when the step's writes to a cache group may be sent.
   virtual void OnCacheWritten(const Batch& /*batch*/, int /*group*/) {}
   // The sequences now hold the step's tokens and the next drafts. Decode tokens have been reported,

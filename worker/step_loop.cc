@@ -59,19 +59,33 @@ absl::Status StepLoop::Run(const std::stop_token& drain) {
 absl::StatusOr<StepLoop::Progress> StepLoop::RunOnce(bool wait) {
   const bool was_in_flight = runner_.in_flight();
   context_.inbox.Run(wait && !was_in_flight);
-  const bool has_batch = runner_.Prepare();
+  const bool has_batch = runner_.Prepare() || service_.has_work_for_unit();
   PublishLoad();
   Outbox* leader = routers_.all().empty() ? nullptr : routers_.all()[0].get();
   const StepBarrier::State own{.has_batch = has_batch,
                                .needs_results = runner_.NeedsResults(),
                                .drained = routers_.released() && idle_,
                                .metadata = runner_.Describe()};
-  ASSIGN_OR_RETURN(const StepBarrier::State unit, barrier_.Sync(own, leader));
+  ASSIGN_OR_RETURN(StepBarrier::State unit, barrier_.Sync(own, leader));
+  const bool was_due = unit.has_batch;
+  if (was_due && service_.plans_with_unit()) {
+    RETURN_IF_ERROR(Annotate(PlanWithUnit(unit), "a step failed"));
+  }
   const absl::Status status =
       unit.has_batch ? runner_.Launch(unit.metadata, unit.needs_results) : runner_.Flush();
   RETURN_IF_ERROR(Annotate(status, "a step failed"));
   // A finished step may have freed pages or completed a prefix, and so made a batch possible.
-  return Progress{.stepped = unit.has_batch || was_in_flight, .drained = unit.drained};
+  return Progress{.stepped = was_due || was_in_flight, .drained = unit.drained};
+}
+
+absl::Status StepLoop::PlanWithUnit(StepBarrier::State& unit) {
+  ASSIGN_OR_RETURN(const bool has_batch, runner_.PrepareWithUnit());
+  PublishLoad();
+  ASSIGN_OR_RETURN(unit, barrier_.Merge({.has_batch = has_batch,
+                                         .needs_results = runner_.NeedsResults(),
+                                         .drained = unit.drained,
+                                         .metadata = runner_.Describe()}));
+  return absl::OkStatus();
 }
 
 Load StepLoop::load() const {

@@ -44,6 +44,8 @@ class StepLoop {
   void OnRouterJoined(const std::shared_ptr<Outbox>& router);
   void OnMessage(const std::shared_ptr<Outbox>& router, const cluster::RouterMessage& message);
   void OnRouterLeft(const std::shared_ptr<Outbox>& router);
+  // Replaces what the barrier has returned with the state of the step that the ranks plan.
+  absl::Status PlanWithUnit(StepBarrier::State& unit);
   void Drain();
   void PublishLoad();
 

@@ -15,8 +15,17 @@ StepRunner::StepRunner(const ServiceContext& context, Service& service)
       asynchronous_(context.engine.info().asynchronous) {}
 
 bool StepRunner::Prepare() {
+  service_.Schedule(next_->batch, in_flight() && !in_flight_->batch.empty());
+  return BuildInput();
+}
+
+absl::StatusOr<bool> StepRunner::PrepareWithUnit() {
+  RETURN_IF_ERROR(service_.ScheduleWithUnit(next_->batch));
+  return BuildInput();
+}
+
+bool StepRunner::BuildInput() {
   Batch& batch = next_->batch;
-  service_.Schedule(batch, in_flight() && !in_flight_->batch.empty());
   next_->speculates = drafter_ != nullptr &&
                       (context_.options.mtp.has_value() || speculation_.ShouldDraft(batch.size()));
   input_ = batch.Build(next_->speculates);
@@ -121,7 +130,7 @@ void StepRunner::RecordStep(const Step& step, bool ran_drafter) {
   int sampled = 0;
   int accepted = 0;
   for (const BatchEntry& entry : step.batch.entries()) {
-    if (entry.request->ended) continue;
+    if (entry.request->ended || entry.tokens == 0) continue;
     ++sequences;
     tokens += entry.tokens + entry.drafts;
     sampled += static_cast<int>(entry.output.size());

@@ -32,6 +32,8 @@ class StepRunner {
   // Has the service schedule the next batch, and builds the engine's input for it. Returns false if
   // the batch is empty. Otherwise Launch must follow before any request changes.
   bool Prepare();
+  // The same for a service that plans with its unit, after Prepare. All ranks call it together.
+  absl::StatusOr<bool> PrepareWithUnit();
   // This rank's share of the metadata of the prepared step.
   engine::StepMetadata Describe() { return context_.engine.Describe(input_); }
   // Whether the prepared step must be finished before the next one can be scheduled.
@@ -56,6 +58,7 @@ class StepRunner {
     std::unique_ptr<engine::StepHandle> handle;
   };
 
+  bool BuildInput();
   void ComputeMasksDuringStep(Batch& batch);
   absl::Status Finish(Step& step);
   void ReportDecodeTokens(const Batch& batch);

@@ -10,9 +10,9 @@
 namespace tandem::worker {
 
 // Makes the ranks of a unit step together, and lets them sleep while none has work. Each round of
-// the barrier is one all-gather, and is the only time that the ranks agree on a step. After a round
-// with a step, all ranks enter the next round unasked. Otherwise a rank that has something to tell
-// asks the leader to wake the others. Not thread-safe.
+// the barrier is one all-gather, and in decode the only time that the ranks agree on a step. After
+// a round with a step, all ranks enter the next round unasked. Otherwise a rank that has something
+// to tell asks the leader to wake the others. Not thread-safe.
 class StepBarrier {
  public:
   // One rank's state, or the merger of all ranks' states.
@@ -38,6 +38,7 @@ class StepBarrier {
 
   // One all-gather, which all ranks must call. Without a group, it returns `own`.
   static absl::StatusOr<State> Merge(ep::ProcessGroup* group, const State& own);
+  absl::StatusOr<State> Merge(const State& own) const { return Merge(group_, own); }
 
  private:
   ep::ProcessGroup* group_;
