@@ -132,6 +132,7 @@ double GpuScratchBytes(const ModelShape& model, const RankSettings& rank, double
 int ContextExchangePages(const ModelShape& model, const RankSettings& rank) {
   const CacheSize& cache = model.Cache(rank.fp8_kv);
   if (!rank.unit.by_node || rank.ranks == 1 || cache.sequence_bytes > 0) return 0;
+  if (rank.unit.context_parallel == "off") return 0;
   return kernels::RoundUp(MaxContextPages(model, rank), rank.ranks);
 }
 

@@ -28,6 +28,9 @@ struct UnitOptions {
   std::string rebalance_source = "auto";
   // "auto", "on" or "off".
   std::string overlap = "auto";
+  // Whether prefill spreads long prompts: "off", "auto" where that pays by the estimated costs, or
+  // "on" as if fetching a prompt's context cost nothing.
+  std::string context_parallel = "auto";
   // "fp8", "bf16", or "auto": FP8 between GPUs, and otherwise BF16.
   std::string dispatch_dtype = "auto";
   // As ep::AllToAllOptions::ample_bytes. Unset: what suits the pool.

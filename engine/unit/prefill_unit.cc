@@ -44,10 +44,12 @@ scheduler::Overlap OverlapOf(const ModelShape& model, const RankSettings& rank) 
 }  // namespace
 
 scheduler::PrefillUnit PrefillUnitOf(const ModelShape& model, const RankSettings& rank, int cores) {
+  auto costs = scheduler::PrefillCosts::Estimate(WorkOf(model, rank), rank.on_gpu, cores);
+  if (rank.unit.context_parallel == "on") costs.fetch = 0;
   return {.chunk_tokens = rank.max_step_tokens,
           .exchange_pages = ContextExchangePages(model, rank),
           .overlap = OverlapOf(model, rank),
-          .costs = scheduler::PrefillCosts::Estimate(WorkOf(model, rank), rank.on_gpu, cores)};
+          .costs = costs};
 }
 
 }  // namespace tandem::engine

@@ -80,9 +80,9 @@ def test_a_unit_of_gpus_gives_the_expected_answers(start, tmp_path, flags):
 def test_a_unit_of_gpus_spreads_a_long_prompt(start, start_cluster, mtp):
     # Without a drafter, a step is planned while the one before is in flight.
     flags = ["--prefill-ranks", 2, "--chunk-tokens", 64, "--mtp", mtp, "--dispatch-dtype", "bf16"]
-    flags += ["--isa", "sm80", "--kv-memory", "16MiB"]
+    flags += ["--context-parallel", "on", "--isa", "sm80", "--kv-memory", "16MiB"]
     up = start("up", "--model", TINY_V3, *FREE_PORTS, *flags, env=emulated("sm80"))
-    request = random_request(0, 330, max_tokens=3)
+    request = random_request(0, 400, max_tokens=3)
     ours, expected = ask(up.ready["http"], request), ask(start_cluster(TINY_V3).http, request)
     assert ours.tokens == expected.tokens
     for each, other in zip(ours.logprobs, expected.logprobs, strict=True):
@@ -136,7 +136,9 @@ def test_too_little_memory_is_reported_with_the_sizes(tiny_cluster, smollm):
     flags = ["--router", tiny_cluster.join, "--device", "cuda"]
     gpu = emulated("sm80", memory_mib=100)
     message = only_error(run("decode", "--model", TINY_V3, "--kv-memory", "1GiB", *flags, env=gpu))
-    sizes = r"not enough memory: a rank needs [\d.]+ \w+ \({} MiB of weights, .* has \d+.\d MiB free; "
+    sizes = (
+        r"not enough memory: a rank needs [\d.]+ \w+ \({} MiB of weights, .* has \d+.\d MiB free; "
+    )
     assert re.match(sizes.format(r"[\d.]+") + "it would fit with --kv-memory 64MiB$", message)
     message = only_error(run("decode", "--model", smollm, *flags, env=gpu))
     assert re.match(sizes.format(r"256\.\d") + "no one flag makes it fit", message)

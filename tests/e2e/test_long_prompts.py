@@ -1,15 +1,18 @@
 """Long prompts that are spread over the ranks of a prefill unit, as real processes."""
 
+import itertools
 import json
+import os
 import shutil
+import signal
 
 import pytest
 
-from support.answers import Call, ask, ask_at_once, metric, random_request
+from support.answers import Call, ask, ask_at_once, frozen, metric, random_request
 from support.cluster import FREE_PORTS, Cluster
 from support.front_end import TINY_V3
 from support.process import only_error, run, wait_for
-from support.units import held_port, unit_metric, workers
+from support.units import held_port, rank_pids, unit_metric, workers
 
 LONG = [random_request(seed, 2000 + 317 * seed, max_tokens=5) for seed in range(3)]
 # It shares 1,500 tokens with the first.
@@ -45,13 +48,8 @@ def test_all_ranks_read_and_send_a_long_prompt_and_change_no_bit(start, alone, f
     process, http = up(start, flags)
     ranks = workers(process)["prefill"]["metrics"]
 
-    def sent_for_others():
-        return [metric(each, "rank_spread_tokens_total", sent_by="this_rank") for each in ranks]
-
     assert ask(http, LONG[0]) == alone[0]
-    # Each token is computed once, and every rank but the owner has sent some to decode itself.
     assert unit_metric(process, "prefill", "step_tokens_total") == len(LONG[0]["prompt"])
-    assert sum(tokens > 0 for tokens in sent_for_others()) == len(ranks) - 1
 
     # The owner has cached the pages that the others computed.
     before = unit_metric(process, "prefill", "spread_tokens_total")
@@ -60,6 +58,16 @@ def test_all_ranks_read_and_send_a_long_prompt_and_change_no_bit(start, alone, f
     assert unit_metric(process, "prefill", "spread_tokens_total") > before
 
     assert ask_at_once(http, MIXED) == alone[2:]
+
+    # A rank sends its own chunks only once decode has reserved pages, which may be late.
+    salts = itertools.count()
+
+    def all_helpers_have_sent():
+        assert ask(http, LONG[0] | {"cache_salt": str(next(salts))}) == alone[0]
+        sent = [metric(each, "rank_spread_tokens_total", sent_by="this_rank") for each in ranks]
+        return sum(tokens > 0 for tokens in sent) >= len(ranks) - 1
+
+    wait_for(all_helpers_have_sent, "the other ranks to send KV to decode")
     await_free_pages(process)
 
 
@@ -76,10 +84,33 @@ def test_a_client_that_hangs_up_frees_the_pages_of_all_ranks(start, alone):
     assert ask(http, LONG[0]) == alone[0]
 
 
+def test_a_prompt_goes_on_if_decode_dies_while_several_ranks_send_to_it(start):
+    process, http = up(start, "--prefill-ranks 2 --link tcp")
+    request = random_request(6, 7000, max_tokens=5)
+    decode = workers(process)["decode"]["pid"]
+    call = Call(http, request)
+    wait_for(
+        lambda: unit_metric(process, "prefill", "spread_tokens_total", sent_by="this_rank") > 0,
+        "the prompt to be spread",
+    )
+    with frozen(*rank_pids(process, "prefill")):
+        os.kill(decode, signal.SIGKILL)
+    answer = call.finish()
+    wait_for(lambda: workers(process).get("decode", {}).get("pid", decode) != decode, "a restart")
+    assert answer == ask(http, request | {"cache_salt": "afresh"})
+    await_free_pages(process)
+
+
 def test_a_prompt_that_is_scored_stays_on_its_rank(start):
     process, http = up(start, "--prefill-ranks 2")
     request = random_request(0, 600, max_tokens=1) | {"echo": True}
     assert len(ask(http, request).logprobs) == 601
+    assert unit_metric(process, "prefill", "spread_tokens_total") == 0
+
+
+def test_spreading_can_be_turned_off(start, alone):
+    process, http = up(start, "--prefill-ranks 2 --context-parallel off")
+    assert ask(http, LONG[0]) == alone[0]
     assert unit_metric(process, "prefill", "spread_tokens_total") == 0
 
 

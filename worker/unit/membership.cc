@@ -47,6 +47,7 @@ absl::StatusOr<cluster::Introduction> MakeIntroduction(const WorkerOptions& opti
   set("--redundant-experts", unit.redundant_experts);
   set("--rebalance-steps", unit.rebalance_steps);
   set("--overlap", unit.overlap);
+  if (pool == "prefill") set("--context-parallel", unit.context_parallel);
   set("--dispatch-dtype", unit.dispatch_dtype == "auto" ? default_dispatch : unit.dispatch_dtype);
   set("--mtp", options.mtp ? std::to_string(*options.mtp) : "auto");
   pool == "prefill" ? set("--chunk-tokens", options.chunk_tokens)
