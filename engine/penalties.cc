@@ -4,6 +4,13 @@
 #include <utility>
 
 namespace tandem::engine {
+namespace {
+
+// A CPU reads this many counts in the time that it takes to count one token of a history. It
+// uploads nothing, so it is faster without counts while the history is short.
+constexpr int kCountsReadPerHistoryToken = 32;
+
+}  // namespace
 
 absl::Status Penalties::Prepare(std::span<const SequenceInput> sequences,
                                 std::span<SampleRequest> requests, const int32_t* last_sampled) {
@@ -35,11 +42,12 @@ absl::Status Penalties::Prepare(std::span<const SequenceInput> sequences,
 }
 
 void Penalties::Update(TokenCounts& counts, const SampleRequest& request) {
+  const auto length = static_cast<int>(request.history.size());
   if (counts.memory_ == nullptr) {
+    if (!device_.info().is_gpu && length < vocab_size_ / kCountsReadPerHistoryToken) return;
     counts.memory_ = TakeMemory();
     if (counts.memory_ == nullptr) return;
   }
-  const auto length = static_cast<int>(request.history.size());
   const int counted = std::exchange(counts.counted_, length);
   TANDEM_CHECK(counted <= length);
   updates_.push_back({.counts = *counts.memory_,

@@ -12,9 +12,8 @@ namespace tandem::engine {
 // With these, a step uploads and counts only the sequence's new tokens, and not its whole history.
 // They take 4 bytes for each token of the vocabulary, however long the sequence is.
 //
-// The sequence's owner keeps the object, and the engine fills it in the first step that samples
-// with penalties. Destroying it frees the memory for another sequence, even while a step is in
-// flight.
+// The sequence's owner keeps the object, and the engine fills it in the steps that sample with
+// penalties. Destroying it frees the memory for another sequence, even while a step is in flight.
 class TokenCounts {
  public:
   TokenCounts() = default;
@@ -33,7 +32,7 @@ class TokenCounts {
  private:
   friend class Penalties;
 
-  // Null until the first step.
+  // Null until the engine begins to count.
   std::shared_ptr<int32_t*> memory_;
   // How many of the sequence's first tokens have been counted.
   int counted_ = 0;

@@ -37,7 +37,7 @@ def test_drafts_and_preemptions_change_nothing(start_cluster, plain):
 def test_each_choice_counts_only_its_own_tokens(plain):
     """A token that has been generated once falls far behind the other biased ones."""
     ids = range(300, 308)
-    request = {"prompt": [0, 833], "max_tokens": len(ids), "n": 4, "seed": 1, "logprobs": 0}
+    request = {"prompt": [833] * 40, "max_tokens": len(ids), "n": 4, "seed": 1, "logprobs": 0}
     request |= {"logit_bias": dict.fromkeys(map(str, ids), 100), "repetition_penalty": 2}
     choices = plain.post("/v1/completions", request)["choices"]
     answers = [choice["logprobs"]["tokens"] for choice in choices]

@@ -5,12 +5,14 @@
 namespace tandem::engine {
 namespace {
 
-// Each answer gets the memory that the answer before has left its counts in.
+// Each answer gets the memory that the answer before has left its counts in. A CPU begins to count
+// at 32 tokens, with this vocabulary.
 TEST(TokenCounts, GiveTheTokensOfTheWholeHistory) {
   const auto engine = LoadPoisoned({.model = kTinyV3});
   std::mt19937 random(1);
   for (int round = 0; round < 4; ++round) {
-    const Text prompt = RandomText(random, engine->info().vocab_size, 30, 30);
+    const Text prompt =
+        RandomText(random, engine->info().vocab_size, 24 + 4 * round, 24 + 4 * round);
     const Text expected = ContinuePenalized(*engine, prompt, 24, History::kWhole);
     for (const History history :
          {History::kCounted, History::kCountedWithDrafts, History::kCountedInFlight}) {
@@ -27,7 +29,7 @@ TEST(TokenCounts, ChoicesOfOnePromptDoNotShareThem) {
   const PageLease lease = engine->kv().pool().Reserve(2 * kPageTokens).value();
   std::vector<Token> tokens[] = {{0, 833, 624}, {0, 833, 624}};
   TokenCounts counts[2];
-  for (int start = 0, end = 3; end < 40; start = end++) {
+  for (int start = 0, end = 3; end < 60; start = end++) {
     // Each choice is sampled from its whole history, and then from its counts.
     std::vector<Sampled> results[2];
     for (const int counted : {0, 1}) {

@@ -1,5 +1,8 @@
 #include "worker/grammar/step_jobs.h"
 
+#include <pthread.h>
+#include <sched.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -13,6 +16,10 @@ void StepJobs::Submit(std::function<void()> job) {
   has_jobs_.notify_one();
   if (std::ssize(threads_) >= wanted) return;
   threads_.emplace_back([this](const std::stop_token& stop) {
+    // A thread of this policy does not take the core of the thread that wakes it, which is about to
+    // launch the step.
+    const sched_param no_priority{};
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
     std::unique_lock own(mutex_);
     while (has_jobs_.wait(own, stop, [this] { return !queue_.empty(); })) RunQueued(own);
   });
