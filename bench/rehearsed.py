@@ -34,6 +34,7 @@ base = "cpu"
 memory-gbytes = 16
 memory-gbytes-per-second = 100
 bf16-tflops = 0.5
+cores = 1
 ranks-per-node = 2
 node-gbytes-per-second = 1.6
 network-efficiency = 1
@@ -63,13 +64,18 @@ class Run:
     fitted: str | None = None
 
 
+def burst(count: int, tokens: int, answer: int, shares: bool = False) -> list[Request]:
+    """They come a moment apart, so that chance does not decide which are in the first step."""
+    return [Request(0.05 * i, tokens, answer, shares) for i in range(count)]
+
+
 def fitting_runs() -> list[Run]:
     return [
         Run("a prompt of 256", [Request(0, 256)], fitted="first token"),
         Run("a prompt of 2,048", [Request(0, 2048)], fitted="first token"),
         Run("an answer", [Request(0, 96, 64)], fitted="later token"),
-        Run("4 answers", [Request(0, 96, 64)] * 4, fitted="later token"),
-        Run("4 answers after 2,100", [Request(0, 2100, 48, shares=True)] * 4, fitted="later token"),
+        Run("4 answers", burst(4, 96, 64), fitted="later token"),
+        Run("4 answers after 2,100", burst(4, 2100, 48, shares=True), fitted="later token"),
     ]
 
 
@@ -91,11 +97,11 @@ def other_runs(seconds_per_token: float) -> list[Run]:
         Run("a prompt of 1,000", [Request(0, 1000, 32)]),
         Run("12 random arrivals", arrivals(12, 0.7, 40)),
         Run("3 turns of one chat", turns),
-        Run("10 answers", [Request(0, 128, 80)] * 10),
+        Run("10 answers", burst(10, 128, 80)),
         Run("a prompt of 3,000", [Request(0, 3000)], ranks=2),
         Run("short prompts beside 2,500", beside, ranks=2),
         Run("12 random arrivals", arrivals(12, 1.2, 1), ranks=2),
-        Run("6 answers", [Request(0, 128, 80)] * 6, ranks=2),
+        Run("6 answers", burst(6, 128, 80), ranks=2),
     ]
 
 

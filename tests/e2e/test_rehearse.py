@@ -63,14 +63,20 @@ def test_a_unit_shares_a_long_prompt_and_its_ranks_are_evenly_loaded(report):
         assert report["met"][target] == (report["reached"][target] <= limit)
 
 
-def test_the_saturation_rate_is_the_most_that_is_served(trace):
+def test_without_context_parallelism_one_rank_computes_a_long_prompt(trace):
+    found = rehearse(trace, "--context-parallel", "off")
+    assert found["long_prompts"]["alone_seconds"] > 74
+    assert found["met"]["prefill_slowest_rank_ratio"] is False
+
+
+def test_a_pool_keeps_up_just_below_its_saturation_rate_and_never_passes_it(trace):
     def served(busy):
         found = rehearse(trace, "--busy", busy, "--repeat", 3, "--long-tokens", 0)
         rate = found["trace"]["requests"] / found["run"]["seconds"]
         return rate / found["prefill"]["saturation_requests_per_second"]
 
-    assert served(0.5) == approx(0.5, rel=0.1)
-    assert served(2) == approx(1, rel=0.15)
+    assert served(0.9) == approx(0.9, rel=0.07)
+    assert served(2) < 1
 
 
 def test_a_second_prefill_unit_doubles_the_pool(trace, report):
@@ -158,6 +164,7 @@ def test_a_plan_predicts_what_a_rehearsal_of_its_pools_finds(trace):
 
 def test_a_plan_waits_for_the_slowest_rank():
     layout = (*DEEPSEEK[2:], "--input-tokens", 8000, "--rate", 1000)
+    layout += ("--mtp", 1, "--overlap", "off")
     equal, unequal = (plan(V3, *layout, "--input-spread", spread)["decode"] for spread in (0, 1.5))
     # The mean rank has the same work in both.
     assert equal["slowest_rank_ratio"] < 1.05

@@ -52,6 +52,19 @@ TEST(UnitStep, LastsAsLongAsItsSlowestRankNeeds) {
   EXPECT_GT(unequal.step.total - equal.step.total, added);
 }
 
+TEST(UnitStep, DoesNotWaitForOneRanksKvTransfer) {
+  const planner::Setup setup{kV3, H800(), /*fp8_kv=*/true, /*fp8_dispatch=*/true};
+  const Unit unit{&setup, /*prefill=*/false, 144};
+  const ExpertShares even{std::vector<double>(144, 1)};
+  UnitWork work = {std::vector(144, StepWork{64, 64, 1000, 64000})};
+  const double usual = TimeUnitStep(unit, work, even).step.network;
+  // These 4 GB take a link of 40 GB/s 0.1 s.
+  work[0][0].transferred = 100000;
+  EXPECT_NEAR(TimeUnitStep(unit, work, even).step.network, 2 * usual, 1e-9);
+  for (StepWork& rank : work[0]) rank.transferred = 100000;
+  EXPECT_GT(TimeUnitStep(unit, work, even).step.total, 0.1);
+}
+
 TEST(SimulatedExperts, AreEvenedOutOnlyByRebalancing) {
   const planner::Setup setup{.model = kV3, .hardware = H800(), .redundant_experts = 32};
   const auto busiest_later = [&](int rebalance_steps) {

@@ -60,6 +60,8 @@ struct Hardware {
   // Dollars per hour.
   std::optional<double> hour_price;
   Assumptions assume;
+  // The threads of a rank on a CPU. If it is 0, they are estimated from `bf16_flops`.
+  int cores = 0;
   // Where the sizes and rates come from.
   Source source = Source::kDataSheet;
 };

@@ -39,6 +39,7 @@ struct Options {
   std::string kv_dtype = "auto";
   std::string dispatch_dtype = "auto";
   int redundant_experts = 0;
+  std::string context_parallel = "auto";
   Goals goals;
 
   // The workload comes from this trace file, or from the two lengths if it is empty.

@@ -15,7 +15,9 @@ constexpr double kMaxSampleRequests = 2000;
 constexpr double kMaxSampleLength = 1 << 25;
 
 absl::StatusOr<Setup> ReadSetup(const ModelShape& model, const Options& options, Notes& notes) {
-  Setup setup{.model = model, .redundant_experts = options.redundant_experts};
+  Setup setup{.model = model,
+              .redundant_experts = options.redundant_experts,
+              .context_parallel = options.context_parallel};
   ASSIGN_OR_RETURN(setup.hardware, ReadHardware(options, notes));
   if (options.goals.draft_tokens > 0 && !model.mtp) {
     notes.emplace_back("The model has no MTP layer, so there are no drafts.");

@@ -23,7 +23,9 @@ StepTime PrefillStep(const Unit& unit, double tokens, const Workload& load) {
 // The time for one prompt if all ranks of the unit share it, with at most `chunk_tokens` each.
 double SpreadSeconds(const Unit& unit, double chunk_tokens, const Workload& load) {
   const double share = load.computed() / unit.dp_size();
-  if (unit.dp_size() == 1 || share < kPageTokens) return std::numeric_limits<double>::infinity();
+  if (unit.dp_size() == 1 || share < kPageTokens || unit.setup->context_parallel == "off") {
+    return std::numeric_limits<double>::infinity();
+  }
   const double tokens = std::min(chunk_tokens, share);
   const double context = load.prefill_context;
   const StepWork work{tokens, 1, context, std::max(context, tokens), tokens, context, context};

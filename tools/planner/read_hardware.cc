@@ -60,6 +60,7 @@ absl::StatusOr<Hardware> MeasureLocalHardware(const Options& options) {
                  .memory_bytes = static_cast<double>(kernels::AvailableMemory()),
                  .assume = DefaultAssumptions(/*gpu=*/false)};
   ASSIGN_OR_RETURN(local.memory_bandwidth, kernels::cpu::ReadBandwidth(threads));
+  local.cores = threads;
   local.source = Hardware::Source::kMeasured;
   local.bf16_flops = kernels::cpu::MultiplyAddPeak(*isa, threads);
   local.fp8_flops = kernels::cpu::MultiplyAddPeak(
@@ -90,6 +91,8 @@ absl::Status SetKey(const tools::TomlKey& key, Hardware& hardware) {
     hardware.assume.*info->member = {value, "the hardware file"};
   } else if (key.name == "ranks-per-node") {
     ASSIGN_OR_RETURN(hardware.ranks_per_node, tools::ParseInteger(key.text, 1, 4096));
+  } else if (key.name == "cores") {
+    ASSIGN_OR_RETURN(hardware.cores, tools::ParseInteger(key.text, 1, 1024));
   } else if (key.name == "device-hour-price") {
     ASSIGN_OR_RETURN(hardware.hour_price, tools::ParseNumber(key.text, 0, 1e6));
   } else if (key.name == "name") {
@@ -101,8 +104,8 @@ absl::Status SetKey(const tools::TomlKey& key, Hardware& hardware) {
     std::string keys;
     for (const HardwareKey& known : kHardwareKeys) keys += fmt::format("{}, ", known.key);
     return InvalidArgument(
-        "there is no such key; there are base, name, {}ranks-per-node, device-hour-price, and the "
-        "assumptions of tandem plan --help",
+        "there is no such key; there are base, name, {}ranks-per-node, cores, device-hour-price, "
+        "and the assumptions of tandem plan --help",
         keys);
   }
   return absl::OkStatus();

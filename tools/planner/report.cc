@@ -63,6 +63,9 @@ std::string WorkerFlags(const Pool& pool, const Options& options) {
   if (unit.ranks > 1 && options.dispatch_dtype != "auto") {
     flags += " --dispatch-dtype " + options.dispatch_dtype;
   }
+  if (unit.prefill && unit.ranks > 1 && setup.context_parallel != "auto") {
+    flags += " --context-parallel " + setup.context_parallel;
+  }
   if (setup.model.mtp) flags += fmt::format(" --mtp {}", unit.draft_tokens);
   if (unit.ranks > 1) {
     flags += fmt::format(" --ranks {} --ranks-per-node {} --redundant-experts {} --overlap {}",

@@ -27,6 +27,7 @@ engine::RankSettings Unit::SettingsFor(int tokens) const {
                    .by_node = prefill && ranks % ranks_in_node() == 0,
                    .redundant_experts = setup->redundant_experts,
                    .overlap = overlap ? "on" : "off",
+                   .context_parallel = setup->context_parallel,
                    .dispatch_dtype = setup->fp8_dispatch && expert_parallel() ? "fp8" : "bf16"}};
 }
 

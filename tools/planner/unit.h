@@ -18,6 +18,8 @@ struct Setup {
   bool fp8_kv = false;
   bool fp8_dispatch = false;
   int redundant_experts = 0;
+  // As for a worker.
+  std::string context_parallel = "auto";
 };
 
 // The memory of one rank, in bytes.

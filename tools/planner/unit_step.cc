@@ -37,7 +37,8 @@ UnitStepTime TimeUnitStep(const Unit& unit, const UnitWork& work, const ExpertSh
   std::vector<double> computing(replicas);
   std::vector<double> tokens(replicas);
   StepTime attention;
-  double transferred = 0;
+  double most_transferred = 0;
+  double all_transferred = 0;
   double fetched = 0;
   for (const std::vector<StepWork>& micro_batch : work) {
     StepTime slowest;
@@ -49,12 +50,13 @@ UnitStepTime TimeUnitStep(const Unit& unit, const UnitWork& work, const ExpertSh
       if (DeviceSeconds(time) > DeviceSeconds(slowest)) slowest = time;
       computing[rank] += DeviceSeconds(time);
       tokens[rank] += own.tokens;
+      all_transferred += own.transferred;
       most.transferred = std::max(most.transferred, own.transferred);
       most.context_sent = std::max(most.context_sent, own.context_sent);
       most.context_received = std::max(most.context_received, own.context_received);
     }
     AddScaled(attention, slowest);
-    transferred += most.transferred;
+    most_transferred += most.transferred;
     fetched += most.context_sent + most.context_received;
   }
 
@@ -71,8 +73,13 @@ UnitStepTime TimeUnitStep(const Unit& unit, const UnitWork& work, const ExpertSh
     StepTime time = attention;
     AddScaled(time, costs.Experts(expert_tokens));
     // An all-to-all lasts as long as its busiest sender or its busiest receiver needs.
-    return WithLinks(unit, time, per_token * std::max(most_tokens, expert_tokens),
-                     KvTransferSeconds(unit, transferred), ContextExchangeSeconds(unit, fetched));
+    const double communication = per_token * std::max(most_tokens, expert_tokens);
+    // A large KV transfer shares its rank's link equally with the all-to-all, and goes on after the
+    // step. But on average the links must keep up.
+    const double transfer =
+        std::max(std::min(KvTransferSeconds(unit, most_transferred), communication),
+                 KvTransferSeconds(unit, all_transferred / static_cast<double>(replicas)));
+    return WithLinks(unit, time, communication, transfer, ContextExchangeSeconds(unit, fetched));
   };
   StepTime step = step_with(BusiestTokens(unit, mean_tokens, shares.busiest));
   if (unit.expert_parallel()) {

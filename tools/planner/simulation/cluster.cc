@@ -66,6 +66,7 @@ class SimulatedCluster {
     }
     if (run_.prefill.steps == 0) run_.prefill = SumOf(prefill_);
     if (run_.decode.steps == 0) run_.decode = SumOf(decode_);
+    run_.prefill_seconds = SumOf(prefill_).sums.step.total;
     return std::move(run_);
   }
 

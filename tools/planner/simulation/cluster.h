@@ -38,6 +38,8 @@ struct ClusterRun {
   // step by then, all steps.
   StepTotals prefill;
   StepTotals decode;
+  // The sum of the times of all prefill steps, in all units.
+  double prefill_seconds = 0;
 };
 
 // Each request must fit a rank of either pool.

@@ -19,7 +19,9 @@ scheduler::PrefillUnit SchedulingOf(const PoolLayout& layout) {
   if (model.max_positions == 0) model.max_positions = layout.kv_pages * kPageTokens;
   engine::RankSettings settings = unit.SettingsFor(layout.batch);
   if (unit.overlap && layout.auto_overlap) settings.unit.overlap = "auto";
-  const double cores = unit.setup->hardware.bf16_flops / scheduler::kCoreFlops;
+  const Hardware& hardware = unit.setup->hardware;
+  const double cores =
+      hardware.cores > 0 ? hardware.cores : hardware.bf16_flops / scheduler::kCoreFlops;
   return PrefillUnitOf(model, settings, static_cast<int>(std::clamp(cores, 1.0, 1024.0)));
 }
 

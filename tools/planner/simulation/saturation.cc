@@ -11,6 +11,8 @@ namespace {
 // Each prefill rank gets open requests for this many full steps, and at least this many requests.
 constexpr double kStepsOfWork = 4;
 constexpr double kMaxClientsPerRank = 256;
+// The open requests are replaced at least this many times.
+constexpr size_t kRoundsOfClients = 5;
 
 // The clients of one decode unit, for which prefill takes no time.
 class SteadyDecode final : public DecodeListener {
@@ -108,15 +110,13 @@ absl::StatusOr<Throughput> SaturatePrefill(const Deployment& deployment, const L
   const double per_rank = std::clamp(kStepsOfWork * layout.batch / WorkloadOf(load).computed(),
                                      kStepsOfWork, kMaxClientsPerRank);
   const auto clients = static_cast<size_t>(per_rank * layout.units * layout.unit.dp_size());
-  // Each request from `first` on is sent when another has ended. The window has whole copies of the
-  // load, so that no part of it counts more than another.
-  const size_t first = 4 * clients;
-  const size_t window = (2 * clients + load.size() - 1) / load.size() * load.size();
+  // Whole copies of the load are sent, so that no part of it counts more than another.
+  const size_t count = (kRoundsOfClients * clients + load.size() - 1) / load.size() * load.size();
   ASSIGN_OR_RETURN(const ClusterRun run,
-                   SimulateCluster(deployment, Repeated(load, first + window + 1),
+                   SimulateCluster(deployment, Repeated(load, count),
                                    {static_cast<int>(clients), /*prefill_only=*/true}));
-  const double seconds = run.outcomes.back().arrived - run.outcomes[first].arrived;
-  return Throughput{static_cast<double>(window) / seconds, run.prefill};
+  // The steps that empty the pool count too, since long prompts pile up among the open ones.
+  return Throughput{static_cast<double>(count) * layout.units / run.prefill_seconds, run.prefill};
 }
 
 Throughput RunDecodeSteadily(const PoolLayout& layout, const Conditions& conditions,

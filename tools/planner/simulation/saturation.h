@@ -14,7 +14,7 @@ struct Throughput {
 };
 
 // Sends the load in its order through the router, with enough open requests to fill every step.
-// The time in which the pool fills and empties is left out.
+// At the end, the time in which a unit has nothing left and waits for the others is left out.
 absl::StatusOr<Throughput> SaturatePrefill(const Deployment& deployment, const Load& load);
 
 // Keeps `sequences` sequences on one decode unit, for about `steps` steps. They begin at random
