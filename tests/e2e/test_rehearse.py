@@ -163,8 +163,7 @@ def test_a_plan_predicts_what_a_rehearsal_of_its_pools_finds(trace):
 
 
 def test_a_plan_waits_for_the_slowest_rank():
-    layout = (*DEEPSEEK[2:], "--input-tokens", 8000, "--rate", 1000)
-    layout += ("--mtp", 1, "--overlap", "off")
+    layout = (*DEEPSEEK[2:], "--input-tokens", 8000, "--rate", 1000, "--mtp", 1, "--overlap", "off")
     equal, unequal = (plan(V3, *layout, "--input-spread", spread)["decode"] for spread in (0, 1.5))
     # The mean rank has the same work in both.
     assert equal["slowest_rank_ratio"] < 1.05
