@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times one long prompt on a prefill unit of one rank and of several, with one thread for each rank.
+"""Times one long prompt on prefill units of one rank and of several, with one thread for each.
 
 The rounds alternate between the two servers. Each round has a new prompt, so no cache is hit.
 """
