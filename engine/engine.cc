@@ -201,7 +201,10 @@ absl::Status DeviceEngine::FillInfo(const EngineOptions& options, const Weights&
   info_.max_positions = config_.max_positions;
   info_.kv_origin = origin(name);
   info_.asynchronous = device.is_gpu;
-  if (unit_) info_.unit = unit_->description();
+  if (unit_) {
+    info_.max_tokens_without_waits = unit_->safe_tokens();
+    info_.unit = unit_->description();
+  }
   if (!options.digest_weights) return absl::OkStatus();
   ASSIGN_OR_RETURN(info_.checkpoint, NamesOf(config_, weights, info_.identity));
   info_.format1_kv_origin = origin(WithQuantization(info_.checkpoint.format1, options));

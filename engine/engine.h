@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -92,6 +93,9 @@ struct ModelInfo {
   // Whether Launch returns while the device still works, as on a GPU. On a CPU the launching thread
   // is one of those that compute, so the step is over by then.
   bool asynchronous = false;
+  // If a rank of the unit has more tokens in a step, Launch waits for the device in each MoE layer,
+  // to learn whether the dispatch needs another round.
+  int max_tokens_without_waits = std::numeric_limits<int>::max();
   // Its part in expert parallelism, for a log. May be empty.
   std::string unit;
 };

@@ -42,9 +42,13 @@ absl::StatusOr<std::unique_ptr<DiskTier>> TieredCache::OpenDisk(
   }
   const UnownedEntries unowned = UnownedEntries::Find(*options.cache.disk, model.checkpoint);
   worker::Metrics& metrics = context.metrics;
+  // With context parallelism, a rank also gets the pages that others compute of its prompts.
+  const int from_other_ranks =
+      static_cast<int>(std::min(int64_t{options.ranks - 1} * options.chunk_tokens,
+                                int64_t{model.prefill.exchange_pages} * kPageTokens));
   return DiskTier::Open({.folder = *options.cache.disk,
                          .max_bytes = options.cache.disk_size,
-                         .max_step_tokens = options.chunk_tokens,
+                         .max_step_tokens = options.chunk_tokens + from_other_ranks,
                          .read_timeout = options.timeouts.disk_read,
                          .unowned = unowned,
                          .kv_origin = unowned.in_use ? model.format1_kv_origin : model.kv_origin,

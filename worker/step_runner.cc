@@ -53,6 +53,12 @@ absl::Status StepRunner::Launch(const engine::StepMetadata& unit, bool needs_res
   if (!in_flight()) step_time_ = {};
   // From here on requests may end, starting with those that the step before has finished.
   if (asynchronous_) step.batch.RetainRequests();
+  // A launch that waits for the device would hold the first tokens of the step in flight back for a
+  // whole step. Chunks of prompts depend on none of that step's results.
+  if (unit.max_rank_tokens > context_.engine.info().max_tokens_without_waits &&
+      std::ranges::all_of(step.batch.entries(), &BatchEntry::is_prefill)) {
+    RETURN_IF_ERROR(Flush());
+  }
   if (step.batch.awaits_masks()) ComputeMasksDuringStep(step.batch);
   ASSIGN_OR_RETURN(step.handle, context_.engine.Launch(input_, unit));
   step.batch.MarkLaunched();

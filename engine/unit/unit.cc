@@ -69,8 +69,9 @@ absl::StatusOr<std::unique_ptr<Unit>> Unit::Open(const UnitOptions& options, Wei
       {routing, loader.config().hidden_size, static_cast<int>(loader.experts().size())},
       max_step_tokens, device.info().is_gpu);
   unit->fp8_ = exchange.fp8;
-  const size_t workspace =
-      ep::ExchangeLayout::For(exchange, group.rank(), group.size()).workspace_bytes();
+  const auto buffers = ep::ExchangeLayout::For(exchange, group.rank(), group.size());
+  unit->safe_tokens_ = buffers.safe_tokens;
+  const size_t workspace = buffers.workspace_bytes();
   ASSIGN_OR_RETURN(unit->scratch_, device.memory().Allocate(std::max(scratch_bytes, workspace)));
   ASSIGN_OR_RETURN(unit->dispatcher_,
                    ep::AllToAllDispatcher::Open(device, group, exchange, unit->scratch_,

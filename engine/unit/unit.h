@@ -31,6 +31,8 @@ class Unit {
   // Memory for the layers' intermediate tensors. The experts work in it too.
   std::span<std::byte> scratch() const { return scratch_; }
   int max_micro_batches() const { return MaxMicroBatches(options_, group_->size()); }
+  // As ep::ExchangeLayout::safe_tokens.
+  int safe_tokens() const { return safe_tokens_; }
   bool dispatches_fp8() const { return fp8_; }
   bool tracing() const { return trace_.has_value(); }
   // Such as "rank 3 of 32, with 8 routed experts and 1 redundant; FP8 dispatch over NCCL".
@@ -65,6 +67,7 @@ class Unit {
   ep::ProcessGroup* group_;
   OverlapChooser overlap_{group_ != nullptr ? group_->size() : 1};
   int micro_batches_ = 1;
+  int safe_tokens_ = 0;
   bool fp8_ = false;
   std::string description_;
   std::span<std::byte> scratch_;

@@ -74,7 +74,8 @@ HashModel::HashModel(const ModelTraits& traits)
     : traits_(traits),
       info_{.vocab_size = server::kVocabSize,
             .max_positions = 1 << 20,
-            .asynchronous = traits.asynchronous},
+            .asynchronous = traits.asynchronous,
+            .max_tokens_without_waits = traits.max_tokens_without_waits},
       memory_(LayoutOf(traits).MemoryBytes(traits.pages, traits.state_slots) / sizeof(Token)),
       kv_(LayoutOf(traits), std::as_writable_bytes(std::span(memory_)), traits.pages,
           traits.state_slots) {}

@@ -22,6 +22,8 @@ struct ModelTraits {
   bool drafter = false;
   // If not 0, the model has a state group with this many slots.
   int state_slots = 0;
+  // As in ModelInfo.
+  int max_tokens_without_waits = 1 << 30;
 };
 
 // An engine whose KV is the tokens themselves, and which reads its history from there. So a page

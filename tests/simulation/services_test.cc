@@ -331,6 +331,24 @@ TEST_F(WorkerPair, TheFirstTokenComesBeforeDoneThoughTheKvLeftEarlier) {
   EXPECT_THAT(streams_[attempt].from_prefill, ElementsAre("token", "done"));
 }
 
+TEST_F(WorkerPair, ALaunchThatWaitsForTheDeviceHoldsNoFirstTokenBack) {
+  Start({.asynchronous = true, .max_tokens_without_waits = 20});
+  std::vector<int> earlier_steps;
+  prefill_->model().on_forward = [&] {
+    earlier_steps.push_back(prefill_->model().counts().in_flight);
+  };
+  std::vector<uint64_t> attempts;
+  for (const int tokens : {10, 11, 30}) {
+    attempts.push_back(Submit(Repeating(tokens, tokens, 3)));
+    StepPrefill();
+  }
+  ASSERT_EQ(earlier_steps.size(), 3);
+  EXPECT_EQ(earlier_steps[1], earlier_steps[0] + 1);
+  EXPECT_EQ(earlier_steps[2], earlier_steps[0]);
+  RunUntilIdle();
+  for (const uint64_t attempt : attempts) ExpectWholeAnswer(attempt);
+}
+
 TEST_F(WorkerPair, ADrainWaitsForTheStepInFlight) {
   Start({.asynchronous = true});
   const uint64_t attempt = Submit(Repeating(7, 10, 2));

@@ -21,8 +21,13 @@ class TcpAllToAll final : public CudaAllToAll {
   std::string backend() const override { return "TCP, through host memory"; }
 
   // The driver may run the host functions of all streams on one thread. Two all-to-alls that block
-  // it must then begin in the same order on all ranks, which only one stream ensures.
-  void Run(std::span<const AllToAllOp> ops) override { RunOnCommunicationStream(ops); }
+  // it must then begin in the same order on all ranks, which only one stream ensures. The
+  // host waits, since its next all-gather may use the same connections.
+  void Run(std::span<const AllToAllOp> ops) override {
+    RunOnCommunicationStream(ops);
+    // The stream keeps the error.
+    cuda_stream().Synchronize().IgnoreError();
+  }
 
   absl::Status status() const override {
     const std::lock_guard lock(mutex_);
