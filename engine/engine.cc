@@ -96,11 +96,15 @@ absl::StatusOr<SizedRank> SizeRank(const EngineOptions& options, const ModelConf
   return sized;
 }
 
-absl::Status CheckRoom(const EngineOptions& options, const SizedRank& sized, uint64_t free) {
-  const bool shares = options.share_weights && !sized.rank.on_gpu;
-  return CheckMemory(
-      sized.model, sized.rank, options.max_sequences,
-      {static_cast<double>(free), shares ? static_cast<double>(kernels::SharedMemoryInUse()) : 0});
+absl::Status CheckRoom(const EngineOptions& options, const SizedRank& sized,
+                       const kernels::MemoryUsage& usage) {
+  DeviceRoom room{.free = static_cast<double>(usage.free)};
+  if (sized.rank.on_gpu) {
+    room.kept_free = static_cast<double>(usage.free - UsableGpuBytes(usage, options.device_share));
+  } else if (options.share_weights) {
+    room.shared = static_cast<double>(kernels::SharedMemoryInUse());
+  }
+  return CheckMemory(sized.model, sized.rank, options.max_sequences, room);
 }
 
 class DeviceEngine final : public Engine {
@@ -284,8 +288,8 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
   ASSIGN_OR_RETURN(LoadPlan plan, PlanLoad(options, kv_dtype));
   ASSIGN_OR_RETURN(const SizedRank sized, SizeRank(options, config_, *weights,
                                                    RanksOf(options.unit), device_->info().is_gpu));
-  const uint64_t free = device_->memory().Usage().free;
-  RETURN_IF_ERROR(CheckRoom(options, sized, free));
+  const kernels::MemoryUsage before = device_->memory().Usage();
+  RETURN_IF_ERROR(CheckRoom(options, sized, before));
 
   ASSIGN_OR_RETURN(const std::string name, IdentifyWeights(options, *weights));
   if (options.share_weights && device_->info().has_packed_formats) ShareWeights(name, plan);
@@ -296,7 +300,7 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
     const uint64_t needed = StoredBytes(*weights, config_, loader.plan().local_experts.size());
     return Annotate(loaded.status(),
                     fmt::format("the weights need about {} MiB as stored, and {} MiB were free",
-                                needed >> 20, free >> 20));
+                                needed >> 20, before.free >> 20));
   }
   RETURN_IF_ERROR(loaded.status());
 
@@ -322,7 +326,7 @@ absl::Status Engine::CheckFits(const EngineOptions& options, int ranks) {
   // Load says why there is no GPU.
   if (on_gpu && free == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const SizedRank sized, SizeRank(options, model.config, *weights, ranks, on_gpu));
-  return CheckRoom(options, sized, free);
+  return CheckRoom(options, sized, {.total = free, .free = free});
 }
 
 absl::StatusOr<Identity> Engine::Identify(const EngineOptions& options) {

@@ -13,14 +13,17 @@ uint64_t DefaultKvBytes(kernels::Device& device, double share, uint64_t enough) 
     const double part = std::min(share / 2, 0.25) * static_cast<double>(usage.free);
     return std::min(static_cast<uint64_t>(part), enough);
   }
-  // A tenth stays free for scratch memory, CUDA graphs and the context.
+  return UsableGpuBytes(usage, share);
+}
+
+}  // namespace
+
+uint64_t UsableGpuBytes(const kernels::MemoryUsage& usage, double share) {
   const double own = share * static_cast<double>(usage.total);
   const double left =
       std::min(static_cast<double>(usage.free), own - static_cast<double>(usage.held));
   return static_cast<uint64_t>(std::max(0.0, left - own / 10));
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<KvCache>> AllocateKvCache(const EngineOptions& options,
                                                          const ModelConfig& config,

@@ -9,6 +9,10 @@
 
 namespace tandem::engine {
 
+// What an engine may still take of its `share` of a GPU, unless --kv-memory is given. A tenth of
+// the share stays free for scratch memory, CUDA graphs and the context.
+uint64_t UsableGpuBytes(const kernels::MemoryUsage& usage, double share);
+
 // Call it last, since by default the cache takes what the weights and activations have left.
 // The error names the flag that would help.
 absl::StatusOr<std::unique_ptr<KvCache>> AllocateKvCache(const EngineOptions& options,

@@ -35,22 +35,29 @@ double BufferBytes(const MemoryPlan& plan, const RankSettings& rank) {
 double SpareBytes(const ModelShape& model, const RankSettings& rank, const DeviceRoom& room) {
   const MemoryPlan plan = PlanMemory(model, rank);
   const double own_experts = NeedsAllToAll(rank.unit, rank.ranks) ? plan.routed_experts : 0;
-  return room.free + std::min(room.shared, plan.weights - own_experts) - plan.weights -
+  const double usable = room.free - (rank.kv_memory ? 0 : room.kept_free);
+  return usable + std::min(room.shared, plan.weights - own_experts) - plan.weights -
          BufferBytes(plan, rank) - KvCacheBytes(model, rank);
 }
 
-// Each of the results is enough by itself.
+// Each of the results is enough by itself. Unless the size of the KV cache is given, they leave
+// room for a context of `tokens`.
 std::vector<std::string> FlagsThatFit(const ModelShape& model, const RankSettings& rank,
-                                      int max_sequences, const DeviceRoom& room) {
+                                      int max_sequences, const DeviceRoom& room, int tokens) {
+  const double least_kv = PageBytes(model, rank) * PagesFor(tokens);
+  const auto fits = [&](const ModelShape& shape, const RankSettings& changed) {
+    return SpareBytes(shape, changed, room) >=
+           (changed.kv_memory ? 0 : least_kv - PageBytes(model, rank));
+  };
   const auto fits_with = [&](auto change) {
     RankSettings changed = rank;
     change(changed);
-    return SpareBytes(model, changed, room) >= 0;
+    return fits(model, changed);
   };
   std::vector<std::string> flags;
   // Some buffers shrink with the KV cache, so each size is planned anew.
-  for (uint64_t bytes = std::bit_floor(rank.kv_memory.value_or(1) - 1);
-       static_cast<double>(bytes) >= std::max(PageBytes(model, rank), kMebibyte); bytes /= 2) {
+  for (uint64_t bytes = std::bit_floor(static_cast<uint64_t>(room.free));
+       static_cast<double>(bytes) >= std::max(least_kv, kMebibyte); bytes /= 2) {
     if (!fits_with([&](RankSettings& r) { r.kv_memory = bytes; })) continue;
     flags.push_back(bytes >> 30 > 0 ? fmt::format("--kv-memory {}GiB", bytes >> 30)
                                     : fmt::format("--kv-memory {}MiB", bytes >> 20));
@@ -74,7 +81,7 @@ std::vector<std::string> FlagsThatFit(const ModelShape& model, const RankSetting
 
   ModelShape rounded = model;
   rounded.weight_bytes = 1;
-  if (!rank.on_gpu && SpareBytes(rounded, rank, room) >= 0) flags.emplace_back("--weights int8");
+  if (!rank.on_gpu && fits(rounded, rank)) flags.emplace_back("--weights int8");
   return flags;
 }
 
@@ -86,13 +93,21 @@ absl::Status CheckMemory(const ModelShape& model, const RankSettings& rank, int 
   const MemoryPlan plan = PlanMemory(model, rank);
   const double buffers = BufferBytes(plan, rank);
   const double kv = KvCacheBytes(model, rank);
-  const std::vector<std::string> flags = FlagsThatFit(model, rank, max_sequences, room);
+  constexpr int kUsefulContext = 32768;
+  std::vector<std::string> flags =
+      FlagsThatFit(model, rank, max_sequences, room, std::min(kUsefulContext, model.max_positions));
+  if (flags.empty()) flags = FlagsThatFit(model, rank, max_sequences, room, 1);
+  const std::string usable =
+      rank.kv_memory || room.kept_free == 0
+          ? ""
+          : fmt::format(", of which {} are within nine tenths of its --device-share",
+                        SizeText(room.free - room.kept_free));
   return ResourceExhausted(
       "not enough memory: a rank needs {} ({} of weights, {} of buffers for steps of {} tokens, "
-      "and {} {}), and the {} has {} free; {}",
+      "and {} {}), and the {} has {} free{}; {}",
       SizeText(plan.weights + buffers + kv), SizeText(plan.weights), SizeText(buffers),
       rank.max_step_tokens, SizeText(kv), rank.kv_memory ? "of --kv-memory" : "for one page of KV",
-      rank.on_gpu ? "GPU" : "machine", SizeText(room.free),
+      rank.on_gpu ? "GPU" : "machine", SizeText(room.free), usable,
       flags.empty() ? "no one flag makes it fit, but `tandem plan` sizes units for a given device"
                     : "it would fit with " + absl::StrJoin(flags, ", or with "));
 }

@@ -11,6 +11,8 @@ struct DeviceRoom {
   double free = 0;
   // On a CPU: as much of the weights may be in memory already, for other workers that share them.
   double shared = 0;
+  // On a GPU: the part of `free` that is left alone unless the size of the KV cache is given.
+  double kept_free = 0;
 };
 
 // Returns ResourceExhausted unless the weights, the buffers and the KV cache fit. That is one page

@@ -10,8 +10,8 @@ from support.answers import ask, ask_at_once, await_idle, metric, random_request
 from support.cluster import FREE_PORTS
 from support.front_end import EXPECTED, TINY_V3
 from support.gpu import emulated
-from support.process import only_error, run
-from support.units import unit_metric
+from support.process import only_error, run, wait_for
+from support.units import held_port, unit_metric
 
 pytestmark = pytest.mark.heavy
 
@@ -137,8 +137,21 @@ def test_too_little_memory_is_reported_with_the_sizes(tiny_cluster, smollm):
     gpu = emulated("sm80", memory_mib=100)
     message = only_error(run("decode", "--model", TINY_V3, "--kv-memory", "1GiB", *flags, env=gpu))
     sizes = (
-        r"not enough memory: a rank needs [\d.]+ \w+ \({} MiB of weights, .* has \d+.\d MiB free; "
+        r"not enough memory: a rank needs [\d.]+ \w+ \({} MiB of weights, .* has \d+.\d MiB free[^;]*; "
     )
     assert re.match(sizes.format(r"[\d.]+") + "it would fit with --kv-memory 64MiB$", message)
     message = only_error(run("decode", "--model", smollm, *flags, env=gpu))
     assert re.match(sizes.format(r"256\.\d") + "no one flag makes it fit", message)
+
+
+@pytest.mark.parametrize("mebibytes", [16, 24, 40])
+def test_each_flag_that_a_refusal_suggests_works(start, mebibytes):
+    gpu = emulated("sm80", memory_mib=mebibytes)
+    with held_port() as nobody:
+        flags = ["--model", TINY_V3, "--device", "cuda", "--router", nobody]
+        message = only_error(run("prefill", *flags, env=gpu))
+        suggested = message.partition("; it would fit with ")[2].split(", or with ")
+        assert suggested != [""], message
+        for flag in (each for each in suggested if not each.startswith("--ranks")):
+            worker = start("prefill", *flags, *flag.split(), env=gpu)
+            wait_for(lambda each=worker: "loaded deepseek_v3" in each.stderr, flag)

@@ -83,15 +83,17 @@ TEST(MemoryCheck, NamesTheSizesAndFlagsThatFit) {
   RankSettings rank = V3Prefill();
   EXPECT_EQ(CheckMemory(v3, rank, 64, {80e9}), absl::OkStatus());
 
-  const DeviceRoom room{48e9};
+  const DeviceRoom room{.free = 56e9, .kept_free = 5.6e9};
   const absl::Status status = CheckMemory(v3, rank, 64, room);
   EXPECT_TRUE(absl::IsResourceExhausted(status));
-  EXPECT_THAT(std::string(Message(status)),
-              testing::MatchesRegex(
-                  "not enough memory: a rank needs 4[0-9.]+ GiB .3[0-9.]+ GiB of weights, [0-9.]+ "
-                  "GiB of buffers for steps of 8192 tokens, and 2.5 MiB for one page of KV., and "
-                  "the GPU has 44.7 GiB free; it would fit with --chunk-tokens 2048, or with "
-                  "--ranks 64"));
+  EXPECT_THAT(
+      std::string(Message(status)),
+      testing::MatchesRegex(
+          "not enough memory: a rank needs 4[0-9.]+ GiB .3[0-9.]+ GiB of weights, [0-9.]+ "
+          "GiB of buffers for steps of 8192 tokens, and 2.5 MiB for one page of KV., and "
+          "the GPU has 52.2 GiB free, of which 46.9 GiB are within nine tenths of its "
+          "--device-share; it would fit with --kv-memory 2GiB, or with --chunk-tokens 2048, "
+          "or with --ranks 64"));
   rank.max_step_tokens = 2048;
   EXPECT_EQ(CheckMemory(v3, rank, 64, room), absl::OkStatus());
 
