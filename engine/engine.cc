@@ -309,7 +309,8 @@ absl::Status DeviceEngine::Open(const EngineOptions& options) {
   RETURN_IF_ERROR(SetUpPrefill(options, sized, layout));
   RETURN_IF_ERROR(OpenRunner(options, loader, *weights, *std::move(loaded)));
   info_.buffer_bytes = device_->memory().Usage().held - held;
-  ASSIGN_OR_RETURN(kv_, AllocateKvCache(options, config_, std::move(layout), *device_));
+  const auto scratch = static_cast<uint64_t>(PlanMemory(sized.model, sized.rank).kernel_scratch);
+  ASSIGN_OR_RETURN(kv_, AllocateKvCache(options, config_, std::move(layout), *device_, scratch));
   runner_->SetKvCache(*kv_);
 
   info_.weight_bytes = loader.bytes();

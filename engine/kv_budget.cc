@@ -6,14 +6,14 @@ namespace tandem::engine {
 namespace {
 
 // In bytes. `share` is the part of the device that this engine may count on.
-uint64_t DefaultKvBytes(kernels::Device& device, double share, uint64_t enough) {
+uint64_t DefaultKvBytes(kernels::Device& device, double share, uint64_t scratch, uint64_t enough) {
   const kernels::MemoryUsage usage = device.memory().Usage();
   if (!device.info().is_gpu) {
     // A CPU's memory has other uses.
     const double part = std::min(share / 2, 0.25) * static_cast<double>(usage.free);
     return std::min(static_cast<uint64_t>(part), enough);
   }
-  return UsableGpuBytes(usage, share);
+  return std::min(UsableGpuBytes(usage, share), usage.free - std::min(usage.free, scratch));
 }
 
 }  // namespace
@@ -28,13 +28,14 @@ uint64_t UsableGpuBytes(const kernels::MemoryUsage& usage, double share) {
 absl::StatusOr<std::unique_ptr<KvCache>> AllocateKvCache(const EngineOptions& options,
                                                          const ModelConfig& config,
                                                          CacheLayout layout,
-                                                         kernels::Device& device) {
+                                                         kernels::Device& device,
+                                                         uint64_t scratch_bytes) {
   constexpr int kEnoughFullContexts = 16;
   const int state_slots = options.max_sequences;
   const uint64_t enough =
       layout.MemoryBytes(kEnoughFullContexts * PagesFor(config.max_positions), state_slots);
-  const uint64_t bytes =
-      options.kv_memory.value_or(DefaultKvBytes(device, options.device_share, enough));
+  const uint64_t bytes = options.kv_memory.value_or(
+      DefaultKvBytes(device, options.device_share, scratch_bytes, enough));
   const int pages = layout.MaxPages(bytes, state_slots);
   const uint64_t least = layout.MemoryBytes(1, state_slots);
   if (pages == 0 && !options.kv_memory) {

@@ -14,10 +14,12 @@ namespace tandem::engine {
 uint64_t UsableGpuBytes(const kernels::MemoryUsage& usage, double share);
 
 // Call it last, since by default the cache takes what the weights and activations have left.
+// On a GPU it leaves at least `scratch_bytes` free, which the device's operations will grow to.
 // The error names the flag that would help.
 absl::StatusOr<std::unique_ptr<KvCache>> AllocateKvCache(const EngineOptions& options,
                                                          const ModelConfig& config,
                                                          CacheLayout layout,
-                                                         kernels::Device& device);
+                                                         kernels::Device& device,
+                                                         uint64_t scratch_bytes);
 
 }  // namespace tandem::engine

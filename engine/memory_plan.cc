@@ -123,8 +123,9 @@ double GpuScratchBytes(const ModelShape& model, const RankSettings& rank, double
                    std::min<double>(rows, kernels::kGpuSampleRows) * model.vocab_size);
   const double bytes = 2 * input + quantized + inner + padded + GpuAbsorbedBytes(model, rank);
   // Attention's partial results, the sampler's state, tables, and each piece's slack.
+  constexpr double kMinSmallPieces = 4 << 20;
   constexpr double kMaxSmallPieces = 256 << 20;
-  return bytes + std::min(bytes, kMaxSmallPieces);
+  return bytes + std::clamp(bytes, kMinSmallPieces, kMaxSmallPieces);
 }
 
 }  // namespace
