@@ -1,5 +1,8 @@
 #include "engine/unit/context_exchange.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace tandem::engine {
 namespace {
 
@@ -51,41 +54,39 @@ absl::Status ContextExchange::BeginStep(const StepInput& input, bool with_drafte
   return absl::OkStatus();
 }
 
-absl::Status ContextExchange::Upload(const ContextRoutes& routes, Plan& plan) {
+int64_t ContextExchange::OffsetOf(const ContextRoutes::Place& place) const {
+  if (place.area == ContextRoutes::kCache || place.area == ContextRoutes::kContext) {
+    const int64_t at = int64_t{place.index} * block_bytes_;
+    TANDEM_CHECK(place.area == ContextRoutes::kCache || at < std::ssize(context_));
+    return at;
+  }
+  // The send and the receive buffers all have the same shape.
+  const kernels::PeerBuffers& shape = hops_[0].buffers.send;
+  TANDEM_CHECK(place.index < shape.capacity);
+  return shape.Record(place.peer, place.index) - shape.data;
+}
+
+absl::Status ContextExchange::Upload(ContextRoutes routes, Plan& plan) {
   plan.any = routes.any;
   plan.context_start = routes.context_start;
   if (!routes.any) return absl::OkStatus();
 
-  // All four buffers have the same shape.
-  const kernels::PeerBuffers& shape = hops_[0].buffers.send;
-  const auto offset = [&]<typename Place>(Place place) -> int64_t {
-    if constexpr (std::is_same_v<Place, ContextRoutes::Slot>) {
-      TANDEM_CHECK(place.index < shape.capacity);
-      return shape.Record(place.peer, place.index) - shape.data;
-    } else {
-      const int64_t at = static_cast<int64_t>(place) * block_bytes_;
-      TANDEM_CHECK((std::is_same_v<Place, PageId> || at < std::ssize(context_)));
-      return at;
-    }
-  };
   plan.copies.clear();
-  const auto add = [&](const auto& moves) {
-    for (const auto& move : moves) plan.copies.push_back({offset(move.from), offset(move.to)});
-  };
-  add(routes.send);
-  add(routes.relay);
-  add(routes.receive_own);
-  add(routes.receive_context);
-  add(routes.keep);
-  ASSIGN_OR_RETURN(std::span<const kernels::BlockCopy> rest, plan.copies.Upload(device_));
-  const auto take = [&](const auto& moves) {
-    return std::exchange(rest, rest.subspan(moves.size())).first(moves.size());
-  };
-  plan.send = take(routes.send);
-  plan.relay = take(routes.relay);
-  plan.receive_own = take(routes.receive_own);
-  plan.receive_context = take(routes.receive_context);
-  plan.keep = take(routes.keep);
+  for (size_t stage = 0; stage < routes.moves.size(); ++stage) {
+    std::ranges::stable_sort(routes.moves[stage], {}, [](const ContextRoutes::Move& move) {
+      return std::pair(move.from.area, move.to.area);
+    });
+    std::vector<CopyRun>& runs = plan.runs[stage];
+    runs.clear();
+    for (const auto& [from, to] : routes.moves[stage]) {
+      if (runs.empty() || runs.back().from != from.area || runs.back().to != to.area) {
+        runs.push_back({from.area, to.area, plan.copies.size(), 0});
+      }
+      ++runs.back().count;
+      plan.copies.push_back({OffsetOf(from), OffsetOf(to)});
+    }
+  }
+  ASSIGN_OR_RETURN(plan.copies_on_device, plan.copies.Upload(device_));
 
   plan.headers.clear();
   for (const int records : routes.first_hop) plan.headers.push_back({.end = records});
@@ -98,20 +99,21 @@ absl::Status ContextExchange::Upload(const ContextRoutes& routes, Plan& plan) {
 void ContextExchange::Run(const Plan& plan, std::byte* group_base) {
   if (!plan.any) return;
   kernels::ElementwiseOps& ops = device_.elementwise();
-  const auto hop = [&](int index, const std::byte* from,
-                       std::span<const kernels::BlockCopy> copies) {
+  std::byte* const send = hops_[0].buffers.send.data;
+  // By ContextRoutes::Area.
+  const std::array areas = {group_base, context_.data(), send, hops_[0].buffers.recv.data,
+                            hops_[1].buffers.recv.data};
+  for (size_t stage = 0; stage < plan.runs.size(); ++stage) {
+    for (const CopyRun& run : plan.runs[stage]) {
+      ops.CopyBlocks(areas[run.from], areas[run.to],
+                     plan.copies_on_device.subspan(run.first, run.count), block_bytes_);
+    }
+    if (stage == hops_.size()) break;
     constexpr int kHeaderBytes = sizeof(kernels::BufferHeader);
-    const ep::AllToAllBuffers& buffers = hops_[index].buffers;
-    ops.CopyBlocks(plan.headers_at + index * header_copies_.size() * kHeaderBytes,
-                   buffers.send.data, header_copies_, kHeaderBytes);
-    ops.CopyBlocks(from, buffers.send.data, copies, block_bytes_);
-    all_to_all_->Run({&hops_[index], 1});
-    return buffers.recv.data;
-  };
-  const std::byte* arrived = hop(1, hop(0, group_base, plan.send), plan.relay);
-  ops.CopyBlocks(arrived, group_base, plan.receive_own, block_bytes_);
-  ops.CopyBlocks(arrived, context_.data(), plan.receive_context, block_bytes_);
-  ops.CopyBlocks(group_base, context_.data(), plan.keep, block_bytes_);
+    ops.CopyBlocks(plan.headers_at + stage * header_copies_.size() * kHeaderBytes, send,
+                   header_copies_, kHeaderBytes);
+    all_to_all_->Run({&hops_[stage], 1});
+  }
 }
 
 void ContextExchange::Gather(std::byte* group_base) {

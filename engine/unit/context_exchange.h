@@ -54,22 +54,31 @@ class ContextExchange {
   }
 
  private:
+  // Copies between the same two areas.
+  struct CopyRun {
+    ContextRoutes::Area from;
+    ContextRoutes::Area to;
+    size_t first;
+    size_t count;
+  };
   // The routes of one exchange, on the device.
   struct Plan {
     bool any = false;
     std::vector<int> context_start;
     DeviceVector<kernels::BlockCopy> copies;
+    std::span<const kernels::BlockCopy> copies_on_device;
     // [2, ranks]: the headers of each hop's send buffers.
     DeviceVector<kernels::BufferHeader> headers;
     const std::byte* headers_at = nullptr;
-    // Parts of `copies`, as in ContextRoutes.
-    std::span<const kernels::BlockCopy> send, relay, receive_own, receive_context, keep;
+    // Parts of `copies`, by the index of ContextRoutes::moves.
+    std::array<std::vector<CopyRun>, 3> runs;
   };
 
   ContextExchange(kernels::Device& device, ep::ProcessGroup& group, const Shape& shape)
       : device_(device), group_(group), block_bytes_(shape.block_bytes) {}
 
-  absl::Status Upload(const ContextRoutes& routes, Plan& plan);
+  int64_t OffsetOf(const ContextRoutes::Place& place) const;
+  absl::Status Upload(ContextRoutes routes, Plan& plan);
   void Run(const Plan& plan, std::byte* group_base);
 
   kernels::Device& device_;

@@ -48,6 +48,8 @@ std::vector<PromptPages> FindPages(const StepInput& input, int micro_batch, Page
 
 ContextRoutes RouteContext(const StepInput& input, int micro_batch, PagesWanted wanted, int rank,
                            int ranks) {
+  using enum ContextRoutes::Area;
+  using Place = ContextRoutes::Place;
   ContextRoutes routes{.first_hop = std::vector<int>(ranks), .second_hop = std::vector<int>(ranks)};
   // The records that this rank has received from each rank, in each hop.
   std::vector<int> first_received(ranks);
@@ -66,27 +68,32 @@ ContextRoutes RouteContext(const StepInput& input, int micro_batch, PagesWanted 
       const PageHolder& holder = holders[page];
       const int relay = page % ranks;
       const auto is_sent_to = [&](int to) { return to != holder.rank && page < needed[to]; };
+      const Place held{kCache, static_cast<int>(holder.page)};
+      const Place own = prompt.owner == rank
+                            ? Place{kCache, static_cast<int>(prompt.block_table[page])}
+                            : Place{kContext, context_start + page};
+      // A rank's own chunk is part of its context too.
       if (holder.rank == rank && prompt.owner != rank && page < needed[rank]) {
-        routes.keep.push_back({holder.page, context_start + page});
+        routes.moves[0].push_back({held, own});
       }
       // With kForAttention, the rank of the last chunk needs all pages.
       if (holder.rank == prompt.owner && wanted == PagesWanted::kForOwners) continue;
 
-      if (holder.rank == rank) {
-        routes.send.push_back({holder.page, {relay, routes.first_hop[relay]++}});
-      }
-      if (relay == rank) {
-        const ContextRoutes::Slot arrived{holder.rank, first_received[holder.rank]++};
-        for (int to = 0; to < ranks; ++to) {
-          if (is_sent_to(to)) routes.relay.push_back({arrived, {to, routes.second_hop[to]++}});
+      if (relay != rank) {
+        if (holder.rank == rank) {
+          routes.moves[0].push_back({held, {kSend, routes.first_hop[relay]++, relay}});
         }
+        if (is_sent_to(rank)) {
+          routes.moves[2].push_back({{kSecondHop, second_received[relay]++, relay}, own});
+        }
+        continue;
       }
-      if (!is_sent_to(rank)) continue;
-      const ContextRoutes::Slot arrived{relay, second_received[relay]++};
-      if (prompt.owner == rank) {
-        routes.receive_own.push_back({arrived, prompt.block_table[page]});
-      } else {
-        routes.receive_context.push_back({arrived, context_start + page});
+      const Place here =
+          holder.rank == rank ? held : Place{kFirstHop, first_received[holder.rank]++, holder.rank};
+      for (int to = 0; to < ranks; ++to) {
+        if (!is_sent_to(to)) continue;
+        routes.moves[1].push_back(
+            {here, to == rank ? own : Place{kSend, routes.second_hop[to]++, to}});
       }
     }
   }

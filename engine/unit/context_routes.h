@@ -3,9 +3,10 @@
 // A page is held by the rank that has just computed it, or else by its prompt's owner. It is needed
 // by each rank with a later chunk of that prompt, and by the owner. It goes in two hops, through
 // rank (page number mod ranks). So its holder sends it once however many ranks need it, and all
-// ranks share the sending of a long context evenly.
+// ranks share the sending of a long context evenly. A hop from a rank to itself is left out.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "engine/step.h"
@@ -14,26 +15,21 @@ namespace tandem::engine {
 
 // One rank's part. Pages travel as the records of an all-to-all.
 struct ContextRoutes {
-  // A record of the buffer for, or from, that rank.
-  struct Slot {
-    int peer;
+  // The rank's KV cache, its copy of the context, the send buffers, and each hop's receive buffers.
+  enum Area { kCache, kContext, kSend, kFirstHop, kSecondHop };
+  // A page of the first two areas, or a record for or from the rank `peer` in the others.
+  struct Place {
+    Area area;
     int index;
+    int peer = 0;
   };
-  template <typename From, typename To>
   struct Move {
-    From from;
-    To to;
+    Place from;
+    Place to;
   };
 
-  // Before the first hop, between the two, and after the second. An int is a page of the rank's
-  // copy of the context.
-  std::vector<Move<PageId, Slot>> send;
-  std::vector<Move<Slot, Slot>> relay;
-  std::vector<Move<Slot, PageId>> receive_own;
-  std::vector<Move<Slot, int>> receive_context;
-  // The rank's own chunks of other ranks' prompts are part of their context too.
-  std::vector<Move<PageId, int>> keep;
-
+  // The copies before the first hop, between the two, and after the second.
+  std::array<std::vector<Move>, 3> moves;
   // [ranks]: the records that it sends to each rank, in each hop.
   std::vector<int> first_hop;
   std::vector<int> second_hop;
