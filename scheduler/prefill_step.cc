@@ -22,6 +22,8 @@ constexpr int kSearchRounds = 10;
 // fetching and reading their context. More would be more efficient, but a short prompt waits for up
 // to two steps.
 constexpr double kUsefulPerOverhead = 2;
+// Less waits for a rank or a prompt that is alone, so its chunks are longer.
+constexpr double kUsefulPerOverheadAlone = 4;
 // A prompt that is near its end gets this much more time than it needs, since others take some. The
 // step may be longer by the same factor, if that saves the prompt another step.
 constexpr double kEndSlack = 1.5;
@@ -32,14 +34,16 @@ double Budget(std::span<const ReadyPrompt> prompts, const PrefillUnit& unit,
               const PrefillCosts& costs, StepShape shape) {
   const double usual = costs.Chunk(0, unit.chunk_tokens);
   const double helpers = shape.spread ? static_cast<double>(unit.free_pages.size()) : 1;
+  const bool alone = unit.free_pages.size() == 1 || prompts.size() == 1;
+  const double multiple = alone ? kUsefulPerOverheadAlone : kUsefulPerOverhead;
   // The oldest must have room for a token when short prompts have taken half.
   const double least = 2 * costs.Chunk(prompts[0].start, shape.spread ? kPageTokens : 1);
   double budget = std::max(usual, shape.micro_batches * least);
   for (const ReadyPrompt& prompt : prompts) {
     const double context = costs.Chunk(prompt.start, 0);
-    const double fetch = shape.spread ? costs.fetch * prompt.start : context;
+    const double fetch = std::max(context, shape.spread ? costs.fetch * prompt.start : 0);
     const double work = costs.Tokens(prompt.start, prompt.tokens);
-    const double efficient = kUsefulPerOverhead * (context + fetch);
+    const double efficient = multiple * (context + fetch);
     const double to_end = kEndSlack * work / helpers;
     const double useful = to_end < kEndSlack * efficient ? to_end : efficient;
     budget = std::max(budget, shape.micro_batches * context + useful);
