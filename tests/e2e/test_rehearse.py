@@ -85,6 +85,12 @@ def test_a_second_prefill_unit_doubles_the_pool(trace, report):
     assert two["prefill"][key] == approx(2 * report["prefill"][key], rel=0.15)
 
 
+def test_a_shorter_prompt_does_not_meet_the_target_for_128k(trace):
+    found = rehearse(trace, "--max-context", 32768)
+    assert found["long_prompts"]["alone_seconds"] < 15
+    assert found["met"]["long_prompt_max_seconds"] is None
+
+
 def test_one_seed_gives_one_report(trace, report):
     assert rehearse(trace, "--seed", 0) == report
     assert rehearse(trace, "--seed", 1)["tpot_ms"] != report["tpot_ms"]

@@ -141,7 +141,10 @@ Section TargetSection(const Rehearsal& rehearsal) {
   add("decode_slowest_rank_ratio", "decode: slowest rank / mean rank",
       ImbalanceOf(rehearsal.run.decode), kImbalanceTarget);
   const LongPromptTrial trial = rehearsal.trial.value_or(LongPromptTrial{});
-  const tools::Distribution seconds = DistributionOf(trial.seconds);
+  // A shorter prompt says nothing of this target. The context must also hold one token of answer.
+  const bool is_long = trial.tokens >= kLongPromptTokens - 1;
+  const tools::Distribution seconds =
+      DistributionOf(is_long ? trial.seconds : std::vector<double>());
   add("long_prompt_mean_seconds", "a long prompt's first token, mean, s", MeanOf(seconds),
       kLongPromptTargetSeconds);
   add("long_prompt_max_seconds", "a long prompt's first token, maximum, s",
