@@ -136,6 +136,7 @@ class ThreadGroup final : public ep::ProcessGroup {
     shared_.offers[rank_] = std::as_bytes(std::span(own));
     shared_.barrier.arrive_and_wait();
     std::vector<std::string> parts;
+    parts.reserve(shared_.offers.size());
     for (const std::span<const std::byte> offer : shared_.offers) {
       parts.emplace_back(reinterpret_cast<const char*>(offer.data()), offer.size());
     }

@@ -332,14 +332,14 @@ TEST_F(WorkerPair, TheFirstTokenComesBeforeDoneThoughTheKvLeftEarlier) {
 }
 
 TEST_F(WorkerPair, ALaunchThatWaitsForTheDeviceHoldsNoFirstTokenBack) {
-  Start({.asynchronous = true, .max_tokens_without_waits = 20});
+  Start({.pages = 40, .asynchronous = true, .max_tokens_without_waits = 20});
   std::vector<int> earlier_steps;
   prefill_->model().on_forward = [&] {
     earlier_steps.push_back(prefill_->model().counts().in_flight);
   };
   std::vector<uint64_t> attempts;
   for (const int tokens : {10, 11, 30}) {
-    attempts.push_back(Submit(Repeating(tokens, tokens, 3)));
+    attempts.push_back(Submit(Repeating(7, tokens, 3)));
     StepPrefill();
   }
   ASSERT_EQ(earlier_steps.size(), 3);

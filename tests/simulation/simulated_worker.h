@@ -41,6 +41,7 @@ class SimulatedWorker {
 
   worker::Load load() const { return loop_->load(); }
   const HashModel& model() const { return model_; }
+  HashModel& model() { return model_; }
   // Whether the real loop would sleep after the last RunOnce, until it is given a task.
   bool would_sleep() const { return would_sleep_; }
 

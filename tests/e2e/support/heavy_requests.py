@@ -47,11 +47,14 @@ class BulkWorkers(MockWorkers):
         if message.HasField("prefill"):
             attempt, sequence = message.prefill.attempt, message.prefill.sequence
             self._sequences[attempt] = sequence
+            yield {"computing": {"attempt": attempt}}
             output = self._output(attempt, 0, 1)
             if sequence.score_prompt:
                 assert self._scoring.acquire(timeout=TIMEOUT)
                 output.prompt_logprobs.extend([output.logprobs[0]] * (len(sequence.tokens) - 1))
-            yield from ({"tokens": {"outputs": [output]}}, {"done": {"attempt": attempt}})
+            yield {"tokens": {"outputs": [output]}}
+            if not message.prefill.sends_kv:
+                yield {"done": {"attempt": attempt}}
         elif message.HasField("start"):
             attempt = message.start.attempt
             if self._sequences[attempt].score_prompt:
