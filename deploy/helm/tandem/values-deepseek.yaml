@@ -35,6 +35,8 @@ workers:
 
 prefill:
   nodes: 4
+  # A rank's experts need thousands of tokens to be efficient. The default is for small machines.
+  flags: {chunk-tokens: 8192}
   maxUnits: 24
 
 decode:
