@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times one long prompt on prefill units of one rank and of several, with one thread for each.
 
-The rounds alternate between the two servers. Each round has a new prompt, so no cache is hit.
+The rounds alternate between the servers, and each has a new prompt, so no cache is hit. The machine's
+limit is what as many servers of one rank achieve when each reads a prompt at the same time.
 """
 
 import argparse
@@ -9,6 +10,9 @@ import json
 import random
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import repeat
 from typing import Any
 
 from servers import tandem
@@ -39,22 +43,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args, flags = parser.parse_known_args()
     flags.append("--threads=1")
-    pairs = []
-    with (
-        tandem(args.model, *flags) as one,
-        tandem(args.model, *flags, f"--prefill-ranks={args.ranks}") as many,
-    ):
+    rows = []
+    with ExitStack() as stack, ThreadPoolExecutor(args.ranks) as threads:
+        singles = [stack.enter_context(tandem(args.model, *flags)) for _ in range(args.ranks)]
+        unit = stack.enter_context(tandem(args.model, *flags, f"--prefill-ranks={args.ranks}"))
         for seed in range(args.rounds):
-            prompt = random.Random(seed).choices(range(2, 1000), k=args.tokens)
-            (alone, expected), (spread, tokens) = answer(one, prompt), answer(many, prompt)
+            draw = random.Random(seed)
+            prompt, other = (draw.choices(range(2, 1000), k=args.tokens) for _ in range(2))
+            (alone, expected), (spread, tokens) = answer(singles[0], prompt), answer(unit, prompt)
             if tokens != expected:
                 raise SystemExit(f"the answers differ in round {seed}")
-            pairs.append((alone, spread))
+            together = max(seconds for seconds, _ in threads.map(answer, singles, repeat(other)))
+            rows.append((alone, spread, alone / spread, args.ranks * alone / together))
     print(f"{processor()}; {args.tokens} tokens; the answers are the same to the last bit\n")
-    print(f"| first token on 1 rank, s | on {args.ranks} ranks, s | speed-up |")
-    print("|---" * 3 + "|")
-    cells = [summary([pair[side] for pair in pairs], 2) for side in (0, 1)]
-    print(f"| {' | '.join(cells)} | {summary([one / many for one, many in pairs], 2)} |")
+    print(f"| first token on 1 rank, s | on {args.ranks} ranks, s | speed-up | the limit |")
+    print("|---" * 4 + "|")
+    print(f"| {' | '.join(summary(list(column), 2) for column in zip(*rows, strict=True))} |")
 
 
 if __name__ == "__main__":
