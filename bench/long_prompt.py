@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times one long prompt on prefill units of one rank and of several, with one thread for each.
 
-The rounds alternate between the servers, and each has a new prompt, so no cache is hit. The machine's
-limit is what as many servers of one rank achieve when each reads a prompt at the same time.
+The rounds alternate between the servers, and each has a new prompt, so no cache is hit. The
+machine's limit is what as many servers of one rank achieve when all read a prompt at once.
 """
 
 import argparse

@@ -136,7 +136,8 @@ def test_too_little_memory_is_reported_with_the_sizes(tiny_cluster, smollm):
     flags = ["--router", tiny_cluster.join, "--device", "cuda"]
     gpu = emulated("sm80", memory_mib=100)
     message = only_error(run("decode", "--model", TINY_V3, "--kv-memory", "1GiB", *flags, env=gpu))
-    sizes = r"not enough memory: a rank needs [\d.]+ \w+ \({} MiB of weights, .* has \d+.\d MiB free[^;]*; "
+    sizes = r"not enough memory: a rank needs [\d.]+ \w+ \({} MiB of weights, "
+    sizes += r".* has \d+.\d MiB free[^;]*; "
     assert re.match(sizes.format(r"[\d.]+") + "it would fit with --kv-memory 64MiB$", message)
     message = only_error(run("decode", "--model", smollm, *flags, env=gpu))
     assert re.match(sizes.format(r"256\.\d") + "no one flag makes it fit", message)
@@ -150,7 +151,12 @@ def test_each_flag_that_a_refusal_suggests_works(start, mebibytes):
         message = only_error(run("prefill", *flags, env=gpu))
         suggested = message.partition("; it would fit with ")[2].split(", or with ")
         assert suggested != [""], message
-        for flag in (each for each in suggested if not each.startswith("--ranks")):
+
+        def assert_loads(flag):
             worker = start("prefill", *flags, *flag.split(), env=gpu)
-            wait_for(lambda each=worker: "loaded" in each.stderr or not each.running, flag)
+            wait_for(lambda: "loaded" in worker.stderr or not worker.running, flag)
             assert "loaded deepseek_v3" in worker.stderr, flag
+
+        for flag in suggested:
+            if not flag.startswith("--ranks"):
+                assert_loads(flag)
