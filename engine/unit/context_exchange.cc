@@ -29,8 +29,7 @@ absl::StatusOr<std::unique_ptr<ContextExchange>> ContextExchange::Open(kernels::
   ASSIGN_OR_RETURN(made->context_, device.memory().AllocateSparse(ContextBytes(shape)));
   made->hops_ = HopsOf(shape);
   const ep::AllToAll::Setup setup{device, group, ep::Channel::kContext, made->hops_};
-  ASSIGN_OR_RETURN(made->all_to_all_, device.info().is_gpu ? ep::AllToAll::OpenOnGpu(setup)
-                                                           : ep::AllToAll::OpenOnHost(setup));
+  ASSIGN_OR_RETURN(made->all_to_all_, ep::AllToAll::Open(setup));
   const kernels::PeerBuffers& send = made->hops_[0].buffers.send;
   std::vector<kernels::BlockCopy> copies(shape.ranks);
   for (int peer = 0; peer < shape.ranks; ++peer) {

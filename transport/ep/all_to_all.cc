@@ -16,6 +16,10 @@ std::map<int, size_t> SendAreaBytes(std::span<const AllToAllOp> ops) {
 
 }  // namespace
 
+absl::StatusOr<std::unique_ptr<AllToAll>> AllToAll::Open(const Setup& setup) {
+  return setup.device.info().is_gpu ? OpenOnGpu(setup) : OpenOnHost(setup);
+}
+
 size_t BufferBytes(std::span<const AllToAllOp> ops) {
   size_t bytes = 0;
   for (const auto& [area, area_bytes] : SendAreaBytes(ops)) bytes += area_bytes;

@@ -33,7 +33,8 @@ class AllToAll {
     std::span<AllToAllOp> ops;
   };
 
-  // All ranks call the same one of these together.
+  // Opens the back end for the kind of device. All ranks call it together.
+  static absl::StatusOr<std::unique_ptr<AllToAll>> Open(const Setup& setup);
   // For a CPU: a thread of its own calls the process group.
   static absl::StatusOr<std::unique_ptr<AllToAll>> OpenOnHost(const Setup& setup);
   // For a GPU: NCCL if all ranks can use it, and otherwise the process group, with a warning.

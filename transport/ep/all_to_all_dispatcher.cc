@@ -110,8 +110,7 @@ absl::Status Dispatcher::Allocate(std::span<std::byte> workspace) {
 
   ops_ = layout_.Ops();
   const AllToAll::Setup setup{device_, group_, Channel::kExperts, ops_};
-  ASSIGN_OR_RETURN(all_to_all_, device_.info().is_gpu ? AllToAll::OpenOnGpu(setup)
-                                                      : AllToAll::OpenOnHost(setup));
+  ASSIGN_OR_RETURN(all_to_all_, AllToAll::Open(setup));
   const size_t count = ops_.size() / layout_.micro_batches;
   for (int index = 0; index < layout_.micro_batches; ++index) {
     MicroBatch& batch = micro_batches_[index];
