@@ -15,14 +15,13 @@ int RanksPerNode(const UnitOptions& options, int ranks) {
   return options.ranks_per_node == 0 ? ranks : std::min(options.ranks_per_node, ranks);
 }
 
-// With even routing: its best groups, or the different groups among top_k random choices.
+}  // namespace
+
 double GroupsPerToken(const kernels::RoutingConfig& routing) {
   if (routing.topk_groups < routing.num_groups) return std::min(routing.topk_groups, routing.top_k);
   const double groups = routing.sum_groups();
   return groups * (1 - std::pow(1 - 1 / groups, routing.top_k));
 }
-
-}  // namespace
 
 bool NeedsAllToAll(const UnitOptions& options, int ranks) {
   return ranks > 1 || options.dispatch_dtype == "fp8" || options.overlap == "on" || options.tracing;

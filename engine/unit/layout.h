@@ -31,4 +31,8 @@ ep::AllToAllOptions ExchangeOptionsOf(const UnitOptions& options, int ranks,
                                       const ExchangedModel& model, int max_step_tokens,
                                       bool on_gpu);
 
+// The expert groups that a token has with even routing: its best groups, or the different groups
+// among top_k random choices.
+double GroupsPerToken(const kernels::RoutingConfig& routing);
+
 }  // namespace tandem::engine

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "engine/unit/layout.h"
+
 namespace tandem::planner {
 namespace {
 
@@ -62,7 +64,7 @@ LinkBytes AllToAllBytes(const Unit& unit) {
   // crosses back.
   const bool limited = model.topk_groups < model.expert_groups;
   const int best_groups = std::min(model.topk_groups, model.top_k);
-  const double groups = limited ? best_groups : ExpectedDistinct(all_groups, model.top_k);
+  const double groups = engine::GroupsPerToken(model.routing());
   const double nodes = limited ? NodesOfGroups(unit.nodes(), all_groups, best_groups)
                                : ExpectedDistinct(unit.nodes(), model.top_k);
   return {(dispatched + outputs) * (near - 1) / near,
